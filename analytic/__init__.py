@@ -1,0 +1,1 @@
+"""Twin one: the posterior by algebra. Plain arrays in and out."""

@@ -1,0 +1,93 @@
+"""What every analytic posterior offers, as plain arrays with the intercept first."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from twinreg.analytic.marginals import Marginal
+from twinreg.problem.rows import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """β as (chain, draw, coef); σ and τ as (chain, draw), repeated where they are known."""
+
+    beta: Array
+    sigma: Array
+    scale: Array
+
+
+class Spread(Protocol):
+    """The marginal distributions of some quantities. A missing moment is NaN or inf."""
+
+    @property
+    def mean(self) -> Array: ...
+
+    @property
+    def sd(self) -> Array: ...
+
+    def quantiles(self, levels: Sequence[float]) -> Array:
+        """(levels, quantities)."""
+        ...
+
+    def above_zero(self) -> Array:
+        """The probability that each quantity is positive."""
+        ...
+
+
+class Solution(ABC):
+    """The posterior of one Problem."""
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """ "closed form", "quadrature" or "conjugate Gibbs"."""
+
+    @property
+    @abstractmethod
+    def coefficients(self) -> Spread: ...
+
+    @property
+    @abstractmethod
+    def cov(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def sigma(self) -> Marginal: ...
+
+    @property
+    @abstractmethod
+    def scale(self) -> Marginal:
+        """τ, which is a point mass at 1 for a prior with no single scale."""
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> float: ...
+
+    @abstractmethod
+    def mode(self, sigma: float, scale: float) -> Array:
+        """The mode of the coefficients, given σ and τ."""
+
+    @abstractmethod
+    def predict(self, H: Array, weights: Array) -> tuple[Spread, Spread]:
+        """The regression line and a new observation, at a few thousand finite rows or fewer."""
+
+    @abstractmethod
+    def draw(self, chains: int, draws: int, seed: int) -> Draws: ...
+
+    @property
+    def mcse(self) -> Array:
+        """The Monte Carlo error of the coefficients' means."""
+        return np.zeros_like(self.coefficients.mean)
+
+    @property
+    def log_evidence_se(self) -> float:
+        return 0.0
+
+    @property
+    def chains(self) -> Draws | None:
+        """The Markov chains behind the moments, or None where those are exact."""
+        return None

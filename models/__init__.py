@@ -1,0 +1,1 @@
+"""Twin two: the same models in PyMC."""

@@ -1,0 +1,1 @@
+"""What is asked: priors, penalties, data, and the Summary that both twins read."""

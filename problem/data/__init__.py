@@ -1,0 +1,1 @@
+"""From tables, formulas and arrays to rows of numbers."""

@@ -1,0 +1,39 @@
+"""A progress bar that appears only when work turns out to be long."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+PATIENCE_SECONDS = 1.0
+
+
+@contextmanager
+def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
+    """Gives `advance(amount)`. The bar goes to a terminal's stderr or a notebook, then vanishes."""
+    start, done = time.monotonic(), 0.0
+    show: Callable[[float], None] | None = None
+
+    with ExitStack() as stack:
+
+        def advance(amount: float) -> None:
+            nonlocal done, show
+            done += amount
+            if show is None and time.monotonic() - start > PATIENCE_SECONDS:
+                show = stack.enter_context(_bar(label, total))
+            if show is not None:
+                show(done)
+
+        yield advance
+
+
+@contextmanager
+def _bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(label), total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,53 @@
+"""Running independent pieces of work on all cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+
+import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, which the controller must see.
+from threadpoolctl import ThreadpoolController
+
+_cores_in_use = threading.Lock()
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def all_cores() -> Iterator[int]:
+    """Claim the cores, with BLAS on one thread each. Gives 1 if they are already claimed."""
+    if not _cores_in_use.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        with _controller().limit(limits=1, user_api="blas"):
+            yield cores()
+    finally:
+        _cores_in_use.release()
+
+
+def in_parallel[T, U](work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """[work(item) for item in items], on threads. Ctrl-C waits only for the items in hand."""
+    items = list(items)
+    if len(items) < 2:
+        return [work(item) for item in items]
+    with all_cores() as workers:
+        if workers == 1:
+            return [work(item) for item in items]
+        pool = ThreadPoolExecutor(workers)
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)

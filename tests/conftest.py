@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """The folder of outside truth: NIST, posteriordb, published results and everyday files."""
+    folder = os.environ.get("TWINREG_REFERENCE")
+    if not folder:
+        pytest.skip("TWINREG_REFERENCE is not set")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TWINREG_NO_SKIPS"):
+        report.outcome = "failed"
+    return report

@@ -1,0 +1,1 @@
+"""The uncertainty report: one self-contained HTML page."""
