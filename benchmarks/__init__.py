@@ -1,0 +1,1 @@
+"""twinreg against its peers: `python -m benchmarks.run`."""
