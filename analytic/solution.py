@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from twinreg.analytic.marginals import Marginal
+from twinreg.problem.errors import InputError
 from twinreg.problem.rows import Array
 
 
@@ -44,7 +45,7 @@ class Solution(ABC):
     @property
     @abstractmethod
     def method(self) -> str:
-        """ "closed form", "quadrature" or "conjugate Gibbs"."""
+        """One of "closed form", "quadrature" and "conjugate Gibbs"."""
 
     @property
     @abstractmethod
@@ -91,3 +92,12 @@ class Solution(ABC):
     def chains(self) -> Draws | None:
         """The Markov chains behind the moments, or None where those are exact."""
         return None
+
+
+def no_best_scale(where: object, family: str) -> InputError:
+    """The refusal for an evidence that is greatest at a scale of "0" or "∞"."""
+    prior = "Laplace" if family.lower() == "laplace" else "Normal"
+    return InputError(
+        f"The evidence is greatest at a scale of {where}, so no scale maximises it. "
+        f"Use {prior}.learned(), which integrates over the scale."
+    )

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
@@ -11,6 +11,7 @@ import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, which the controller 
 from threadpoolctl import ThreadpoolController
 
 _cores_in_use = threading.Lock()
+_worker = threading.local()
 
 
 def cores() -> int:
@@ -39,15 +40,25 @@ def all_cores() -> Iterator[int]:
 
 
 def in_parallel[T, U](work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    """[work(item) for item in items], on threads. Ctrl-C waits only for the items in hand."""
+    """[work(item) for item in items], on threads."""
     items = list(items)
     if len(items) < 2:
         return [work(item) for item in items]
     with all_cores() as workers:
         if workers == 1:
             return [work(item) for item in items]
-        pool = ThreadPoolExecutor(workers)
+        abandoned = threading.Event()
+        pool = ThreadPoolExecutor(
+            workers, initializer=setattr, initargs=(_worker, "abandoned", abandoned)
+        )
         try:
             return list(pool.map(work, items))
         finally:
+            abandoned.set()
             pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """For long work under `in_parallel` to call often, so that Ctrl-C need not wait for it."""
+    if (abandoned := getattr(_worker, "abandoned", None)) is not None and abandoned.is_set():
+        raise CancelledError

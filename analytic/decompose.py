@@ -1,0 +1,46 @@
+"""A singular value decomposition that keeps its digits when columns differ in units."""
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.problem.rows import Array
+
+
+def accurate_svd(A: Array) -> tuple[Array, Array, Array]:
+    """U, d, Vᵀ with A = U diag(d) Vᵀ and d descending, for A of full row rank.
+
+    The usual SVD errs by ε·max(d), which swamps a column in small units. One-sided Jacobi does
+    not, and is kept for that case, since it is slow.
+    """
+    if len(A) == 0:
+        return np.zeros((0, 0)), np.zeros(0), A
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        if (easy := _from_gram(A)) is not None:
+            return easy
+    sizes = np.abs(A).max(axis=0)
+    if sizes.max() < 1e4 * sizes[sizes > 0].min():
+        V, d, Ut = linalg.svd(A.T, full_matrices=False, check_finite=False)
+        return Ut.T, d, V.T
+    # joba=2 allows scaling on both sides, and jobr=0 keeps the smallest singular values.
+    d, V, U, scaling, _, failed = linalg.lapack.dgejsv(A.T, joba=2, jobr=0, jobt=0, jobp=0)
+    if failed:
+        raise linalg.LinAlgError("The Jacobi SVD did not converge.")
+    return U, d * (scaling[0] / scaling[1]), V.T
+
+
+def _from_gram(A: Array) -> tuple[Array, Array, Array] | None:
+    """Through AAᵀ, if the rows are orthogonal already or A is well conditioned."""
+    gram = A @ A.T
+    d = np.sqrt(np.diag(gram))
+    if not (d.min() > 1e-140 and d.max() < 1e140):
+        return None
+    if np.abs(gram / np.outer(d, d) - np.eye(len(d))).max() < 1e-13:
+        order = np.argsort(-d)
+        return np.eye(len(d))[:, order], d[order], A[order] / d[order, None]
+    if d.min() < 1e-2 * d.max():
+        return None
+    squares, U = np.linalg.eigh(gram)
+    if squares[0] < 1e-4 * squares[-1]:
+        return None
+    d, U = np.sqrt(squares[::-1]), np.ascontiguousarray(U[:, ::-1])
+    return U, d, (U / d).T @ A

@@ -1,0 +1,134 @@
+"""The Gaussian prior, by algebra.
+
+    β ~ N(μ, κ²Σ)        y | β ~ N(Hβ, σ²)
+
+Given σ and κ the posterior is Gaussian, with C = (Σ⁻¹/κ² + HᵀH/σ²)⁻¹ and mean
+C(Hᵀy/σ² + Σ⁻¹μ/κ²). In the coordinates of `Spectrum` that is one line per direction, `shrink`.
+Where σ or the scale is unknown, the posterior is a mixture of these over their values.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from twinreg.analytic.hyperposterior import Hyperposterior, NoiseFree
+from twinreg.analytic.marginals import Marginal
+from twinreg.analytic.mixture import Mixture, second_moments
+from twinreg.analytic.solution import Draws, Solution
+from twinreg.analytic.spectrum import Combinations, Spectrum
+from twinreg.problem.problem import Problem
+from twinreg.problem.rows import Array
+from twinreg.problem.scales import ScalePrior
+
+
+def solve(problem: Problem, seed: int = 0) -> "GaussianSolution":
+    """The exact posterior. Nothing in it is random, so the seed is not used."""
+    return GaussianSolution(problem)
+
+
+def shrink(spectrum: Spectrum, sigma: Array, kappa: Array) -> tuple[Array, Array]:
+    """The posterior mean and variance of each seen direction, one row for each (σ, κ).
+
+    With λ = σ²/κ², they are d·u/(d² + λ), which is ridge, and σ²/(d² + λ).
+    """
+    d, u, lam = spectrum.d, spectrum.u, (sigma / kappa)[:, None] ** 2
+    return d * u / (d**2 + lam), sigma[:, None] ** 2 / (d**2 + lam)
+
+
+class GaussianSolution(Solution):
+    """A mixture of Gaussians, or of Student t, over the nodes of a `Hyperposterior`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.spectrum = problem, Spectrum(problem)
+        scale = problem.prior.scale
+        self.hyper: Hyperposterior | NoiseFree
+        if problem.collapses:
+            self.hyper = NoiseFree(math.nan if isinstance(scale, ScalePrior) else scale)
+        else:
+            self.hyper = Hyperposterior(self.spectrum, scale)
+
+    @property
+    def method(self) -> str:
+        return "closed form" if self.hyper.closed_form else "quadrature"
+
+    @property
+    def sigma(self) -> Marginal:
+        return self.hyper.sigma
+
+    @property
+    def scale(self) -> Marginal:
+        return self.hyper.scale
+
+    @property
+    def log_evidence(self) -> float:
+        return self.hyper.log_evidence
+
+    @cached_property
+    def _directions(self) -> tuple[Array, Array]:
+        return shrink(self.spectrum, self.hyper.nodes.sigma, self.hyper.nodes.kappa)
+
+    def _mixtures(self, of: Combinations, *noises: Array | float) -> list[Mixture]:
+        """The posterior of some combinations, once for each σ²·noise that is added to them."""
+        nodes, tails = self.hyper.nodes, self.problem.tails
+        means, variances = self._directions
+        loc = of.offset[:, None] + of.loadings @ means.T
+        variance = of.loadings**2 @ variances.T
+        if self.spectrum.any_unseen:
+            variance += np.outer(of.unseen, nodes.kappa**2)
+        tail = np.where(of.unseen > 0, min(tails.unseen, tails.seen), tails.seen)
+        return [
+            Mixture(
+                nodes.weights,
+                loc,
+                np.sqrt(variance + np.outer(of.flat + noise, nodes.sigma**2)),
+                nodes.df,
+                nodes.stretch,
+                np.where(of.flat + noise > 0, np.minimum(tail, tails.sigma), tail),
+            )
+            for noise in noises
+        ]
+
+    @cached_property
+    def coefficients(self) -> Mixture:
+        return self._mixtures(self.spectrum.coefficients, 0.0)[0]
+
+    def predict(self, H: Array, weights: Array) -> tuple[Mixture, Mixture]:
+        line, observation = self._mixtures(self.spectrum.combinations(H), 0.0, 1 / weights)
+        return line, observation
+
+    @cached_property
+    def cov(self) -> Array:
+        """E[C] + Cov[mean] over the nodes."""
+        nodes, loadings = self.hyper.nodes, self.spectrum.coefficients.loadings
+        weights, spread = second_moments(nodes.weights, nodes.stretch, nodes.df)
+        means, variances = self._directions
+        within = loadings * np.sqrt(spread @ variances)
+        between = loadings @ ((means - weights @ means).T * np.sqrt(weights))
+        cov = self.spectrum.loose_cov(spread @ nodes.sigma**2, spread @ nodes.kappa**2)
+        cov += within @ within.T + between @ between.T
+        endless = np.flatnonzero(np.isinf(self.coefficients.sd))
+        cov[endless, :] = cov[:, endless] = np.nan
+        cov[endless, endless] = np.inf
+        return cov
+
+    def _kappa(self, sigma: Array, scale: Array) -> Array:
+        if self.problem.collapses:
+            return np.broadcast_to(self.hyper.nodes.kappa, sigma.shape)
+        return self.problem.prior.multiplier(sigma, scale)
+
+    def mode(self, sigma: float, scale: float) -> Array:
+        at = np.array([sigma])
+        means, _ = shrink(self.spectrum, at, self._kappa(at, np.array([scale])))
+        return self.spectrum.coefficients.offset + self.spectrum.coefficients.loadings @ means[0]
+
+    def draw(self, chains: int, draws: int, seed: int) -> Draws:
+        """Independent draws: σ and τ first, then the coefficients given them."""
+        rng = np.random.default_rng(seed)
+        sigma, scale = self.hyper.draw(chains * draws, rng)
+        kappa = self._kappa(sigma, scale)
+        means, variances = shrink(self.spectrum, sigma, kappa)
+        gamma = means + np.sqrt(variances) * rng.standard_normal(means.shape)
+        beta = self.spectrum.draw(gamma, sigma, kappa, rng)
+        shape = (chains, draws)
+        return Draws(beta.reshape(*shape, -1), sigma.reshape(shape), scale.reshape(shape))

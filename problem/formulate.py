@@ -1,0 +1,210 @@
+"""From the model as stated to a Problem, or to the reason why there is none."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from twinreg.problem.applied import apply_prior
+from twinreg.problem.errors import InputError, is_number, listing, positive
+from twinreg.problem.priors import EVIDENCE, Flat, Laplace, Normal, Prior
+from twinreg.problem.problem import Problem
+from twinreg.problem.scales import Jeffreys, ScalePrior
+from twinreg.problem.summary import Summary
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The priors as the user gave them. A `prior` of None is the default, chosen from the data."""
+
+    prior: Prior | None
+    intercept: Flat | Normal | None
+    sigma: float | ScalePrior
+
+    @staticmethod
+    def of(prior: Any, intercept: Any, sigma: Any) -> "Stated":
+        """Check everything that can be checked without the data."""
+        if not isinstance(prior, Flat | Normal | Laplace | None):
+            raise InputError(f"prior must be Flat(), Normal(…) or Laplace(…), not {prior!r:.60}.")
+        if sigma is None:
+            sigma = Jeffreys()
+        elif is_number(sigma):
+            sigma = positive("sigma", sigma)
+        elif not isinstance(sigma, ScalePrior):
+            raise InputError(
+                f"sigma must be a number or a prior such as HalfNormal(1), not {sigma!r:.60}."
+            )
+        return Stated(prior, _intercept(intercept), sigma)._compatible()
+
+    def _compatible(self) -> "Stated":
+        prior, intercept = self.prior, self.intercept
+        if not isinstance(intercept, Normal) or isinstance(prior, Flat):
+            return self
+        if learns_scale(prior):
+            raise InputError(
+                "A Normal intercept cannot stand beside a learned scale: "
+                "leave the intercept flat, or give the scale as a number."
+            )
+        if intercept.relative != (prior is not None and prior.relative):
+            raise InputError(
+                "A Normal intercept must have the same relative= as the slopes' prior."
+            )
+        return self
+
+
+def _width(prior: Prior | None) -> Any:
+    if isinstance(prior, Normal):
+        return prior.var if prior.sd is None else prior.sd
+    return prior.scale if isinstance(prior, Laplace) else None
+
+
+def learns_scale(prior: Prior | None) -> bool:
+    return isinstance(_width(prior), ScalePrior) or maximises_evidence(prior)
+
+
+def maximises_evidence(prior: Prior | None) -> bool:
+    return bool(_width(prior) == EVIDENCE)
+
+
+def _intercept(given: Any) -> Flat | Normal | None:
+    if isinstance(given, bool | np.bool_):
+        return Flat() if given else None
+    if isinstance(given, Flat | None):
+        return given
+    if isinstance(given, Normal) and not given.standardize:
+        width = _width(given)
+        if isinstance(width, float) and isinstance(given.mean, float):
+            sd = math.sqrt(width) if given.sd is None else width
+            return Flat() if sd == math.inf else Normal(given.mean, sd, relative=given.relative)
+    raise InputError(
+        f"intercept must be Flat(), None, or Normal(mean, sd) with two numbers, not {given!r:.80}."
+    )
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """A Problem, the slopes' prior that it applies, and what the user should be told."""
+
+    problem: Problem
+    prior: Prior
+    warnings: tuple[str, ...]
+
+
+def formulate(
+    stated: Stated,
+    summary: Summary,
+    names: Sequence[str],
+    repeated_rows: Callable[[], Iterable[object]] = tuple,
+) -> Formulation:
+    """Apply the priors to the data. `repeated_rows` names those rows, if a refusal needs them."""
+    intercept, names = stated.intercept, tuple(names)
+    if not names and intercept is None:
+        raise InputError("The model has no coefficients: give it a predictor or an intercept.")
+    prior, warnings = stated.prior, []
+    if prior is None:
+        prior = default_prior(summary, intercept is not None)
+        if prior != Normal.weak():
+            _require_flat_intercept(intercept)
+            warnings.append(
+                f"{len(names):,} columns leave no residual degrees of freedom in {summary.n:,} "
+                "rows, so the default prior is Normal.learned(). It predicts well, but shrinks "
+                "single effects towards 0."
+            )
+    applied = apply_prior(prior, summary, names, intercept is not None, stated.sigma)
+    if applied.family == "flat" and isinstance(intercept, Normal):
+        applied = replace(applied, relative=intercept.relative)
+    problem = Problem(summary, names, applied, intercept, stated.sigma)
+    if (refusal := impropriety(problem, repeated_rows)) is not None:
+        raise InputError(refusal)
+    if prior == Normal.weak() and not problem.system.full_rank:
+        warnings.append(
+            f"{_dependence(problem, problem.system.collinear())} The data cannot separate their "
+            "effects, so these intervals come from the prior. The others are unharmed."
+        )
+    if problem.collapses:
+        warnings.append(
+            "The fit is exact: the response is a linear function of the columns. The result is "
+            "the limit σ → 0, with no uncertainty and no evidence."
+        )
+    return Formulation(problem, prior, tuple(warnings))
+
+
+def default_prior(summary: Summary, intercept: bool) -> Normal:
+    """`weak()`, unless the columns leave it no residual degrees of freedom to speak of."""
+    rank = summary.system(intercept).rank + intercept
+    saturated = summary.p > 0 and summary.p + intercept >= summary.n and 2 * rank > summary.n
+    return Normal.learned() if saturated else Normal.weak()
+
+
+def _require_flat_intercept(intercept: Flat | Normal | None) -> None:
+    if isinstance(intercept, Normal):
+        raise InputError(
+            "With this many columns the default prior is Normal.learned(), and a Normal intercept "
+            "cannot stand beside a learned scale: leave the intercept flat, or state a prior."
+        )
+
+
+def _dependence(problem: Problem, columns: np.ndarray) -> str:
+    names = [problem.names[j] for j in np.flatnonzero(columns)]
+    if len(names) == 1:
+        return f"Column {listing(names)} is {'constant' if problem.has_intercept else 'zero'}."
+    return f"Columns {listing(names)} are exactly collinear."
+
+
+def impropriety(
+    problem: Problem, repeated_rows: Callable[[], Iterable[object]] = tuple
+) -> str | None:
+    """Why the posterior cannot be normalised, unless it can or has a limit σ → 0."""
+    n, sigma = problem.summary.n, problem.sigma
+    if problem.free_rows < 0:
+        return (
+            f"The posterior is improper: {n - problem.free_rows:,} coefficients have a flat prior, "
+            f"but there are only {n:,} rows. Use a proper prior, such as Normal.learned()."
+        )
+    if not problem.flat_part.full_rank:
+        columns = problem.prior.flat.copy()
+        columns[problem.prior.flat] = problem.flat_part.collinear()
+        return (
+            f"{_dependence(problem, columns)} Under a flat prior the posterior is improper: "
+            "drop a column, or use a proper prior, such as the default."
+        )
+    if isinstance(sigma, ScalePrior) and sigma.upper_index + problem.free_rows <= 0:
+        return (
+            f"The posterior is improper: too few rows (n_samples = {n}) are left to estimate σ. "
+            "Give sigma as a number, or a proper prior such as HalfNormal(s)."
+        )
+    return _collapse(problem, repeated_rows) if problem.collapses else None
+
+
+def _collapse(problem: Problem, repeated_rows: Callable[[], Iterable[object]]) -> str | None:
+    prior, n = problem.prior, problem.summary.n
+    known = "give sigma as a number"
+    if problem.spare_rows == 0:
+        relative = "" if prior.relative else "use relative=True in a proper prior on the slopes, "
+        cause = "the prior mean fits" if prior.relative else "the columns can fit"
+        return (
+            f"The posterior is improper: {cause} all {n:,} rows exactly, so nothing keeps σ from "
+            f"0. Either {relative}put a proper prior on sigma, such as HalfNormal(s), or {known}."
+        )
+    if problem.system.full_rank:
+        return None
+    remedy = f"{known} or as SqrtInverseGamma(a, b)"
+    if len(problem.coef_names) >= n and 2 * problem.spare_rows <= n:
+        rows = list(repeated_rows())
+        which = f"rows {listing(rows)} repeat" if rows else "some rows repeat or combine"
+        return (
+            f"The posterior is improper: {which} one another exactly, which says that σ is 0. "
+            f"Drop the repeats, or {remedy}."
+        )
+    if (
+        prior.family == "gaussian"
+        and not prior.relative
+        and not isinstance(prior.scale, ScalePrior)
+    ):
+        return None
+    return (
+        f"The posterior is improper: the fit is exact, so σ is 0. "
+        f"{_dependence(problem, problem.system.collinear())} Drop a column, or {remedy}."
+    )

@@ -1,0 +1,69 @@
+"""Winning back the digits that a badly conditioned Summary loses, from rows in memory."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.problem.rows import Array, Rows
+from twinreg.problem.summarise import inflation
+from twinreg.problem.summary import Summary
+from twinreg.problem.system import Refinement
+
+if TYPE_CHECKING:
+    from twinreg.problem.data.dataset import Dataset
+
+
+def summary_of(data: "Dataset", always: bool) -> Summary:
+    """The data's Summary, refined if it needs it and the rows are at hand.
+
+    Least squares is held to 12 digits (`always`), and a posterior under a proper prior to 8.
+    """
+    summary, intercept = data.summary, data.design.intercept
+    if data.in_memory and _inflation(summary, intercept) > (1e4 if always else 1e8):
+        return refine(summary, data.rows, intercept)
+    return summary
+
+
+def _inflation(summary: Summary, intercept: bool) -> float:
+    """The largest variance inflation among the columns of [H, y], as they were given."""
+    system = summary.system(intercept)
+    if not system.full_rank or system.rank == 0:
+        return 0.0
+    squares = summary.sums_of_squares(centred=False)
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        of_columns = inflation(system.R) * squares[:-1] / summary.sums_of_squares(intercept)[:-1]
+        return float(np.fmax(of_columns.max(), squares[-1] / np.float64(system.rss)))
+
+
+def refine(summary: Summary, rows: Rows, intercept: bool) -> Summary:
+    """Newton steps on RSS, whose gradient is computed from the rows in twice the precision."""
+    system = summary.system(intercept)
+    coef = np.append(0.0, system.solution)
+    coef[0] = intercept * (summary.y_mean - summary.x_mean @ coef[1:])
+    total = summary.total_weight
+    for _ in range(4):
+        sums = _gradient(rows, coef)
+        level = intercept * sums[0] / total
+        gradient = sums[1:-1] - summary.x_mean * (level * total)
+        whitened = linalg.solve_triangular(system.R, gradient, trans="T")
+        step = np.append(level, linalg.solve_triangular(system.R, whitened))
+        step[0] -= intercept * (summary.x_mean @ step[1:])
+        coef = coef + step
+        rss = max(0.0, sums[-1] - whitened @ whitened - total * level**2)
+        if (np.abs(step) <= 1e-9 * np.abs(coef)).all():
+            break
+    if summary.n == system.rank + intercept:
+        rss = 0.0
+    return replace(summary, refinement=Refinement(intercept, coef[1 - intercept :], float(rss)))
+
+
+def _gradient(rows: Rows, coef: Array) -> Array:
+    from twinreg.problem.compensated import add_gradient
+
+    high, low = np.zeros((2, len(coef) + 1))
+    for block in rows.blocks(1 + (1 << 18) // len(coef)):
+        H, y, w = (np.array(part, float, order="C") for part in (block.H, block.y, block.w))
+        add_gradient(H, y, w, coef, high, low)
+    return high + low
