@@ -1,0 +1,1 @@
+"""What stands behind the Laplace twin: exact orthant posteriors, Gibbs and the evidence."""

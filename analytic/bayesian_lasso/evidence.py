@@ -1,0 +1,106 @@
+"""The evidence by importance sampling: σ and τ from around their draws, the rest as EP has it."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from twinreg.analytic.bayesian_lasso.propagation import batch_size, propagate
+from twinreg.analytic.bayesian_lasso.reduced import Reduced
+from twinreg.problem.errors import warn
+from twinreg.problem.progress import progress
+from twinreg.problem.rows import Array
+from twinreg.problem.threads import in_parallel
+
+GOOD_ERROR = 0.005
+_LEAST_SAMPLES, _MOST_SAMPLES = 512, 16_384
+_MOST_WORK = 1e10
+_KERNELS = 256
+_KERNEL_DF = 4.0
+_FEWEST_EFFECTIVE = 25
+
+
+def estimate_log_evidence(
+    reduced: Reduced, x: Array, points: Array, seed: int
+) -> tuple[float, float]:
+    """log p(y) and its standard error, from Gibbs draws of x and (log σ, log κ)."""
+    log_weights = weighted_points(reduced, x, points, seed)[1]
+    error = relative_error(log_weights)
+    if not error < _FEWEST_EFFECTIVE**-0.5:
+        warn(
+            "The log evidence rests on a few importance weights, so it may be too low by more "
+            "than its standard error."
+        )
+    return float(special.logsumexp(log_weights)) - math.log(len(log_weights)), error
+
+
+def relative_error(log_weights: Array) -> float:
+    """The standard error of the log of the weights' mean."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights)))
+
+
+def affordable(reduced: Reduced, passes: float) -> int:
+    """How many samples to take at most, when each factors `passes` matrices."""
+    k, q = reduced.A.shape
+    cost = passes * (k * k * q + 4000 * q)
+    return int(np.clip(_MOST_WORK / cost, _LEAST_SAMPLES, _MOST_SAMPLES))
+
+
+def weighted_points(reduced: Reduced, x: Array, points: Array, seed: int) -> tuple[Array, Array]:
+    """Independent points (log σ, log κ), and the logs of weights whose mean is p(y).
+
+    Args:
+        x, points: posterior draws, by chain. They shape the proposal and do not bias the result.
+    """
+    rng, size = np.random.default_rng([seed, 5]), batch_size(reduced)
+    proposal = _Proposal(reduced, x, points) if reduced.unknown.any() else None
+    if proposal is None:
+        only = propagate(reduced, points[0, :1], np.abs(x).mean(axis=(0, 1)), 1e-3)
+
+    def batch(rng: np.random.Generator) -> tuple[Array, Array]:
+        if proposal is None:
+            fit, log_ratio = only[np.zeros(size, int)], np.zeros(size)
+        else:
+            drawn, guess, log_ratio = proposal.draw(size, rng)
+            fit = propagate(reduced, drawn, guess, 0.05)
+        log_weights = fit.log_estimates(rng) + log_ratio
+        done(size)
+        return fit.points, log_weights
+
+    most, batches = affordable(reduced, 1 if proposal is None else 5), []
+    with progress("Estimating the evidence", most) as done:
+        while True:
+            batches += in_parallel(batch, rng.spawn(len(batches) or -(-_LEAST_SAMPLES // size)))
+            drawn, log_weights = map(np.concatenate, zip(*batches, strict=True))
+            if len(drawn) >= most or relative_error(log_weights) <= GOOD_ERROR:
+                return drawn, log_weights
+
+
+class _Proposal:
+    """Student t kernels on the unknown ones of (log σ, log τ), centred on posterior draws."""
+
+    def __init__(self, reduced: Reduced, x: Array, points: Array) -> None:
+        self.reduced, self.unknown = reduced, reduced.unknown
+        logs = reduced.log_scales(points)
+        some = np.linspace(0, logs.shape[1] - 1, _KERNELS // len(logs)).astype(int)
+        self.centres, self.guesses = np.vstack(logs[:, some]), np.vstack(x[:, some])
+        # Each chain sets the width of its own kernels, since chains may sit on different modes.
+        roots = [np.linalg.cholesky(np.atleast_2d(np.cov(c[:, self.unknown].T))) for c in logs]
+        self.roots = np.repeat(roots, len(some), axis=0) * 0.4
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Points, a guess at x for each, and log prior over proposal."""
+        kernels, shape = rng.integers(len(self.centres), size=count), (count, self.unknown.sum())
+        logs = self.centres[kernels]
+        logs[:, self.unknown] += np.matvec(self.roots[kernels], rng.standard_t(_KERNEL_DF, shape))
+        gaps = (logs[:, None] - self.centres)[..., self.unknown]
+        t = np.einsum("kij,nkj->nki", np.linalg.inv(self.roots), gaps)
+        constant = special.betaln(0.5, _KERNEL_DF / 2) + math.log(_KERNEL_DF) / 2
+        log_kernels = -np.sum(constant + (_KERNEL_DF + 1) / 2 * np.log1p(t**2 / _KERNEL_DF), axis=2)
+        log_kernels -= np.linalg.slogdet(self.roots)[1] + math.log(len(self.centres))
+        log_ratio = self.reduced.log_prior(logs) - special.logsumexp(log_kernels, axis=1)
+        # Thirty e-folds from any draw there is no mass, and the arithmetic might overflow.
+        stray = np.abs(logs - self.centres[kernels]).max(axis=1) > 30
+        logs[stray], log_ratio[stray] = self.centres[kernels[stray]], -np.inf
+        return self.reduced.points(logs), self.guesses[kernels], log_ratio

@@ -1,0 +1,62 @@
+"""Orthogonal columns make the coefficients independent, each a TwoPiece."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
+from twinreg.problem.rows import Array
+
+# A log-concave density has under e⁻³¹ of its mass further than this many sd from its mean.
+_REACH = 32.0
+_MOST_FREQUENCIES = 1 << 18
+_BLOCK_CELLS = 1 << 18
+# An empty column's likelihood is as flat as one of this width, to rounding.
+WIDEST = 1e20
+
+
+class Orthogonal:
+    """The density ∝ exp(−‖A(x − fit)‖²/2 − ‖x‖₁), for A with orthogonal columns."""
+
+    method = "closed form"
+
+    def __init__(self, A: Array, fit: Array) -> None:
+        lengths = np.linalg.norm(A, axis=0)
+        self._pieces = TwoPiece(fit, 1 / np.where(lengths > 0, lengths, 1 / WIDEST))
+        self.mean, self.sd = self._pieces.mean, np.sqrt(self._pieces.variance)
+        self.above_zero = self._pieces.above
+        self.log_mass = float(self._pieces.log_mass.sum())
+
+    def spread(self, loadings: Array) -> Array:
+        return loadings * self.sd
+
+    def quantiles(self, levels: Array) -> Array:
+        return self._pieces.quantile(levels[:, None])
+
+    def transform(self, levels: Array) -> Array:
+        """Independent draws, from uniform ones."""
+        return self._pieces.quantile(levels)
+
+    def centred_cdf(self, loading: Array, noise: float) -> Callable[[float], float]:
+        """Of loadingᵀ(x − mean) + noise·e, of variance 1, by Gil-Pelaez's inversion formula."""
+        used = np.abs(loading * self.sd) > 1e-9
+        if not used.any():
+            return special.ndtr
+        pieces = TwoPiece(self._pieces.centre[used], self._pieces.width[used])
+        step, most = math.pi / _REACH, max(1, _BLOCK_CELLS // used.sum())
+        waves = np.ones(0, complex)
+        while len(waves) < _MOST_FREQUENCIES and (not len(waves) or abs(waves[-32:]).max() > 1e-11):
+            t = step * (len(waves) + np.arange(min(most, len(waves) + 128)) + 0.5)
+            product = pieces.characteristic(np.outer(t, loading[used])).prod(axis=1)
+            waves = np.append(waves, product * np.exp(-((noise * t) ** 2) / 2))
+        orders = np.arange(len(waves)) + 0.5
+        terms = waves / (math.pi * orders)
+
+        def cdf(x: float) -> float:
+            if abs(x) > _REACH:
+                return float(x > 0)
+            return 0.5 - (terms @ np.exp(-1j * step * x * orders)).imag
+
+        return cdf

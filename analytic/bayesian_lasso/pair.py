@@ -1,0 +1,119 @@
+"""Two correlated columns: along any line the density is Gaussian in at most three pieces."""
+
+import math
+from collections.abc import Callable
+from itertools import product
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy import special
+
+from twinreg.analytic.bayesian_lasso.panels import DROP, Panels
+from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
+from twinreg.problem.rows import Array
+
+_NODES, _WEIGHTS = legendre.leggauss(32)
+
+
+class Pair:
+    """The density ∝ exp(−‖z − Ax‖²/2 − ‖x‖₁), for an invertible 2 × 2 A.
+
+    It is written in d = x − mode, so that no digits go to terms that are large but constant.
+    """
+
+    method = "quadrature"
+
+    def __init__(self, A: Array, z: Array) -> None:
+        self._A, self._z, self._mode = A, z, _mode(A, z)
+        residual = z - A @ self._mode
+        self._slope = residual @ A
+        self._widths = 1 / (1 + np.linalg.norm(A, axis=0))
+        self._margins = first, second = [self._margin(axis) for axis in np.eye(2)]
+        self.mean = self._mode + np.array([first.mean, second.mean])
+        self.sd = np.sqrt([first.variance, second.variance])
+        height = -residual @ residual / 2 - np.abs(self._mode).sum() - math.log(4)
+        self.log_mass = float(height + first.log_mass)
+
+        given, moved = self._second_given(first.nodes), first.nodes - first.mean
+        follows = given.mean - np.sum(first.weights * given.mean)
+        slope = np.sum(first.weights * moved * follows) / first.variance
+        rest = np.sum(first.weights * (given.variance + (follows - slope * moved) ** 2))
+        self._root = np.array([[self.sd[0], 0.0], [slope * self.sd[0], math.sqrt(rest)]])
+
+    def spread(self, loadings: Array) -> Array:
+        return loadings @ self._root
+
+    @property
+    def above_zero(self) -> Array:
+        return 1 - np.array([m.cdf(-at) for m, at in zip(self._margins, self._mode, strict=True)])
+
+    def quantiles(self, levels: Array) -> Array:
+        return self._mode + np.column_stack([margin.quantile(levels) for margin in self._margins])
+
+    def transform(self, levels: Array) -> Array:
+        """Independent draws, from uniform ones."""
+        first = self._margins[0].quantile(levels[:, 0])
+        second = self._second_given(first).quantile(levels[:, 1])
+        return np.column_stack([self._mode[0] + first, second])
+
+    def centred_cdf(self, loading: Array, noise: float) -> Callable[[float], float]:
+        """Of loadingᵀ(x − mean) + noise·e, of variance 1."""
+        if not loading.any():
+            return special.ndtr
+        margin = self._margin(loading)
+        return lambda x: margin.blurred_cdf(x + margin.mean, noise)
+
+    def _second_given(self, first: Array) -> TwoPiece:
+        """x₂, given d₁."""
+        one, two = self._A.T
+        centre = self._mode[1] + (self._slope[1] - first * (one @ two)) / (two @ two)
+        return TwoPiece(centre, np.full_like(centre, 1 / np.linalg.norm(two)))
+
+    def _log_density(self, d: Array) -> Array:
+        outward = d * np.where(self._mode < 0, -1, 1)
+        penalty = np.maximum(outward, -outward - 2 * np.abs(self._mode))
+        return d @ self._slope - np.sum((d @ self._A.T) ** 2 / 2 + penalty, axis=-1)
+
+    def _margin(self, loading: Array) -> Panels:
+        """The density of u = loadingᵀd, on the lines d = u·across + t·along."""
+        reach = np.abs(loading) * self._widths
+        axis = reach.argmax()
+        across, along = np.eye(2)[axis] / loading[axis], np.array([-loading[1], loading[0]])
+        moving = along != 0
+        curvature = np.sum((self._A @ along) ** 2)
+        coupling = (self._A @ along) @ (self._A @ across)
+
+        def log_density(u: Array) -> Array:
+            start = u[:, None] * across
+            kinks = -(self._mode + start)[:, moving] / along[moving]
+            ends = np.pad(np.sort(kinks), ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+            low, high = ends[:, :-1], ends[:, 1:]
+            signs = np.where(low[:, :, None] >= kinks[:, None], 1.0, -1.0)
+            slope = self._slope @ along - coupling * u[:, None] - signs @ np.abs(along[moving])
+            peak = np.clip(slope / curvature, low, high)
+            rate = np.abs(slope - curvature * peak)
+            mass = _falling(rate, curvature, peak - low) + _falling(rate, curvature, high - peak)
+            heights = self._log_density(start[:, None] + peak[:, :, None] * along)
+            return special.logsumexp(heights, b=mass, axis=1)
+
+        return Panels(log_density, reach[axis], -float(loading @ self._mode))
+
+
+def _falling(rate: Array, curvature: float, length: Array) -> Array:
+    """∫ exp(−rate·t − curvature·t²/2) from 0 to `length`. A difference of erfs would cancel."""
+    half = np.minimum(length, 2 * DROP / (rate + np.sqrt(rate**2 + 2 * DROP * curvature))) / 2
+    t = half[..., None] * (1 + _NODES)
+    return half * (np.exp(-t * (rate[..., None] + curvature * t / 2)) @ _WEIGHTS)
+
+
+def _mode(A: Array, z: Array) -> Array:
+    """Of the stationary points of the orthants, the axes and the origin, the one most optimal."""
+    candidates = []
+    for signs in map(np.array, product((0.0, 1.0, -1.0), repeat=2)):
+        x, free = np.zeros(2), signs != 0
+        basis, triangle = np.linalg.qr(A[:, free])
+        x[free] = np.linalg.solve(triangle, z @ basis - np.linalg.solve(triangle.T, signs[free]))
+        if (np.sign(x) == signs).all():
+            pull = np.abs((z - A @ x) @ A)[~free]
+            candidates.append((max(pull.max(initial=0.0), 1.0), len(candidates), x))
+    return min(candidates)[-1]

@@ -1,0 +1,142 @@
+"""The scale that maximises the evidence: found with EP, then rid of EP's bias by sampling."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize, special
+
+from twinreg.analytic.bayesian_lasso.evidence import affordable
+from twinreg.analytic.bayesian_lasso.orthants import exact
+from twinreg.analytic.bayesian_lasso.propagation import Propagated, batch_size, propagate
+from twinreg.analytic.bayesian_lasso.reduced import Reduced
+from twinreg.analytic.solution import no_best_scale
+from twinreg.problem.progress import progress
+from twinreg.problem.rows import Array
+from twinreg.problem.threads import in_parallel
+
+# A peak must stand this far above the limits at 0 and ∞ to be told from them.
+_LEAST_GAIN = 1e-4
+_STEP = 1.0
+_FURTHEST = 40
+_NEGLIGIBLE = 14.0
+_SPACING = 0.35
+_NODES = _SPACING * np.arange(-11, 12)
+
+
+def search(reduced: Reduced) -> float:
+    """Scan log τ between the data's landmarks and on while the evidence rises, then climb."""
+    if not (reduced.A.any() and reduced.z.any()):
+        raise no_best_scale("0", "laplace")
+    solvable = exact(reduced) is not None
+    with progress("Maximising the evidence") as done:
+        profile = _Profile(reduced)
+
+        def height(log_scale: float) -> float:
+            done(1)
+            if not solvable:
+                return float(special.logsumexp(profile.at(log_scale)[1]))
+            at = replace(reduced, problem=reduced.problem.with_scale(math.exp(log_scale)))
+            return exact(at).log_evidence  # type: ignore[union-attr]
+
+        grid, heights = _scan(reduced, height)
+        inner = heights[1:-1]
+        peaks = (inner >= heights[:-2]) & (inner >= heights[2:])
+        peaks &= (inner - np.minimum(heights[:-2], heights[2:])) > _LEAST_GAIN / 10
+        climbs = [_climb(height, at, _STEP) for at in grid[1:-1][peaks]]
+        top, best = max(climbs, default=(-math.inf, 0.0))
+        if top < max(heights[0], heights[-1]) + _LEAST_GAIN:
+            raise no_best_scale("0" if heights[0] >= heights[-1] else "∞", "laplace")
+        if not solvable:
+            bend = (2 * top - height(best - 0.1) - height(best + 0.1)) / 0.1**2
+            reach = 1 / math.sqrt(max(bend, 4.0))
+            slope = (profile.bias(best - reach) - profile.bias(best + reach)) / (2 * reach)
+            best = _climb(lambda at, start=best: height(at) + slope * (at - start), best, _STEP)[1]
+    return math.exp(best)
+
+
+def _scan(reduced: Reduced, height: Callable[[float], float]) -> tuple[Array, Array]:
+    small = reduced.extreme_sigmas[0]
+    ends = np.array([0.1 * small / reduced.lengths.min(), 3 * np.abs(reduced.least_squares).sum()])
+    if reduced.problem.prior.relative:
+        ends /= small
+    low, high = np.sort(np.log(ends))
+    grid = list(np.arange(low - _STEP, high + 2 * _STEP, _STEP))
+    heights = [height(at) for at in grid]
+    for outward in (_STEP, -_STEP):
+        for _ in range(_FURTHEST):
+            if heights[-1] < heights[-2] + _LEAST_GAIN / 10:
+                break
+            grid.append(grid[-1] + outward)
+            heights.append(height(grid[-1]))
+        grid.reverse()
+        heights.reverse()
+    return np.array(grid), np.array(heights)
+
+
+def _climb(height: Callable[[float], float], start: float, reach: float) -> tuple[float, float]:
+    top = optimize.minimize_scalar(
+        lambda step: -height(start + step), bounds=(-reach, reach), options={"xatol": 1e-5}
+    )
+    return -top.fun, start + top.x
+
+
+class _Profile:
+    """EP's p(y | τ), by the trapezoid rule on log σ = centre + width·sinh(u)."""
+
+    def __init__(self, reduced: Reduced) -> None:
+        self.reduced, self.size = reduced, batch_size(reduced)
+        self.places: dict[float, tuple[float, float]] = {}
+
+    def at(self, log_scale: float) -> tuple[Propagated, Array]:
+        """The nodes, and the log of each one's share of the evidence."""
+        extremes = np.log(self.reduced.extreme_sigmas)
+        if not self.reduced.unknown[0]:
+            return self._nodes(extremes[:1], log_scale)
+        nearest = min(self.places, key=lambda other: abs(other - log_scale), default=math.inf)
+        centre, width = self.places.get(
+            nearest, (extremes[1], 1 / math.sqrt(self.reduced.rows + 1))
+        )
+        # σ may have a second mode where least squares puts it, so that is looked at too.
+        for attempt in range(_FURTHEST):
+            logs = centre + width * np.sinh(_NODES)
+            probes = np.append(logs, extremes[: 2 * (attempt == 0)])
+            fit, values = self._nodes(probes, log_scale)
+            best, values = values.argmax(), values[: len(logs)]
+            if not 0 < best < len(logs) - 1:
+                centre, width = probes[best], min(3 * width, 0.5) if best < len(logs) else width
+                continue
+            near = slice(best - 1, best + 2)
+            bend, slope, _ = np.polyfit((logs[near] - logs[best]) / width, values[near], 2)
+            peak = logs[best] - width * slope / (2 * bend)
+            # The nodes must resolve the peak, and reach to where there is no mass.
+            reach = np.abs(logs - peak)[values > values[best] - _NEGLIGIBLE].max()
+            wanted = min(max(width / math.sqrt(-2 * bend), reach / 14), 1.0)
+            if abs(peak - centre) < 0.5 * width and 0.8 < wanted / width < 1.25:
+                break
+            centre, width = peak, wanted
+        self.places[log_scale] = centre, width
+        return fit, values + np.log(_SPACING * width * np.cosh(_NODES))
+
+    def _nodes(self, log_sigmas: Array, log_scale: float) -> tuple[Propagated, Array]:
+        reduced, logs = self.reduced, np.column_stack(np.broadcast_arrays(log_sigmas, log_scale))
+        parts = np.array_split(reduced.points(logs), -(-len(logs) // self.size))
+        guess = np.zeros(reduced.A.shape[1])
+        fit = Propagated.join(in_parallel(lambda at: propagate(reduced, at, guess, 2e-3), parts))
+        return fit, fit.log_likelihood + reduced.log_prior(logs)
+
+    def bias(self, log_scale: float) -> float:
+        """EP's log evidence less the true one. The noise is the same at every τ, and so cancels."""
+        fit, shares = self.at(log_scale)
+        count = affordable(self.reduced, 1)
+        nodes = np.searchsorted(
+            np.cumsum(special.softmax(shares)), (np.arange(count) + 0.5) / count
+        )
+
+        def log_ratios(start: int) -> Array:
+            some = fit[nodes[start : start + self.size]]
+            return some.log_estimates(np.random.default_rng(start)) - some.log_likelihood
+
+        ratios = np.concatenate(in_parallel(log_ratios, range(0, count, self.size)))
+        return math.log(count) - float(special.logsumexp(ratios))
