@@ -1,0 +1,108 @@
+"""The mode of the coefficients, from the textbook model's own gradient.
+
+With σ and τ known, the log density is quadratic (for a Laplace prior, within each orthant). So
+Newton's method lands on the mode, and needs no tolerance that would depend on units.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import linalg, optimize
+
+from twinreg.models import gaussian
+from twinreg.models.coordinates import Point
+from twinreg.models.flat import summary_rows
+from twinreg.models.textbook import INTERPRETED, in_coordinates, log_density_at, textbook_model
+from twinreg.problem.errors import InputError
+from twinreg.problem.priors import Normal
+from twinreg.problem.problem import Problem
+from twinreg.problem.rows import Array
+from twinreg.problem.scales import ScalePrior
+
+# The first step lands, and the second removes its rounding error.
+_NEWTON_STEPS = 2
+
+
+def find_mode(problem: Problem) -> Array:
+    sigma, scale = problem.sigma, problem.prior.scale
+    if isinstance(sigma, ScalePrior) or isinstance(scale, ScalePrior):
+        unknown = "sigma" if isinstance(sigma, ScalePrior) else "the prior's scale"
+        raise InputError(
+            f"find_map needs {unknown} as a number, not a prior. Give one, or use solve().mode, "
+            "which sets it to its posterior median."
+        )
+    X, y = summary_rows(problem)
+    model = textbook_model(problem, {"X": X, "response": y, "weights": np.ones(len(y))})
+    if problem.prior.family != "laplace":
+        return _smooth_mode(model, problem)
+    curvature = X / sigma
+    if isinstance(problem.intercept, Normal):
+        sd = problem.prior.multiplier(sigma, problem.intercept.sd)
+        curvature = np.vstack([curvature, np.eye(1, X.shape[1]) / sd])
+    return _kinked_mode(model, problem, curvature)
+
+
+def _smooth_mode(model: pm.Model, problem: Problem) -> Array:
+    """In whitened coordinates the Hessian is −I, so a Newton step is the gradient itself."""
+    coordinates = gaussian.coordinates(problem)
+    gradient = in_coordinates(model, problem, coordinates).compile_dlogp(mode=INTERPRETED)
+    u = np.zeros(coordinates.size)
+    for _ in range(_NEWTON_STEPS):
+        u += gradient({"u": u})
+    return coordinates.point(u).beta
+
+
+def _kinked_mode(model: pm.Model, problem: Problem, A: Array) -> Array:
+    """Split β = β⁺ − β⁻, so that the kink becomes the bounds β⁺, β⁻ ≥ 0. The Hessian is −AᵀA."""
+    kinked = np.append([False] * problem.has_intercept, ~problem.prior.flat) > 0
+    smooth = _gradient(model, problem, [x for x in model.basic_RVs if x.name != "slopes"])
+    force = -_gradient(model, problem, [model["slopes"]])(np.ones(len(kinked)))
+
+    # Follow the best values of the other coefficients as the kinked ones leave zero.
+    beta, f = _newton(smooth, A, np.zeros(len(kinked)), ~kinked), int((~kinked).sum())
+    R = np.linalg.qr(np.hstack([A[:, ~kinked], A[:, kinked]]), mode="r")
+    slope = smooth(beta)
+    leftover = linalg.solve_triangular(R[:f, :f], slope[~kinked], trans="T")
+    pull = slope[kinked] - leftover @ R[:f, f:]
+    rises = np.append(pull - force[kinked], -pull - force[kinked])
+    plus, minus = np.split(_bounded_maximum(np.hstack([R[f:, f:], -R[f:, f:]]), rises), 2)
+    beta[kinked] = plus - minus
+
+    signs = np.sign(beta) * kinked
+    beta = _newton(lambda b: smooth(b) - force * signs, A, beta, ~kinked | (signs != 0))
+    return np.where(beta * signs < 0, 0.0, beta)
+
+
+def _gradient(model: pm.Model, problem: Problem, terms: list[Any]) -> Callable[[Array], Array]:
+    """The gradient in β of some terms of the log density."""
+    beta = pt.dvector("coefficients")
+    total = log_density_at(model, problem, Point(beta, None, None, None, None), terms)
+    gradient = pt.grad(total, beta, disconnected_inputs="ignore")
+    return pm.compile([beta], gradient, mode=INTERPRETED, on_unused_input="ignore")
+
+
+def _newton(gradient: Callable[[Array], Array], A: Array, beta: Array, free: np.ndarray) -> Array:
+    triangle = np.linalg.qr(A[:, free], mode="r")
+    for _ in range(_NEWTON_STEPS):
+        beta[free] += linalg.cho_solve((triangle, False), gradient(beta)[free])
+    return beta
+
+
+def _bounded_maximum(B: Array, g: Array) -> Array:
+    """The x ≥ 0 that maximises gᵀx − ‖Bx‖²/2, where B may be wide.
+
+    If w ≥ 0 minimises ‖Bw‖² + (gᵀw − 1)², then x = w/(1 − gᵀw) meets the optimality conditions.
+    That is non-negative least squares, whose active-set method gives exact zeros.
+    """
+    if not (g > 0).any():
+        return np.zeros(len(g))
+    lengths = np.linalg.norm(B, axis=0)
+    unit = np.max(g[g > 0] / lengths[g > 0])
+    stacked = np.vstack([B, g / unit])
+    lengths = np.linalg.norm(stacked, axis=0)
+    last = np.eye(1, len(stacked), len(B))[0]
+    w = optimize.nnls(stacked / lengths, last, maxiter=100 * len(g))[0] / lengths
+    return unit * w / (1 - stacked[-1] @ w)

@@ -1,0 +1,110 @@
+"""The model as a textbook writes it: priors, then a Normal likelihood for every row."""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+
+from twinreg.models import flat, gaussian, laplace
+from twinreg.models.coordinates import Coordinates, Point
+from twinreg.models.scales import positive_variable
+from twinreg.problem.errors import InputError
+from twinreg.problem.priors import Flat, Normal
+from twinreg.problem.problem import Problem
+from twinreg.problem.rows import Array, Rows
+
+# For a handful of evaluations, PyTensor's interpreter is done long before its compiler would be.
+INTERPRETED = "FAST_COMPILE"
+
+
+def family_of(problem: Problem) -> ModuleType:
+    """The module for the proper part of the prior. Under `Flat()` that is at most an intercept."""
+    if problem.collapses:
+        raise InputError(
+            "The fit is exact, so σ's posterior is a point at 0, which the PyMC twin cannot "
+            "sample. Give sigma as a number, or use solve()."
+        )
+    return laplace if problem.prior.family == "laplace" else gaussian
+
+
+def row_data(problem: Problem, rows: Rows) -> dict[str, Array]:
+    """The values of the model's `pm.Data`. X is the design with its column of ones."""
+    X = np.column_stack([np.ones(len(rows)), rows.H]) if problem.has_intercept else rows.H
+    return {"X": X, "response": rows.y, "weights": rows.w}
+
+
+def textbook_model(
+    problem: Problem, data: dict[str, Array], labels: Sequence[Any] | None = None
+) -> pm.Model:
+    """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`."""
+    coords = {"coef": problem.coef_names} | ({} if labels is None else {"obs": labels})
+    with pm.Model(coords=coords) as model:
+        X = pm.Data("X", data["X"], dims=("obs", "coef"))
+        response = pm.Data("response", data["response"], dims="obs")
+        weights = pm.Data("weights", data["weights"], dims="obs")
+
+        sigma = positive_variable("sigma", problem.sigma)
+        scale = positive_variable("scale", problem.prior.scale) if problem.prior.has_scale else 1.0
+        beta = pm.Deterministic("beta", _coefficients(model, problem, sigma, scale), dims="coef")
+        pm.Normal("y", mu=X @ beta, sigma=sigma / pt.sqrt(weights), observed=response, dims="obs")
+    return model
+
+
+def _coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> Any:
+    prior, intercept, family = problem.prior, problem.intercept, family_of(problem)
+    columns = np.arange(len(problem.names))
+    free, proper = columns[prior.flat], columns[~prior.flat]
+    parts = []
+    if isinstance(intercept, Flat):
+        parts.append(pm.Flat("intercept")[None])
+    elif isinstance(intercept, Normal):
+        sd = prior.multiplier(sigma, np.float64(intercept.sd))
+        parts.append(pm.Normal("intercept", mu=np.float64(intercept.mean), sigma=sd)[None])
+    if len(proper):
+        model.add_coord("slope", [problem.names[j] for j in proper])
+        kappa = prior.multiplier(sigma, scale)
+        parts.append(family.slopes(prior.mean[proper], prior.root[proper], kappa, "slope"))
+    if len(free):
+        model.add_coord("flat_slope", [problem.names[j] for j in free])
+        parts.append(flat.slopes("flat_slope"))
+    beta = pt.concatenate(parts) if parts else pt.zeros(0)
+    order = np.argsort(np.append([-1] * problem.has_intercept, [*proper, *free]))
+    return beta[order] if len(proper) and len(free) else beta
+
+
+def values_at(model: pm.Model, problem: Problem, point: Point, xp: Any = np) -> dict[str, Any]:
+    """The model's free variables at one point, on the scale on which PyMC samples them."""
+    first, is_flat = int(problem.has_intercept), problem.prior.flat
+    values = {
+        "intercept": lambda: point.beta[0],
+        "slopes": lambda: point.beta[first + np.flatnonzero(~is_flat)],
+        "flat_slopes": lambda: point.beta[first + np.flatnonzero(is_flat)],
+        "delta": lambda: point.delta[int(isinstance(problem.intercept, Normal)) :],
+        "sigma_log__": lambda: xp.log(point.sigma),
+        "scale_log__": lambda: xp.log(point.scale),
+        "sigma_squared_log__": lambda: 2 * xp.log(point.sigma),
+        "scale_squared_log__": lambda: 2 * xp.log(point.scale),
+    }
+    return {variable.name: values[variable.name]() for variable in model.value_vars}
+
+
+def log_density_at(
+    model: pm.Model, problem: Problem, point: Point, terms: list[Any] | None = None
+) -> Any:
+    """The model's log density, or some of its terms, at a symbolic point."""
+    values = values_at(model, problem, point, pt)
+    swaps = {x: x.type.filter_variable(values[x.name]) for x in model.value_vars}
+    return graph_replace(model.logp(terms), swaps, strict=False)
+
+
+def in_coordinates(model: pm.Model, problem: Problem, coordinates: Coordinates) -> pm.Model:
+    """The same log density, reached through coordinates that do not depend on units."""
+    with pm.Model() as moved:
+        point = coordinates.point(pm.Flat("u", shape=coordinates.size), pt)
+        pm.Potential("textbook", log_density_at(model, problem, point))
+        pm.Potential("coordinates", point.correction)
+    return moved

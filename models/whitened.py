@@ -1,0 +1,50 @@
+"""The fast form's likelihood, which reads the Summary: a gradient costs the same for any n.
+
+Every number enters as `pm.Data`, so a model that is compiled once serves many problems.
+"""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from twinreg.models.coordinates import Coordinates, Frame, Steps
+from twinreg.models.scales import Shape
+from twinreg.problem.problem import Problem
+from twinreg.problem.rows import Array
+
+type Data = dict[str, Array]
+
+
+def likelihood_data(problem: Problem, coordinates: Coordinates) -> Data:
+    frame = coordinates.frame
+    sigma = Shape.of(problem.sigma, coordinates.sigma)
+    scale = Shape.of(problem.prior.scale, coordinates.scale)
+    return {"d": frame.d, "c": frame.c, "numbers": np.array([*frame.steps, *sigma, *scale], float)}
+
+
+def observe(data: Data, u: Any, a: Any, rest: Any) -> Any:
+    """Add all but the coefficients' prior to the current model, and return Vᵀδ/κω.
+
+    Args:
+        u: all the coordinates.
+        a: those of the directions that the data see.
+        rest: those that are N(0, 1) as they stand.
+    """
+    numbers = pm.Data("numbers", data["numbers"])
+    entries = (numbers[i] for i in range(len(data["numbers"])))
+    steps, of_sigma, of_scale = (
+        kind(*[next(entries) for _ in kind._fields]) for kind in (Steps, Shape, Shape)
+    )
+    frame = Frame(steps, pm.Data("d", data["d"]), pm.Data("c", data["c"]))  # type: ignore[arg-type]
+    log_sigma, log_scale, log_kappa = (x[0] for x in frame.log_scales(u, pt))
+    seen, log_jacobian = frame.seen(a, log_sigma, log_kappa, pt)
+
+    residuals = frame.c - frame.d * pt.exp(log_kappa) * seen
+    rss = frame.steps.rss + pt.sum(residuals**2)
+    pm.Potential("y", -frame.steps.free_rows * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
+    pm.Potential("sigma", of_sigma.log_density(log_sigma))  # type: ignore[attr-defined]
+    pm.Potential("scale", of_scale.log_density(log_scale))  # type: ignore[attr-defined]
+    pm.Potential("coordinates", log_jacobian + frame.idle(u, rest, pt))
+    return seen
