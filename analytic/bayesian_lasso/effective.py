@@ -24,7 +24,8 @@ def effective_size(draws: Array, by_rank: bool = False) -> Array:
         block = draws[:, : 2 * half, start : start + step].transpose(2, 0, 1)
         series = np.array(block, order="C").reshape(len(block), -1)
         if by_rank:
-            np.put_along_axis(series, series.argsort(), np.arange(series.shape[1]), axis=1)
+            ranks = np.arange(series.shape[1]) * (np.ptp(series, axis=1, keepdims=True) > 0)
+            np.put_along_axis(series, series.argsort(), ranks, axis=1)
         series -= series.mean(axis=1, keepdims=True)
         largest = np.abs(series).max(axis=1, keepdims=True)
         series /= np.where(largest > 0, largest, 1.0)

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from twinreg.analytic.bayesian_lasso.chains import Record, Run, converge
+from twinreg.analytic.bayesian_lasso.converge import Run, converge
 from twinreg.analytic.bayesian_lasso.effective import effective_size
 from twinreg.analytic.bayesian_lasso.evidence import estimate_log_evidence
 from twinreg.analytic.bayesian_lasso.reduced import Reduced
 from twinreg.analytic.bayesian_lasso.solution import Empirical, LaplaceSolution
 from twinreg.analytic.bayesian_lasso.two_piece import latent_variance
+from twinreg.analytic.bayesian_lasso.walkers import Record
 from twinreg.analytic.marginals import Marginal, PointMass, Sampled
 from twinreg.analytic.solution import Draws
 from twinreg.problem.rows import Array

@@ -11,6 +11,7 @@ import numpy as np
 
 from twinreg.analytic.bayesian_lasso import two_piece
 from twinreg.analytic.bayesian_lasso.lapack import cholesky, gram
+from twinreg.analytic.bayesian_lasso.ridges import Ridges, move_along
 from twinreg.analytic.bayesian_lasso.scale_moves import MOST_SHRINKS, ScalePriors, log_prior, slide
 from twinreg.problem.compiled import kernel
 from twinreg.problem.rows import Array
@@ -34,6 +35,7 @@ class Target(NamedTuple):
     learn_sigma: bool
     learn_scale: bool
     bracket: float
+    ridges: Ridges
 
 
 @kernel
@@ -92,6 +94,8 @@ def run(
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
         _move_each(target, squares, x, point, residual, rng)
+        if len(target.ridges.members):
+            move_along(target.ridges, x, point, residual, rng)
         _move_scales(target, priors, x, point, residual, rng)
 
 

@@ -1,0 +1,103 @@
+"""Starting the Gibbs sampler: apart, so that it finds every mode of σ and τ."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from twinreg.analytic.bayesian_lasso.effective import effective_size
+from twinreg.analytic.bayesian_lasso.evidence import weighted_points
+from twinreg.analytic.bayesian_lasso.reduced import Reduced
+from twinreg.analytic.bayesian_lasso.ridges import find_ridges
+from twinreg.analytic.bayesian_lasso.scale_moves import ScalePriors, shape_of
+from twinreg.analytic.bayesian_lasso.sweeps import Target
+from twinreg.analytic.bayesian_lasso.walkers import Record, Sampler, Walker, each_chain
+from twinreg.problem.progress import progress
+from twinreg.problem.rows import Array
+from twinreg.problem.scales import ScalePrior
+
+CHAINS = 4
+_SWEEPS = 75
+_NEGLIGIBLE_SHARE = 1e-6
+
+
+def warm_up(reduced: Reduced, seed: int) -> Sampler:
+    """Chains start from trusting the data to trusting the prior, since either may be a mode."""
+    relative, (learn_sigma, learn_scale) = reduced.problem.prior.relative, reduced.unknown.tolist()
+    k, q = reduced.A.shape
+    target = Target(
+        columns=np.ascontiguousarray(reduced.A.T),
+        z=reduced.z,
+        rss=float(reduced.rss),
+        rows=float(reduced.rows),
+        gaussians=reduced.gaussians,
+        learn_sigma=False,
+        learn_scale=False,
+        bracket=0.0,
+        ridges=find_ridges(reduced, np.empty((0, q)), np.empty(0)),
+    )
+    shapes = np.array([shape_of(prior) for prior in reduced.priors])
+    priors = ScalePriors(shapes, np.array([[-np.inf, np.inf]] * 2), relative)
+    fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
+    starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
+    walkers = [Walker(target, priors, *start) for start in starts]
+    free_ratio = learn_scale or (learn_sigma and not relative)
+    # With few rows to spare, x pins σ and τ, so they must move with x integrated out.
+    pinned = free_ratio and (k < q or reduced.rows < 2 * q)
+    target = target._replace(learn_sigma=learn_sigma, learn_scale=learn_scale, bracket=2.0 * pinned)
+
+    def warm(walker: Walker) -> Record:
+        walker.walk(10)
+        walker.target = target
+        return Record(*(part[_SWEEPS:] for part in walker.walk(2 * _SWEEPS, done=done)))
+
+    with progress("Warming up", CHAINS * 2 * _SWEEPS) as done:
+        record = each_chain(warm, walkers)
+    ratios = np.diff(record.points)
+    if pinned or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
+        for walker in walkers:
+            walker.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
+    for walker, x, point in zip(walkers, record.x[:, -1], record.points[:, -1], strict=True):
+        walker.x, walker.point = x.copy(), point.copy()
+    return _by_region(reduced, walkers, record, seed)
+
+
+def _starts(reduced: Reduced) -> Array:
+    """(log σ, log κ), from where least squares is right to where every x_j is near zero."""
+    scale, sigmas = reduced.priors[1], reduced.extreme_sigmas
+    kappas = np.ones(2) * reduced.problem.prior.multiplier(sigmas, getattr(scale, "typical", scale))
+    if isinstance(scale, ScalePrior) and reduced.least_squares.any():
+        fitted = np.abs(reduced.least_squares).mean()
+        kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])
+    return np.linspace(*np.log([sigmas, kappas]).T, CHAINS)
+
+
+def _by_region(reduced: Reduced, walkers: list[Walker], record: Record, seed: int) -> Sampler:
+    """Where chains settled on different modes, fence those off and weigh them by their evidence."""
+    logs = reduced.log_scales(record.points)
+    for axis in np.flatnonzero(reduced.unknown):
+        low, high = logs[..., axis].min(axis=1), logs[..., axis].max(axis=1)
+        order = np.argsort(low)
+        low, reached = low[order][1:], np.maximum.accumulate(high[order])[:-1]
+        if len(cuts := ((low + reached) / 2)[low > reached]):
+            break
+    else:
+        return Sampler([[walker] for walker in walkers])
+
+    points, log_weights = weighted_points(reduced, record.x, record.points, seed)
+    weights = np.exp(log_weights - log_weights.max())
+    regions = np.searchsorted(cuts, reduced.log_scales(points)[:, axis])
+    shares = np.bincount(regions, weights / weights.sum(), len(cuts) + 1)
+    kept, fences = np.flatnonzero(shares > _NEGLIGIBLE_SHARE), np.r_[-np.inf, cuts, np.inf]
+    homes, fenced = np.searchsorted(cuts, logs[:, -1, axis]), []
+    for region in kept:
+        walker = walkers[np.argmax(homes == region)]
+        bounds = walker.priors.bounds.copy()
+        bounds[axis] = fences[region : region + 2]
+        fenced.append(replace(walker, priors=walker.priors._replace(bounds=bounds)))
+    sampler = Sampler(
+        chains=[[walker.fork(chain.rng) for walker in fenced] for chain in walkers],
+        shares=(shares[kept] / shares[kept].sum()).tolist(),
+        share_error=float(np.linalg.norm(weights) / weights.sum()) if len(kept) > 1 else 0.0,
+    )
+    sampler.walk(2 * _SWEEPS)
+    return sampler
