@@ -6,6 +6,7 @@ import numpy as np
 
 from twinreg.problem.errors import warn
 from twinreg.problem.rows import Array
+from twinreg.problem.threads import stop_if_abandoned
 
 # The method is exact, so a relative duality gap above this means that rounding defeated it.
 MOST_GAP = 1e-9
@@ -92,6 +93,7 @@ class LassoPath:
         mus = np.append(approach[approach > lams[0]], lams) / 2
         path, position = np.empty((len(mus), len(self._lengths))), 0
         while position < len(mus):
+            stop_if_abandoned()
             position = advance(self._set, mus, path, position)
         self._previous = lams[-1]
         path /= self._lengths

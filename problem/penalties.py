@@ -182,6 +182,14 @@ def applied_penalty(problem: "Problem", sigma: float, scale: float) -> L1 | L2:
     return L2(lam, _shortest(np.append(first.center, prior.mean)))
 
 
+def lam_values(name: str, values: Any) -> Any:
+    """Values of λ to try: a float, or an array of at least one."""
+    lams = _finite(name, values, ndim=1)
+    if isinstance(lams, ByName) or np.size(lams) == 0 or np.min(lams) < 0:
+        raise InputError(f"{name} must be one or more numbers, each 0 or more, not {show(lams)}.")
+    return lams
+
+
 def _tool(name: str) -> str:
     if name not in TOOLS:
         raise InputError(f"{name!r} is no known tool. {suggestion(str(name), TOOLS)}")

@@ -1,0 +1,209 @@
+"""Least squares, ridge and the lasso, from a formula and a table or from arrays."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from twinreg.analytic.lasso import MOST_GAP, certified, duality_gap
+from twinreg.analytic.penalised import Kind, Procedure
+from twinreg.analytic.ridge import solve_ridge
+from twinreg.analytic.subgradient import descend
+from twinreg.problem.applied import column_spreads
+from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.errors import InputError, is_number, listing, warn, whole
+from twinreg.problem.penalties import L1, L2
+from twinreg.problem.refine import summary_of
+from twinreg.problem.rows import Array
+from twinreg.problem.summary import Summary
+from twinreg.problem.values import in_column_order
+from twinreg.workflow.fit import Fit
+
+if TYPE_CHECKING:
+    from twinreg.problem.data.design import Design
+
+
+def least_squares(
+    X: Any,
+    y: Any,
+    /,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS = Σ w(y − ŷ)². Where there are many minimisers, the slopes have least norm.
+
+    Args:
+        X: a formula, or the columns.
+        y: the table for that formula, or the response.
+        weights: precisions, as values or a column's name.
+        intercept: whether to fit one. It is never penalised.
+        standardize: measure each slope in standard deviations s_j of its column, in the norm and
+            in any penalty. Results stay in the data's units.
+        reading: `missing=`, and the options for reading a file.
+    """
+    options = {"weights": weights, "intercept": intercept, "standardize": standardize}
+    return ridge(X, y, lam=0.0, **options, **reading)
+
+
+def ridge(
+    X: Any,
+    y: Any,
+    /,
+    lam: Any = None,
+    *,
+    budget: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS + λ‖β‖₂², the mode under `Normal(var=σ²/λ)`. See `least_squares` for the rest.
+
+    Args:
+        lam: λ, in any form that `L2` takes, or an `L2`.
+        budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₂² ≤ θ, and find the matching λ.
+    """
+    penalty = _stated(L2, lam, budget)
+    data, procedure = open_data("ridge", X, y, weights, intercept, standardize, reading)
+    summary, names = summary_of(data, always=True), data.design.names
+    spreads = standardising(procedure, summary, data.design)
+    if budget is not None:
+        lam, slopes = procedure.path(summary).within(budget)
+        if lam > 0:
+            return labelled(data, procedure, summary, slopes, L2(lam) if lam < math.inf else None)
+        penalty = L2(0.0)
+    system = summary.system(procedure.intercept)
+    strengths = in_column_order("lam", penalty.lam, names)
+    center = in_column_order("center", penalty.center, names)
+    if system.full_rank and not strengths.any():
+        fit = labelled(data, procedure, summary, system.solution, penalty)
+        return replace(fit, _values=summary.refinement.coef) if summary.refinement else fit
+    R = system.R / spreads
+    scaled = replace(
+        system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)
+    )
+    offsets, unique = solve_ridge(scaled, strengths)
+    if not unique:
+        _warn_of_many(summary, data.design, "norm")
+    return labelled(data, procedure, summary, (center + offsets) / spreads, penalty)
+
+
+def lasso(
+    X: Any,
+    y: Any,
+    /,
+    lam: Any = None,
+    *,
+    budget: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    method: Literal["active set", "subgradient"] = "active set",
+    steps: int = 200_000,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS + λ‖β‖₁, the mode under `Laplace(2σ²/λ)`. See `least_squares` for the rest.
+
+    Args:
+        lam: λ, in any form that `L1` takes, or an `L1`.
+        budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₁ ≤ θ, and find the matching λ.
+        method: "active set" is exact. "subgradient" is for teaching, and keeps its `.history`.
+        steps: the most that the subgradient solver takes.
+    """
+    penalty = _stated(L1, lam, budget)
+    if method not in ("active set", "subgradient"):
+        raise InputError(f"method must be 'active set' or 'subgradient', not {method!r}.")
+    steps = whole("steps", steps)
+    data, procedure = open_data("lasso", X, y, weights, intercept, standardize, reading)
+    summary = summary_of(data, always=False)
+    spreads = standardising(procedure, summary, data.design)
+    if budget is not None:
+        lam, slopes = procedure.path(summary).within(budget)
+        penalty = L1(lam)
+    strengths = in_column_order("lam", penalty.lam, data.design.names) * spreads
+    if not strengths.any() and not summary.system(procedure.intercept).full_rank:
+        _warn_of_many(summary, data.design, "‖β‖₁")
+    if method == "subgradient":
+        return _by_subgradient(data, procedure, summary, penalty, strengths, steps)
+    if budget is None:
+        path = procedure.lasso_path(summary, strengths if strengths.any() else spreads)
+        slopes = path.at(np.array([float(strengths.any())]))[0]
+    return labelled(data, procedure, summary, slopes, penalty)
+
+
+def _by_subgradient(
+    data: Dataset, procedure: Procedure, summary: Summary, penalty: L1, lam: Array, steps: int
+) -> Fit:
+    system = summary.system(procedure.intercept)
+    descent = descend(system.R, system.z, lam, steps)
+    gap = duality_gap(system.R, system.z, lam, descent.coef)
+    if gap > MOST_GAP:
+        warn(
+            f"Subgradient descent is at a relative duality gap of {gap:.2g} after {steps:,} steps. "
+            "Raise steps=, or leave out method= for the exact solution."
+        )
+    values, history = procedure.coefficients(summary, descent.coef), descent.objectives + system.rss
+    return Fit(data.design, data.dropped, procedure, summary, values, penalty, gap, history)
+
+
+def open_data(
+    kind: Kind, X: Any, y: Any, weights: Any, intercept: Any, standardize: Any, reading: Any
+) -> tuple[Dataset, Procedure]:
+    if not isinstance(intercept, bool | np.bool_ | None):
+        raise InputError(
+            f"intercept must be True or False, not {intercept!r:.60}. "
+            "To penalise it, pass intercept=False and put a column of ones in X."
+        )
+    if not isinstance(standardize, bool | np.bool_):
+        raise InputError(f"standardize must be True or False, not {standardize!r:.60}.")
+    data = Dataset.open(X, y, weights=weights, intercept=bool(intercept), **reading)
+    return data, Procedure(kind, data.design.intercept, bool(standardize))
+
+
+def standardising(procedure: Procedure, summary: Summary, design: "Design") -> Array:
+    """The s_j, refusing to standardise a constant column."""
+    if procedure.standardize:
+        return column_spreads(summary, design.names, design.intercept)
+    return np.ones(summary.p)
+
+
+def labelled(
+    data: Dataset, procedure: Procedure, summary: Summary, slopes: Array, penalty: L1 | L2 | None
+) -> Fit:
+    """The Fit with these slopes. A lasso's are certified by their duality gap."""
+    gap = None
+    if isinstance(penalty, L1):
+        lam = in_column_order("lam", penalty.lam, data.design.names) * procedure.spreads(summary)
+        gap = certified(*procedure.rows_for_lasso(summary), lam, slopes).gap
+    values = procedure.coefficients(summary, slopes)
+    return Fit(data.design, data.dropped, procedure, summary, values, penalty, gap)
+
+
+def _stated(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
+    if (lam is None) == (budget is None):
+        raise InputError("Give exactly one of lam and budget. cross_validate can choose lam.")
+    if budget is not None:
+        if not (is_number(budget) and budget >= 0):
+            raise InputError(f"budget must be a number, 0 or more, not {budget!r:.60}.")
+        return None
+    penalty = lam if isinstance(lam, kind) else kind(lam)
+    if isinstance(penalty, L1) and penalty.intercept is not None:
+        raise InputError("The lasso never penalises the intercept: pass penalty.lam as lam.")
+    return penalty
+
+
+def _warn_of_many(summary: Summary, design: "Design", norm: str) -> None:
+    if summary.p + design.intercept > summary.n:
+        cause = f"There are {summary.p + design.intercept:,} coefficients and {summary.n:,} rows"
+    else:
+        names = [
+            design.names[j] for j in np.flatnonzero(summary.system(design.intercept).collinear())
+        ]
+        cause = f"Columns {listing(names)} are exactly collinear"
+        if len(names) == 1:
+            cause = f"Column {listing(names)} is constant"
+    warn(f"{cause}, so there are many solutions. This is the one of minimum {norm}.")
