@@ -31,7 +31,7 @@ class ScalePriors(NamedTuple):
 
 
 def shape_of(prior: float | ScalePrior) -> tuple[float, ...]:
-    """(s, a, b, c, d), where log x has log density au − b·e^(cu) − d·log(1 + e^(2u)), u = log x/s."""
+    """(s, a, b, c, d): u = log x − s has the log density au − b·e^(cu) − d·log(1 + e^(2u))."""
     match prior:
         case HalfNormal(s):
             return math.log(s), 1.0, 0.5, 2.0, 0.0

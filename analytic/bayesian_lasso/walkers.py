@@ -8,6 +8,7 @@ import numpy as np
 
 from twinreg.analytic.bayesian_lasso import sweeps
 from twinreg.analytic.bayesian_lasso.scale_moves import ScalePriors
+from twinreg.analytic.bayesian_lasso.target import Target
 from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array
 from twinreg.problem.threads import all_cores, in_parallel, stop_if_abandoned
@@ -26,12 +27,11 @@ class Record(NamedTuple):
 
 @dataclass(eq=False)
 class Walker:
-    """One chain's state, and the part of the posterior that it may explore."""
+    """One chain's x and (log σ, log κ), and the part of the posterior that it may explore."""
 
-    target: sweeps.Target
+    target: Target
     priors: ScalePriors
-    x: Array
-    point: Array
+    state: tuple[Array, Array]
     rng: np.random.Generator
 
     @property
@@ -42,23 +42,21 @@ class Walker:
 
     def walk(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Record:
         """Keep every `thin`th sweep, returning to Python often."""
-        most = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.x))))
+        most = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.state[0]))))
         kept = self._blank(draws)
         for start in range(0, draws * thin, most):
             stop_if_abandoned()
             count = min(most, draws * thin - start)
             some = self._blank(count)
-            sweeps.run(self.target, self.priors, self.x, self.point, self.rng, *some)
+            self.state = sweeps.run(self.target, self.priors, self.state, self.rng, *some)
             for whole, part in zip(kept, some, strict=True):
                 whole[start // thin : (start + count) // thin] = part[(-start - 1) % thin :: thin]
             done(count)
         return kept
 
     def _blank(self, draws: int) -> Record:
-        return Record(*(np.empty((draws, width)) for width in (len(self.x), len(self.x), 2)))
-
-    def fork(self, rng: np.random.Generator) -> "Walker":
-        return replace(self, x=self.x.copy(), point=self.point.copy(), rng=rng)
+        q = len(self.state[0])
+        return Record(*(np.empty((draws, width)) for width in (q, q, 2)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +88,7 @@ class Sampler:
     def fork(self, chains: int, seed: int) -> "Sampler":
         """Any number of new chains, from where these stand."""
         forks = [
-            [walker.fork(rng) for walker in self.chains[i % len(self.chains)]]
+            [replace(walker, rng=rng) for walker in self.chains[i % len(self.chains)]]
             for i, rng in enumerate(np.random.default_rng([seed, 1]).spawn(chains))
         ]
         return replace(self, chains=forks)

@@ -9,15 +9,18 @@ from twinreg.analytic.bayesian_lasso.evidence import weighted_points
 from twinreg.analytic.bayesian_lasso.reduced import Reduced
 from twinreg.analytic.bayesian_lasso.ridges import find_ridges
 from twinreg.analytic.bayesian_lasso.scale_moves import ScalePriors, shape_of
-from twinreg.analytic.bayesian_lasso.sweeps import Target
+from twinreg.analytic.bayesian_lasso.target import Target
 from twinreg.analytic.bayesian_lasso.walkers import Record, Sampler, Walker, each_chain
 from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
+from twinreg.problem.summarise import inflation
 
 CHAINS = 4
 _SWEEPS = 75
 _NEGLIGIBLE_SHARE = 1e-6
+# A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
+_MOST_INFLATION = 1e9
 
 
 def warm_up(reduced: Reduced, seed: int) -> Sampler:
@@ -30,6 +33,8 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         rss=float(reduced.rss),
         rows=float(reduced.rows),
         gaussians=reduced.gaussians,
+        gram=_gram(reduced),
+        least_squares=reduced.least_squares,
         learn_sigma=False,
         learn_scale=False,
         bracket=0.0,
@@ -39,7 +44,7 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
     priors = ScalePriors(shapes, np.array([[-np.inf, np.inf]] * 2), relative)
     fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
     starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
-    walkers = [Walker(target, priors, *start) for start in starts]
+    walkers = [Walker(target, priors, (x, point), rng) for x, point, rng in starts]
     free_ratio = learn_scale or (learn_sigma and not relative)
     # With few rows to spare, x pins σ and τ, so they must move with x integrated out.
     pinned = free_ratio and (k < q or reduced.rows < 2 * q)
@@ -57,8 +62,16 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         for walker in walkers:
             walker.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
     for walker, x, point in zip(walkers, record.x[:, -1], record.points[:, -1], strict=True):
-        walker.x, walker.point = x.copy(), point.copy()
+        walker.state = x, point
     return _by_region(reduced, walkers, record, seed)
+
+
+def _gram(reduced: Reduced) -> Array:
+    if reduced.A.shape[0] == reduced.A.shape[1] and reduced.A.any():
+        triangle = np.linalg.qr(reduced.A / reduced.lengths, mode="r")
+        if inflation(triangle).sum() <= _MOST_INFLATION:
+            return reduced.A.T @ reduced.A
+    return np.empty((0, 0))
 
 
 def _starts(reduced: Reduced) -> Array:
@@ -68,7 +81,7 @@ def _starts(reduced: Reduced) -> Array:
     if isinstance(scale, ScalePrior) and reduced.least_squares.any():
         fitted = np.abs(reduced.least_squares).mean()
         kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])
-    return np.linspace(*np.log([sigmas, kappas]).T, CHAINS)
+    return np.linspace(*np.log([sigmas, kappas]).T, CHAINS).copy()
 
 
 def _by_region(reduced: Reduced, walkers: list[Walker], record: Record, seed: int) -> Sampler:
@@ -95,7 +108,7 @@ def _by_region(reduced: Reduced, walkers: list[Walker], record: Record, seed: in
         bounds[axis] = fences[region : region + 2]
         fenced.append(replace(walker, priors=walker.priors._replace(bounds=bounds)))
     sampler = Sampler(
-        chains=[[walker.fork(chain.rng) for walker in fenced] for chain in walkers],
+        chains=[[replace(walker, rng=chain.rng) for walker in fenced] for chain in walkers],
         shares=(shares[kept] / shares[kept].sum()).tolist(),
         share_error=float(np.linalg.norm(weights) / weights.sum()) if len(kept) > 1 else 0.0,
     )
