@@ -7,3 +7,11 @@ MOST_DENSE_COLUMNS = 12_000
 MOST_DRAWN_CELLS = 1_000_000_000
 # The twin check compares every pair of coefficients.
 MOST_COMPARED_COLUMNS = 3_000
+# Numbers that twinreg itself holds at once, when it expands a formula or gathers a stream.
+MOST_CELLS = 1 << 29
+MOST_LEVELS = 10_000
+MOST_FORMULA_CHARACTERS = 1_000_000
+MOST_FORMULA_DEPTH = 50
+MOST_INTERACTION_ORDER = 10
+MOST_DEGREE = 100
+MOST_KNOTS = 1_000

@@ -1,0 +1,235 @@
+"""The Dataset: the one way from a user's data to rows of numbers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.problem.data.block import Block
+from twinreg.problem.data.design import Design
+from twinreg.problem.data.dropped import Dropped
+from twinreg.problem.data.evaluation import log_slope
+from twinreg.problem.data.frames import used_up
+from twinreg.problem.data.opening import open_arrays, open_formulas
+from twinreg.problem.data.options import ReadOptions
+from twinreg.problem.data.reading import Reading
+from twinreg.problem.data.source import merged, rows_per_chunk
+from twinreg.problem.data.typed import frame_of
+from twinreg.problem.errors import InputError, whole
+from twinreg.problem.limits import MOST_CELLS, MOST_DENSE_COLUMNS
+from twinreg.problem.rows import Array, Rows
+from twinreg.problem.summarise import NotFiniteError, summarise
+from twinreg.problem.summary import Summary
+
+# Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
+_MOST_EXPANDED_CELLS = 1 << 27
+
+
+class Dataset:
+    """The complete rows of positive weight, under a Design.
+
+    An array X is held by reference, and a large file or a stream is read afresh at each pass.
+    Frames, y and weights are held as they were when it was opened.
+    """
+
+    def __init__(self, design: Design, reading: Reading) -> None:
+        self.design, self._reading = design, reading
+        source, width = reading.source, len(design.names)
+        if not (width or design.intercept):
+            raise InputError("The model has no predictors and no intercept. Add one or the other.")
+        _require_room(source.length or 0, width)
+        small = design.plain or (source.length or 0) * width <= _MOST_EXPANDED_CELLS
+        self.in_memory: bool = source.in_memory and small
+        self.repeatable: bool = source.repeatable
+
+    @staticmethod
+    def open(
+        first: Any,
+        second: Any,
+        *,
+        weights: Any = None,
+        intercept: bool = True,
+        missing: str = "drop",
+        **read: Any,
+    ) -> "Dataset":
+        """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`."""
+        settings = weights, bool(intercept), missing, ReadOptions.of(read)
+        if isinstance(first, str):
+            return Dataset(*open_formulas([first], second, *settings)[0])
+        return Dataset(*open_arrays(first, second, *settings))
+
+    @staticmethod
+    def open_together(
+        formulas: Sequence[str],
+        table: Any,
+        *,
+        weights: Any = None,
+        intercept: bool = True,
+        missing: str = "drop",
+        **read: Any,
+    ) -> list["Dataset"]:
+        """One Dataset for each formula, all on the rows that are complete for every one."""
+        settings = weights, bool(intercept), missing, ReadOptions.of(read)
+        return [Dataset(*opened) for opened in open_formulas(formulas, table, *settings)]
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """These rows and then the other's, which must have come from `self.design.open`."""
+        return _Joined([*self._parts, *other._parts])
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files and folders that the rows come from."""
+        return tuple(path for part in self._parts for path in part._reading.source.paths)
+
+    @cached_property
+    def summary(self) -> Summary:
+        reading = self._reading
+        if not self.in_memory:
+            return reading.fold(partial(_summary_of, self.design), _add)
+        if reading.used is None and self.design.formula is None:
+            block = reading.unchecked
+            if len(block) and (block.weights is None or (block.weights > 0).all()):
+                with suppress(NotFiniteError):  # Only then is X searched.
+                    summary = summarise(self.design.rows(block))
+                    reading.count(len(block), Dropped())
+                    return summary
+        return summarise(self.rows)
+
+    @property
+    def dropped(self) -> Dropped:
+        self._count()
+        return sum((part._reading.dropped for part in self._parts), Dropped())
+
+    def chunks(self) -> Iterator[Rows]:
+        if self.in_memory:
+            return iter([self.rows])
+        size = rows_per_chunk(len(self.design.names))
+        return (self.design.rows(b) for block in self._blocks() for b in block.slices(size))
+
+    @cached_property
+    def rows(self) -> Rows:
+        if self.in_memory:
+            return Rows.join([self.design.rows(block) for block in self._blocks()])
+        if not self.repeatable:
+            raise used_up()
+        if (n := self._count()) * (p := len(self.design.names)) > MOST_CELLS:
+            raise InputError(
+                f"This needs all {n:,} rows of {p:,} columns in memory, which is more than "
+                f"{MOST_CELLS:,} numbers. Pass a sample of the rows."
+            )
+        return Rows.join(list(self.chunks()))
+
+    def labels(self, positions: Any) -> pd.Index:
+        """What the user calls the rows at these source positions."""
+        index, positions = self._index, np.asarray(positions, dtype=np.int64)
+        return pd.Index(positions) if index is None else index[positions]
+
+    def raw_response(self) -> tuple[Array, Array]:
+        """The response's source column, and log |d response / d column|, for the rows used.
+
+        A response made of several columns counts as its own source. Where the response has no
+        derivative, as a test or a rounding has not, the second array is not finite.
+        """
+        parts = [self._raw_response(block) for block in self._blocks()]
+        values, slopes = zip(*parts, strict=True)
+        return np.concatenate(values), np.concatenate(slopes)
+
+    def sample_frame(self, most: int = 2000) -> pd.DataFrame:
+        """The predictors' source columns, for up to `most` evenly spread rows, by position."""
+        n = self._count()
+        chosen = np.linspace(0, n - 1, min(n, whole("most", most))).round().astype(np.int64)
+        frames, start = [], 0
+        for block in self._blocks():
+            here = chosen[(start <= chosen) & (chosen < start + len(block))] - start
+            if len(here):
+                frames.append(
+                    frame_of(
+                        block[here], self._parts[0]._reading.intake.predictors, self.design.levels
+                    )
+                )
+            start += len(block)
+        return pd.concat(frames)
+
+    @property
+    def _parts(self) -> list["Dataset"]:
+        return [self]
+
+    @property
+    def _index(self) -> pd.Index | None:
+        return self._reading.source.index
+
+    def _blocks(self) -> Iterator[Block]:
+        return self._reading.blocks()
+
+    def _count(self) -> int:
+        return self.summary.n if self._reading.used is None else self._reading.used
+
+    def _raw_response(self, block: Block) -> tuple[Array, Array]:
+        design, name = self.design, self.design.response_column
+        if design.outcome is None or name is None or design.kinds[name] in ("text", "label"):
+            return design.response_values(block), np.zeros(len(block))
+        return np.array(block.column(name)), log_slope(design.outcome, name, block, design.states)
+
+
+class _Joined(Dataset):
+    """Each part's positions go on from where those of the part before it end."""
+
+    def __init__(self, parts: list[Dataset]) -> None:
+        self._joined = parts
+        self.design = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        self.in_memory = all(part.in_memory for part in parts)
+        self.repeatable = all(part.repeatable for part in parts)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return Summary.merge(part.summary for part in self._parts)
+
+    @property
+    def _parts(self) -> list[Dataset]:
+        return self._joined
+
+    @cached_property
+    def _index(self) -> pd.Index | None:
+        """The parts' own labels, if they all have some and these tell the rows apart."""
+        indexes = [part._index for part in self._parts if part._index is not None]
+        if len(indexes) < len(self._parts):
+            return None
+        joined = indexes[0].append(indexes[1:])
+        return joined if joined.is_unique else None
+
+    def _blocks(self) -> Iterator[Block]:
+        offset = 0
+        for part in self._parts:
+            for block in part._blocks():
+                yield replace(block, chunk=replace(block.chunk, start=block.chunk.start + offset))
+            offset += part._count() + part.dropped.total
+
+    def _count(self) -> int:
+        return sum(part._count() for part in self._parts)
+
+
+def _require_room(n: int, p: int) -> None:
+    if min(n, p) > MOST_DENSE_COLUMNS:
+        raise InputError(
+            f"The design has {p:,} columns and at least {n:,} rows, but one of the two must be at "
+            f"most {MOST_DENSE_COLUMNS:,}. Use fewer predictors or levels."
+        )
+
+
+def _summary_of(design: Design, block: Block) -> Summary:
+    width = len(design.names)
+    _require_room(len(block), width)
+    parts = [block] if design.plain else block.slices(rows_per_chunk(width))
+    summary = merged((summarise(design.rows(part)) for part in parts), _add)
+    assert summary is not None
+    return summary
+
+
+def _add(first: Summary, second: Summary) -> Summary:
+    _require_room(first.n + second.n, first.p)
+    return first + second

@@ -1,0 +1,307 @@
+"""Functions in a formula that learn a state from all the rows, such as scale(x) and bs(x, df=5)."""
+
+import operator
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from twinreg.problem.bases import GaussianBasis, Polynomial
+from twinreg.problem.errors import InputError, is_number, whole
+from twinreg.problem.limits import MOST_DEGREE, MOST_KNOTS
+from twinreg.problem.rows import Array
+
+type State = dict[str, Any]
+type Question = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]
+"""How to measure some rows, and how to merge two measurements."""
+type Learning = Generator[Question, Any, State]
+"""Asks one question for each pass that it needs, and returns the state as plain JSON."""
+
+
+class Transform:
+    """From input columns x, (n, d), to the columns of one factor."""
+
+    usage: ClassVar[str]
+    many_inputs: ClassVar[bool] = False
+    one_column: ClassVar[bool] = False
+
+    def learn(self, dimension: int) -> Learning:
+        yield from ()
+        return {}
+
+    def apply(self, x: Array, state: State) -> Array:
+        raise NotImplementedError
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return [label]
+
+
+def _extent() -> Question:
+    return (
+        lambda x: (x.min(axis=0), x.max(axis=0)),
+        lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),
+    )
+
+
+def _means(of: Callable[[Array], Array]) -> Generator[Question, Any, Array]:
+    totals = yield lambda x: np.append(of(x).sum(axis=0), len(x)), operator.add
+    return totals[:-1] / totals[-1]
+
+
+def _at_most(name: str, value: Any, most: int, least: int = 1) -> int:
+    if whole(name, value, least) > most:
+        raise InputError(f"{name} may be at most {most:,}, not {value}.")
+    return value
+
+
+def _numbered(label: str, count: int, first: int = 1) -> list[str]:
+    return [f"{label}[{j}]" for j in range(first, first + count)]
+
+
+@dataclass
+class Scale(Transform):
+    """(x − mean)/sd. A number in place of True is used as it is."""
+
+    center: bool | float = True
+    scale: bool | float = True
+    ddof: float = 1
+    usage = "scale(x, center=True, scale=True, ddof=1)"
+    one_column = True
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(value, int | float) for value in vars(self).values()):
+            raise TypeError
+
+    def learn(self, dimension: int) -> Learning:
+        center, scale = float(self.center), 1.0 if self.scale is False else float(self.scale)
+        if self.center is True or self.scale is True:
+            n, mean, squares = yield _moments, _merge_moments
+            center = mean if self.center is True else center
+            if self.scale is True:
+                squares += n * (mean - center) ** 2
+                if not (squares > 0 and n > self.ddof):
+                    raise InputError("it does not vary, so it cannot be scaled. Remove the term.")
+                scale = np.sqrt(squares / (n - self.ddof))
+        return {"center": float(center), "scale": float(scale)}
+
+    def apply(self, x: Array, state: State) -> Array:
+        return (x[:, 0] - state["center"]) / state["scale"]
+
+
+class Center(Scale):
+    usage = "center(x)"
+
+    def __init__(self) -> None:
+        super().__init__(scale=False)
+
+
+def _moments(x: Array) -> tuple[int, float, float]:
+    mean = x[0, 0] + (x - x[0, 0]).mean()  # Exact for a constant.
+    return len(x), mean, ((x - mean) ** 2).sum()
+
+
+def _merge_moments(a: Any, b: Any) -> tuple[int, float, float]:
+    n, step = a[0] + b[0], b[1] - a[1]
+    return n, a[1] + step * b[0] / n, a[2] + b[2] + step**2 * a[0] * b[0] / n
+
+
+@dataclass
+class Orthogonal(Transform):
+    """Polynomials that are orthonormal on the rows: bₖ₊₁qₖ₊₁ = (x − aₖ)qₖ − bₖqₖ₋₁."""
+
+    degree: int = 1
+    raw: bool = False
+    usage = "poly(x, degree, raw=False)"
+
+    def __post_init__(self) -> None:
+        _at_most("degree", self.degree, MOST_DEGREE)
+
+    def learn(self, dimension: int) -> Learning:
+        if self.raw:
+            return {}
+        n, mean, _ = yield _moments, _merge_moments
+        a, b = [0.0], [float(np.sqrt(n))]
+
+        def sums(x: Array) -> Array:
+            squares = _recur(x[:, 0] - mean, a, [*b, 1.0])[:, -1] ** 2
+            return np.array([squares.sum(), squares @ (x[:, 0] - mean)])
+
+        for _ in range(self.degree):
+            square, moment = yield sums, operator.add
+            if not np.sqrt(square) > (1e-7 * b[1] if len(b) > 1 else 0):
+                raise InputError(f"it needs over {self.degree} distinct values. Lower the degree.")
+            a.append(float(moment / square))
+            b.append(float(np.sqrt(square)))
+        return {"center": float(mean), "a": a, "b": b}
+
+    def apply(self, x: Array, state: State) -> Array:
+        if self.raw:
+            return x ** np.arange(1, self.degree + 1)
+        return _recur(x[:, 0] - state["center"], state["a"], state["b"])
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return _numbered(label, self.degree, first=0 if self.raw else 1)
+
+
+def _recur(x: Array, a: list[float], b: list[float]) -> Array:
+    q = [np.zeros_like(x), np.full_like(x, 1 / b[0])]
+    for k in range(len(b) - 1):
+        q.append(((x - a[k]) * q[-1] - b[k] * q[-2]) / b[k + 1])
+    return np.column_stack(q[2:])
+
+
+class Monomials(Transform):
+    usage = "polynomial(x, z, degree=3)"
+    many_inputs = True
+
+    def __init__(self, degree: int) -> None:
+        self.basis = Polynomial(degree)
+
+    def apply(self, x: Array, state: State) -> Array:
+        return self.basis.evaluate(x)
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return self.basis.names(inputs)
+
+
+class Radial(Transform):
+    usage = "rbf(x, centers=9, width=0.5)"
+    many_inputs = True
+
+    def __init__(self, centers: Any, width: Any = None) -> None:
+        self.basis = GaussianBasis(centers, width)
+
+    def learn(self, dimension: int) -> Learning:
+        low, high = (yield _extent()) if self.basis.counted else np.zeros((2, dimension))
+        centers, width = self.basis.placed(low, high)
+        return {"centers": centers.tolist(), "width": width.tolist()}
+
+    def apply(self, x: Array, state: State) -> Array:
+        return GaussianBasis(**state).evaluate(x)
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return GaussianBasis(**state).names(inputs, label)
+
+
+class _Spline(Transform):
+    """formulaic evaluates a spline. Its knots are placed here, from all the rows."""
+
+    def __init__(self, df: Any, knots: Any, lower: Any, upper: Any, extrapolation: Any) -> None:
+        if df is not None and knots is not None:
+            raise InputError("give df or knots, not both.")
+        given = [*(knots or []), *(bound for bound in (lower, upper) if bound is not None)]
+        if not all(map(is_number, given)) or len(given) > MOST_KNOTS:
+            raise InputError(f"knots and bounds must be numbers, {MOST_KNOTS:,} at most.")
+        if extrapolation not in ("extend", "clip", "zero", "raise"):
+            raise InputError("extrapolation must be 'extend', 'clip', 'zero' or 'raise'.")
+        self.df = None if df is None else _at_most("df", df, MOST_KNOTS)
+        self.knots, self.bounds, self.extrapolation = knots, (lower, upper), extrapolation
+
+    def place(self, implied: int, distinct: bool) -> Learning:
+        """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
+        lower, upper = self.bounds
+        count = 0 if self.df is None else _at_most("df", self.df, MOST_KNOTS, implied) - implied
+        knots = sorted(self.knots or [])
+        if count:
+            x = np.concatenate((yield lambda x: [x[:, 0].copy()], operator.add))
+            low, high = x.min(), x.max()
+        elif None in self.bounds:
+            (low,), (high,) = yield _extent()
+        lower, upper = (
+            float(low if lower is None else lower),
+            float(high if upper is None else upper),
+        )
+        if count and len(x := x[(lower <= x) & (x <= upper)]):
+            levels = np.linspace(0, 1, count + 2)[1:-1]
+            knots = np.quantile(np.unique(x) if distinct else x, levels).tolist()
+        if not (lower < upper and len(knots) >= count and all(lower <= k <= upper for k in knots)):
+            raise InputError("the values must vary, and they and the knots lie within the bounds.")
+        return {"knots": knots, "lower_bound": lower, "upper_bound": upper}
+
+    def columns(self, function: str, x: Array, **settings: Any) -> Array:
+        from formulaic.transforms import TRANSFORMS as FORMULAIC
+
+        try:
+            made = FORMULAIC[function](
+                x[:, 0], extrapolation=self.extrapolation, _state={}, **settings
+            )
+        except ValueError as error:
+            raise InputError(" ".join(str(error).split())) from None
+        return np.column_stack(list(made.values()))
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return _numbered(label, self.apply(np.array([[state["lower_bound"]]]), state).shape[1])
+
+
+class BSpline(_Spline):
+    usage = "bs(x, df=5) or bs(x, knots=[1, 2], degree=3, lower_bound=0, upper_bound=3)"
+
+    def __init__(
+        self,
+        df: Any = None,
+        knots: Any = None,
+        degree: int = 3,
+        include_intercept: bool = False,
+        lower_bound: Any = None,
+        upper_bound: Any = None,
+        extrapolation: str = "extend",
+    ) -> None:
+        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
+        self.degree, self.complete = _at_most("degree", degree, 20, 0), bool(include_intercept)
+        if not (degree or df or knots or include_intercept):
+            raise TypeError
+
+    def learn(self, dimension: int) -> Learning:
+        return self.place(self.degree + self.complete, distinct=False)
+
+    def apply(self, x: Array, state: State) -> Array:
+        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
+
+
+class NaturalSpline(_Spline):
+    usage = "cr(x, df=5, constraints='center') or cr(x, knots=[1, 2])"
+    function = "cr"
+
+    def __init__(
+        self,
+        df: Any = None,
+        knots: Any = None,
+        lower_bound: Any = None,
+        upper_bound: Any = None,
+        constraints: str | None = None,
+        extrapolation: str = "extend",
+    ) -> None:
+        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
+        if constraints not in (None, "center") or (df is None and knots is None):
+            raise TypeError
+        self.centred = constraints == "center"
+
+    def learn(self, dimension: int) -> Learning:
+        state = yield from self.place((1 if self.function == "cc" else 2) - self.centred, True)
+        if self.centred:
+            return state | {
+                "constraints": [(yield from _means(lambda x: self.apply(x, state))).tolist()]
+            }
+        return state
+
+    def apply(self, x: Array, state: State) -> Array:
+        return self.columns(self.function, x, **state)
+
+
+class CyclicSpline(NaturalSpline):
+    usage = "cc(x, df=5, constraints='center', lower_bound=0, upper_bound=24)"
+    function = "cc"
+
+
+TRANSFORMS: dict[str, type[Transform]] = {
+    "scale": Scale,
+    "center": Center,
+    "poly": Orthogonal,
+    "polynomial": Monomials,
+    "rbf": Radial,
+    "bs": BSpline,
+    "cr": NaturalSpline,
+    "cs": NaturalSpline,
+    "cc": CyclicSpline,
+}

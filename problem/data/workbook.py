@@ -1,0 +1,72 @@
+"""One sheet of a workbook."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from twinreg.problem.data.chunk import Chunk, Notation
+from twinreg.problem.data.options import ReadOptions, option
+from twinreg.problem.data.sheets import Header, decimal_in, find_header, refuse_totals
+from twinreg.problem.data.source import InMemory
+from twinreg.problem.errors import InputError, listing, suggestion
+from twinreg.problem.limits import MOST_CELLS
+
+type _Cells = list[list[Any]]
+
+
+def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> InMemory:
+    if options.scheduler:
+        raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: _cells(book, name) for name in _candidates(book, options.sheet)}
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path.name!r} as a workbook: {error}.") from None
+    rows, header = _choose(sheets, wanted, path)
+    body = {
+        line: row
+        for line, row in enumerate(rows[header.row + 1 :], header.row + 2)
+        if any(str(cell).strip() for cell in row) or len(row) == 1
+    }
+    cells, lines = list(body.values()), np.array(list(body), dtype=np.int64)
+    if cells:
+        refuse_totals(cells[-1], [cell for row in cells[-50:-1] for cell in row[:2]], lines[-1])
+    frame = pd.DataFrame(cells, columns=header.names, dtype=object)
+    frame = frame.mask(frame == "").infer_objects()
+    return InMemory(Chunk(frame, Notation(options, True, False, None, decimal_in(cells)), 0, lines))
+
+
+def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
+    names = book.sheet_names
+    if sheet is None:
+        return [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    by_name = {str(number): name for number, name in enumerate(names, 1)} | {n: n for n in names}
+    if str(sheet) not in by_name:
+        raise InputError(f"The workbook has no sheet {sheet!r}. {suggestion(str(sheet), names)}")
+    return [by_name[str(sheet)]]
+
+
+def _cells(book: CalamineWorkbook, name: str) -> _Cells:
+    sheet = book.get_sheet_by_name(name)
+    if sheet.total_height * sheet.total_width > MOST_CELLS // 8:
+        raise InputError(f"The sheet {name!r} spans too many cells. Save it as CSV.")
+    return sheet.to_python(skip_empty_area=False)
+
+
+def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tuple[_Cells, Header]:
+    """The one sheet that has the model's columns."""
+    headers = {name: h for name, rows in sheets.items() if (h := find_header(rows, wanted))}
+    if not headers:
+        raise InputError(f"{path.name!r} is empty.")
+    most = max(header.found for header in headers.values())
+    best = [name for name, header in headers.items() if header.found == most]
+    if len(best) > 1 and most == len(set(wanted)):
+        raise InputError(
+            f"The sheets {listing(best)} of {path.name!r} could each be the table. Choose one, "
+            f"as in {option('sheet', best[0])}."
+        )
+    return sheets[best[0]], headers[best[0]]
