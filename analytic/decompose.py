@@ -29,16 +29,14 @@ def accurate_svd(A: Array) -> tuple[Array, Array, Array]:
 
 
 def _from_gram(A: Array) -> tuple[Array, Array, Array] | None:
-    """Through AAᵀ, if the rows are orthogonal already or A is well conditioned."""
+    """Through AAᵀ, if A is well conditioned. Orthogonal rows are the answer as they stand."""
     gram = A @ A.T
     d = np.sqrt(np.diag(gram))
-    if not (d.min() > 1e-140 and d.max() < 1e140):
+    if not (d.min() > max(1e-140, 1e-2 * d.max()) and d.max() < 1e140):
         return None
     if np.abs(gram / np.outer(d, d) - np.eye(len(d))).max() < 1e-13:
         order = np.argsort(-d)
         return np.eye(len(d))[:, order], d[order], A[order] / d[order, None]
-    if d.min() < 1e-2 * d.max():
-        return None
     squares, U = np.linalg.eigh(gram)
     if squares[0] < 1e-4 * squares[-1]:
         return None

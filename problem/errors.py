@@ -1,13 +1,20 @@
 """How twinreg refuses, warns and names things."""
 
+import contextlib
 import difflib
+import functools
 import math
 import numbers
+import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent.parent)
+# The package, and the standard modules through which it calls itself.
+_OWN_FRAMES = (
+    f"{Path(__file__).parent.parent}{os.sep}",
+    *(str(module.__file__).removesuffix(".py") for module in (contextlib, functools)),
+)
 
 
 class InputError(ValueError):
@@ -20,7 +27,7 @@ class TwinregWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the user's own line."""
-    warnings.warn(message, TwinregWarning, skip_file_prefixes=(_PACKAGE,))
+    warnings.warn(message, TwinregWarning, skip_file_prefixes=_OWN_FRAMES)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from twinreg.problem import scales
 from twinreg.problem.errors import InputError
 from twinreg.problem.scales import HalfCauchy, ScalePrior
 from twinreg.problem.values import ByName, freeze, numbers_in, show
@@ -148,6 +149,15 @@ class Laplace:
 
 
 type Prior = Flat | Normal | Laplace
+
+# Every prior by name, for reading one from text.
+KINDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(Flat, Normal, Laplace, scales.Jeffreys, scales.Exponential),
+        *(scales.HalfNormal, scales.HalfCauchy, scales.HalfStudentT, scales.SqrtInverseGamma),
+    )
+}
 
 
 def _settle(prior: Normal | Laplace, **values: Any) -> None:

@@ -1,5 +1,6 @@
 """A progress bar that appears only when work turns out to be long."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,18 +11,19 @@ PATIENCE_SECONDS = 1.0
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Gives `advance(amount)`. The bar goes to a terminal's stderr or a notebook, then vanishes."""
-    start, done = time.monotonic(), 0.0
+    start, done, lock = time.monotonic(), 0.0, threading.Lock()
     show: Callable[[float], None] | None = None
 
     with ExitStack() as stack:
 
         def advance(amount: float) -> None:
             nonlocal done, show
-            done += amount
-            if show is None and time.monotonic() - start > PATIENCE_SECONDS:
-                show = stack.enter_context(_bar(label, total))
-            if show is not None:
-                show(done)
+            with lock:
+                done += amount
+                if show is None and time.monotonic() - start > PATIENCE_SECONDS:
+                    show = stack.enter_context(_bar(label, total))
+                if show is not None:
+                    show(done)
 
         yield advance
 

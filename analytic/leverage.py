@@ -1,0 +1,62 @@
+"""How far a row lies from the fitted rows."""
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.analytic.decompose import accurate_svd
+from twinreg.problem.rows import Array, Rows
+from twinreg.problem.summary import Summary
+from twinreg.problem.threads import in_parallel
+
+
+class Leverage:
+    """x ↦ x(HᵀWH)⁻¹xᵀ, which is infinite outside the span of the fitted rows."""
+
+    def __init__(self, summary: Summary, intercept: bool) -> None:
+        self.summary, self.intercept = summary, intercept
+        system = summary.system(intercept)
+        self._span = None
+        if system.full_rank:
+            self._inverse = linalg.lapack.dtrtri(system.R)[0] if system.rank else system.R
+        else:
+            spreads = summary.spreads(intercept)
+            self._units = np.where(spreads > 0, spreads, np.abs(summary.x_mean))
+            self._units[self._units == 0] = 1.0
+            _, self._lengths, self._span = accurate_svd(system.R / self._units)
+
+    def _whitened(self, ones: Array, H: Array) -> Array:
+        """Coordinates in which HᵀWH is the identity, and the leverage is a squared length."""
+        if self.intercept:
+            H = H - np.outer(ones, self.summary.x_mean)
+        if self._span is None:
+            slopes = H @ self._inverse
+        else:
+            scaled = H / self._units
+            slopes = scaled @ self._span.T
+            total = np.einsum("ij,ij->i", scaled, scaled)
+            outside = total - np.einsum("ij,ij->i", slopes, slopes) > 1e-10 * (total + ones**2)
+            slopes /= self._lengths
+            slopes = np.column_stack([slopes, np.where(outside, np.inf, 0.0)])
+        return slopes
+
+    def __call__(self, H: Array) -> Array:
+        whitened = self._whitened(np.ones(len(H)), H)
+        return (
+            np.einsum("ij,ij->i", whitened, whitened) + self.intercept / self.summary.total_weight
+        )
+
+    def most(self, rows: Rows) -> float:
+        """The greatest among some of the fitted rows."""
+        if self.summary.n == self.summary.system(self.intercept).rank + self.intercept:
+            return float(1 / rows.w.min())
+        blocks = rows.blocks(max(64, (1 << 17) // (self.summary.p + 1)))
+        return max(in_parallel(lambda block: float(self(block.H).max()), blocks))
+
+    def shrinkage(self, earlier: Summary) -> float:
+        """The most that is left of any leverage in a fit to the `earlier` part of these rows."""
+        root = earlier.root(centred=False)[:, :-1]
+        ones = np.zeros(len(root))
+        ones[0] = np.sqrt(earlier.total_weight)
+        whitened = np.nan_to_num(self._whitened(ones, root), posinf=0.0)
+        level = self.intercept * ones / np.sqrt(self.summary.total_weight)
+        return min(1.0, float(np.linalg.norm(np.column_stack([level, whitened]), 2)) ** 2)

@@ -1,0 +1,50 @@
+"""Getting the rows of a fit back, and making sure that they are the same rows."""
+
+from typing import Any
+
+import numpy as np
+
+from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.data.design import Design
+from twinreg.problem.errors import InputError
+from twinreg.problem.summarise import summarise
+from twinreg.problem.summary import Summary
+
+
+def fitted_rows(design: Design, summary: Summary, source: Dataset | None, data: Any) -> Dataset:
+    """`data` under the fit's design, or else its own source, which may have changed since."""
+    remedy = "Pass the fitted table, or the pair (X, y), as data=."
+    if data is not None:
+        source = design.open(data)
+        if not source.repeatable:
+            raise InputError("data= is read more than once: pass a list, a frame or a path.")
+        found, cause = source.summary, "data= does not hold the rows and weights that were fitted"
+    elif source is None or not source.repeatable:
+        raise InputError(f"This needs the rows, which this fit does not hold. {remedy}")
+    else:
+        cause = "The data have changed since they were fitted"
+        try:
+            found = Summary.merge(summarise(chunk) for chunk in source.chunks())
+        except InputError as error:
+            raise InputError(f"{cause}: {error} {remedy}") from None
+    if found.n != summary.n:
+        raise InputError(f"{cause}: there are {found.n:,} rows, not {summary.n:,}. {remedy}")
+    if not _same(found, summary):
+        raise InputError(f"{cause}: the values differ. {remedy}")
+    return source
+
+
+def _same(a: Summary, b: Summary) -> bool:
+    """Equal in their weights, means, spreads and products with y, in any order of rows."""
+    lengths = np.sqrt(b.sums_of_squares(centred=True))
+    slack = 1e-8 * lengths + b.rounding(centred=True)
+    with_y = a.factor[:, -1] @ a.factor - b.factor[:, -1] @ b.factor
+    return bool(
+        np.isclose(a.total_weight, b.total_weight, rtol=1e-9, atol=0)
+        and abs(a.sum_log_weights - b.sum_log_weights) <= 1e-9 * b.n
+        and (
+            np.abs((a.shift - b.shift) + (a.offset - b.offset)) * b.total_weight**0.5 <= slack
+        ).all()
+        and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= slack).all()
+        and (np.abs(with_y) <= slack * lengths[-1] + slack[-1] * lengths).all()
+    )

@@ -1,0 +1,65 @@
+"""Predictions with both bands, a chunk at a time."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.problem.errors import equal_tails, warn
+from twinreg.problem.progress import progress
+from twinreg.problem.rows import Array
+from twinreg.problem.threads import in_parallel
+
+if TYPE_CHECKING:
+    from twinreg.workflow.posterior import Posterior
+
+COLUMNS = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
+
+
+def predictions(
+    post: "Posterior", new: Any, prob: float, weights: Any = None, **read_options: Any
+) -> Iterator[pd.DataFrame]:
+    """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
+    levels, solution, reach = equal_tails(prob), post.solution, post.statement.reach
+    size = max(16, min(4096, (1 << 20) // (post.problem.summary.p + 1)))
+    known_reach = not np.isnan(reach.most)
+    unweighted = 0
+
+    def bands(block: tuple[Array, Array]) -> Array:
+        H, w = block
+        complete, weighed = ~np.isnan(H).any(axis=1), w > 0
+        found = np.full((len(H), len(COLUMNS) + 1), np.nan)
+        if complete.any():
+            H = H if complete.all() else H[complete]
+            line, observation = solution.predict(H, np.where(weighed, w, 1.0)[complete])
+            of_line = [line.mean, line.sd, *line.quantiles(levels)]
+            of_observation = [observation.sd, *observation.quantiles(levels)]
+            found[complete] = np.column_stack([*of_line, *of_observation, reach.beyond(H)])
+            found[~weighed, 4:7] = np.nan
+        return found
+
+    with progress("Predicting") as advance:
+        for rows in post.design.encode(new, weights, **read_options):
+            w = rows.weights
+            if w is None:
+                w = np.full(len(rows.H), np.nan if post.design.weighted else 1.0)
+            starts = range(0, max(1, len(w)), size)
+            blocks = [(rows.H[i : i + size], w[i : i + size]) for i in starts]
+            # The first block fills the solution's caches, which the threads then share.
+            parts = [bands(blocks[0])]
+            for batch in range(1, len(blocks), 32):
+                parts += in_parallel(bands, blocks[batch : batch + 32])
+                advance(32 * size)
+            found = np.concatenate(parts)
+            found[~rows.complete] = np.nan
+            table = pd.DataFrame(found[:, :-1], rows.index, COLUMNS)
+            unknown = pd.array([None] * len(found), dtype="boolean") if not known_reach else None
+            table["extrapolated"] = found[:, -1] == 1 if known_reach else unknown
+            unweighted += int((rows.complete & ~(w > 0)).sum())
+            yield table
+    if unweighted:
+        warn(
+            f"A new observation's band needs its weight, so sd, lower and upper are NaN in "
+            f"{unweighted:,} rows that have no positive one. Pass weights=, or the fitted column."
+        )

@@ -1,0 +1,121 @@
+"""A model stated once, and its two twins."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.data.design import Design
+from twinreg.problem.errors import whole
+from twinreg.problem.formulate import Stated
+from twinreg.problem.priors import Flat, Normal, Prior
+from twinreg.problem.problem import Problem
+from twinreg.problem.scales import Jeffreys, ScalePrior
+from twinreg.workflow import display
+from twinreg.workflow.labels import over_coef
+from twinreg.workflow.posterior import Posterior
+from twinreg.workflow.statement import Statement
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from twinreg.workflow.agreement import Agreement
+
+_FLAT, _JEFFREYS = Flat(), Jeffreys()
+
+
+class Regression:
+    """y = β₀ + Hβ + noise, noise ~ N(0, σ²/w).
+
+    Call it as `Regression(formula, table)` or `Regression(X, y)`. The data are read here, and a
+    model that has no posterior is refused here.
+
+    Args:
+        prior: on the slopes: `Flat()`, `Normal(…)` or `Laplace(…)`. The default is
+            `Normal.weak()`, or `Normal.learned()` if no residual degrees of freedom are left.
+        sigma: a number if it is known, or else its prior.
+        intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
+        weights: precisions, as values or a column's name. Known errors are
+            `weights=1/se**2, sigma=1`.
+        missing: whether incomplete rows are dropped, with a warning, or refused.
+        read_options: as for `read_table`.
+    """
+
+    def __init__(
+        self,
+        formula: Any,
+        data: Any = None,
+        *,
+        prior: Prior | None = None,
+        sigma: float | ScalePrior = _JEFFREYS,
+        intercept: Flat | Normal | bool | None = _FLAT,
+        weights: Any = None,
+        missing: Literal["drop", "raise"] = "drop",
+        **read_options: Any,
+    ) -> None:
+        stated = Stated.of(prior, intercept, sigma)
+        self.data = Dataset.open(
+            formula,
+            data,
+            weights=weights,
+            intercept=stated.intercept is not None,
+            missing=missing,
+            **read_options,
+        )
+        self.statement = Statement.of(stated, self.data)
+
+    @property
+    def problem(self) -> Problem:
+        return self.statement.problem
+
+    @property
+    def design(self) -> Design:
+        return self.data.design
+
+    def solve(self, seed: int = 0) -> Posterior:
+        """The analytic twin. The seed matters only where the method is Gibbs sampling."""
+        return Posterior(self.statement, whole("seed", seed, least=0))
+
+    def to_pymc(self) -> "pm.Model":
+        """The model as a textbook writes it, to read and to extend."""
+        from twinreg.workflow.sampling import to_pymc
+
+        return to_pymc(self)
+
+    def sample(
+        self,
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        tune: int | None = None,
+        seed: int = 0,
+        form: Literal["summary", "textbook"] = "summary",
+        groups: Any = None,
+    ) -> "xr.DataTree":
+        """The PyMC twin: NUTS draws, with the groups and names of `Posterior.to_datatree`.
+
+        The `"summary"` form is an equivalent model whose gradient costs the same for any number
+        of rows. The `"textbook"` form is `to_pymc()` itself.
+        """
+        from twinreg.workflow.sampling import sample
+
+        return sample(
+            self, draws=draws, chains=chains, tune=tune, seed=seed, form=form, groups=groups
+        )
+
+    def find_map(self) -> "xr.DataArray":
+        """The coefficients that maximise the PyMC model's density. σ and the scale must be known."""
+        from twinreg.workflow.sampling import find_map
+
+        return over_coef(find_map(self), self.problem.coef_names, "mode")
+
+    def check(self, seed: int = 0, **sample_options: Any) -> "Agreement":
+        """Solve, sample, and hold the two against each other."""
+        from twinreg.workflow.sampling import check
+
+        return check(self, seed=seed, **sample_options)
+
+    def __repr__(self) -> str:
+        return display.model_text(self.statement)
+
+    def _repr_html_(self) -> str:
+        return display.model_html(self.statement)
