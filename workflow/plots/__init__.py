@@ -1,0 +1,1 @@
+"""Pictures of fits, penalties and draws, on matplotlib axes."""
