@@ -12,9 +12,10 @@ from twinreg.problem.rows import Array
 from twinreg.problem.summary import Summary
 
 GRID_SIZE = 100
-# An extension adds two decades. Eight decades past the grid, no fit differs from its limit.
-_EXTENSION = 10.0 ** (np.arange(1, 21) / 10)
-_MOST_EXTENSIONS = 4
+# Eight decades past the grid, in widening steps. That far out, no fit differs from its limit.
+_BEYOND = np.geomspace(1, 9, 41)[1:] - 1
+# Errors this close differ only by rounding.
+_TIE = 1e-12
 
 
 def default_grid(procedure: Procedure, total: Summary, path: RidgePath | LassoPath) -> Array:
@@ -35,7 +36,8 @@ def _ridge_range(procedure: Procedure, total: Summary, path: RidgePath) -> tuple
     spare = total.n - system.rank - procedure.intercept
     if spare > 0 and not system.exact and path.along.any():
         # A direction with coefficient b is best served by λ = σ²/b².
-        bottom = min(bottom, 1e-2 * system.rss / spare / np.max((path.along / path.d) ** 2))
+        sigma, steepest = np.sqrt(system.rss / spare), np.abs(path.along / path.d).max()
+        bottom = min(bottom, (0.1 * sigma / steepest) ** 2)
     return top, bottom
 
 
@@ -63,22 +65,22 @@ def _lasso_range(procedure: Procedure, total: Summary, top: float) -> tuple[floa
 
 
 def best_index(mse: Array) -> int:
-    """Of falling λ, the first whose error is the least up to rounding."""
-    return int(np.argmax(mse <= mse.min() * (1 + 1e-12)))
+    """Of falling λ, the first whose error is the least."""
+    return int(np.argmax(mse <= mse.min() * (1 + _TIE)))
 
 
 def extend(table: Array, score: Callable[[Array], Array]) -> Array:
-    """Add to the rows of λ, error and standard error while the error still falls at an edge."""
-    for _ in range(_MOST_EXTENSIONS):
-        lams, mse = table[:2]
-        if _falls(mse[-2], mse[-1], mse.min()):
-            table = np.hstack([table, score(lams[-1] / _EXTENSION)])
-        elif _falls(mse[1], mse[0], mse.min()):
-            table = np.hstack([score(lams[0] * _EXTENSION[::-1]), table])
-        else:
-            break
+    """Add to the rows of λ, error and standard error if the error still falls at an edge."""
+    lams, mse = table[:2]
+    if mse[-1] == mse.min() < mse[-2] * (1 - _TIE):
+        return np.hstack([table, _until_flat(score(lams[-1] / 10**_BEYOND))])
+    if mse[0] == mse.min() < mse[1] * (1 - _TIE):
+        outwards = score(lams[0] * 10 ** _BEYOND[::-1])[:, ::-1]
+        return np.hstack([_until_flat(outwards)[:, ::-1], table])
     return table
 
 
-def _falls(inner: float, edge: float, least: float) -> bool:
-    return edge == least and edge < inner * (1 - 1e-12)
+def _until_flat(table: Array) -> Array:
+    """The columns up to the first whose error is that of the limit."""
+    changing = np.flatnonzero(np.abs(table[1] - table[1, -1]) > _TIE * table[1, -1])
+    return table[:, : changing.max(initial=-1) + 2]

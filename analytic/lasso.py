@@ -1,6 +1,7 @@
 """The lasso: the minimiser of ‖z − Rβ‖² + Σ λ_j|β_j|, exactly."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -103,8 +104,12 @@ class LassoPath:
         """The least λ at which Σ w_j|β_j| ≤ budget, and its β. The sum is piecewise linear in λ."""
         from scipy import optimize
 
+        def solution(lam: float) -> Array:
+            return self.at(np.array([lam]))[0] if lam < self.largest else 0.0 * self._weights
+
+        @cache  # Rounding depends on where a solve starts, and must not flip a bracket's sign.
         def excess(lam: float) -> float:
-            return float(self._weights @ np.abs(self.at(np.array([lam]))[0])) - budget
+            return float(self._weights @ np.abs(solution(lam))) - budget
 
         upper = lam = self.largest
         if budget > 0:
@@ -112,7 +117,7 @@ class LassoPath:
                 upper, lam = lam, lam / 8 if lam > _VANISHING * self.largest else 0.0
             if lam > 0:
                 lam = optimize.brentq(excess, lam, upper, xtol=1e-16 * lam, rtol=1e-15, disp=False)
-        return lam, self.at(np.array([lam]))[0]
+        return lam, solution(lam)
 
 
 def null_lam(R: Array, z: Array, weights: Array) -> float:

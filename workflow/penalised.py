@@ -82,7 +82,7 @@ def ridge(
     if system.full_rank and not strengths.any():
         fit = labelled(data, procedure, summary, system.solution, penalty)
         return replace(fit, _values=summary.refinement.coef) if summary.refinement else fit
-    R = system.R / spreads
+    R = system.R / spreads if standardize else system.R
     scaled = replace(
         system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)
     )

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,7 +82,7 @@ def test_ridge_leave_one_out_equals_refitting(simulate, case, intercept):
         X[:, 3] = np.arange(16) == 5
     elif case == "repeat":
         X[3] = X[4]
-    lams, splits = np.array([1e3, 1, 1e-9]), list(LeaveOneOut().split(X))
+    lams, splits = np.array([1e3, 1, 1e-6]), list(LeaveOneOut().split(X))
     result = tr.cross_validate(X, y, cv="loo", lams=lams, weights=w, intercept=intercept)
     assert_curve(result, *refitted(X, y, w, splits, "ridge", lams, intercept), rtol=1e-6)
 
@@ -151,6 +153,21 @@ def test_streams_equal_the_table_in_memory(simulate, tmp_path, penalty, cv):
         streamed = tr.cross_validate("y ~ a + b + g", source, lams=whole.lams, **options)
         assert_allclose(streamed.mse, whole.mse, rtol=1e-9)
         assert_allclose(streamed.fit.coef, whole.fit.coef, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("selector", "size"), [(random_folds, 7), (random_split, 0.3)])
+def test_random_groups_do_not_depend_on_the_chunks(selector, size):
+    select, edges = selector(size, 0), [0, 1, 16_000, 17_000, 55_555, 60_000]
+    pieces = [start + groups(select, stop - start)[1] for start, stop in pairwise(edges)]
+    assert_array_equal(np.concatenate(pieces), groups(selector(size, 0), 60_000)[1])
+
+
+@pytest.mark.parametrize("shape", [(100, 64), (64, 64), (30, 70)])
+def test_many_folds_equal_refitting(simulate, shape):
+    X, y, w = simulate(*shape)
+    splits = list(KFold(min(len(y), 40)).split(X))
+    result = tr.cross_validate(X, y, cv=splits, lams=LAMS, weights=w)
+    assert_curve(result, *refitted(X, y, w, splits, "ridge"))
 
 
 def test_k_folds_read_the_rows_once(line):

@@ -111,6 +111,7 @@ def test_budgets_at_the_extremes(line, fit):
     assert slack.lam == 0
     assert float(slack.coef[1]) == pytest.approx(1.977143)
     assert_allclose(fit("y ~ x", line, budget=0).coef, [6, 0])
+    assert_allclose(fit("y ~ x", line, budget=1e-40).coef, [6, 0], atol=1e-14)
 
 
 @pytest.mark.parametrize("fit", [tr.ridge, tr.lasso])
