@@ -216,10 +216,7 @@ class Hyperposterior:
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent draws of σ and τ."""
-        if self.ratio_known:
-            x = self._lattice.x
-        else:
-            x = self._ratio.log_quantile(rng.random(size))
+        x = self._lattice.x if self.ratio_known else self._ratio.log_quantile(rng.random(size))
         if self.sigma_known:
             sigma = np.full(size, self._sigma)
         elif self.determined:

@@ -134,7 +134,7 @@ def formulate(
 def default_prior(summary: Summary, intercept: bool) -> Normal:
     """`weak()`, unless the columns leave it no residual degrees of freedom to speak of."""
     rank = summary.system(intercept).rank + intercept
-    saturated = summary.p > 0 and summary.p + intercept >= summary.n and 2 * rank > summary.n
+    saturated = summary.p + intercept >= summary.n and rank > max(intercept, summary.n / 2)
     return Normal.learned() if saturated else Normal.weak()
 
 
@@ -172,7 +172,7 @@ def impropriety(
         )
     if isinstance(sigma, ScalePrior) and sigma.upper_index + problem.free_rows <= 0:
         return (
-            f"The posterior is improper: too few rows (n_samples = {n}) are left to estimate σ. "
+            f"The posterior is improper: too few rows ({n:,}) to estimate σ as well. "
             "Give sigma as a number, or a proper prior such as HalfNormal(s)."
         )
     return _collapse(problem, repeated_rows) if problem.collapses else None

@@ -77,7 +77,10 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         return mean, np.concatenate([solution.predict(H, np.ones(len(H)))[1].sd for H in blocks])
 
     def _validated(self, X: Any, y: Any, first: bool) -> tuple[Any, Array]:
-        X, y = validate_data(self, X, y, reset=first, y_numeric=True, dtype=np.float64)
+        least = 2 if first and self.sigma is None else 1  # One row says nothing of σ.
+        X, y = validate_data(
+            self, X, y, reset=first, y_numeric=True, dtype=np.float64, ensure_min_samples=least
+        )
         if hasattr(self, "feature_names_in_"):
             X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
         return X, y

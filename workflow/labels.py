@@ -16,4 +16,4 @@ def over_coef(values: Array, names: Sequence[str], name: str) -> "xr.DataArray":
     import xarray as xr
 
     dims = ("coef", "coef_bis")[: values.ndim]
-    return xr.DataArray(np.array(values), dict.fromkeys(dims, list(names)), dims, name)
+    return xr.DataArray(np.array(values), dict.fromkeys(dims, np.array(names)), dims, name)

@@ -70,16 +70,20 @@ def warn_of_doubtful_rows(
     """Name the rows that have no value, or an unreliable one."""
     undefined = np.isnan(found.log_density)
     unreliable = np.zeros_like(undefined) if pareto_k is None else ~(pareto_k <= GOOD_K)
+
+    def named(mask: np.ndarray) -> str:
+        return listing(row_labels(data)[mask].tolist())
+
     if undefined.any():
         warn(
-            f"Leave-one-out{of} is NaN at rows {listing(np.asarray(row_labels(data))[undefined].tolist())}: "
+            f"Leave-one-out{of} is NaN at rows {named(undefined)}: "
             "without such a row (one of leverage 1 under a flat prior, or any in an exact fit) "
             "the posterior is improper."
         )
     if unreliable.any():
         warn(
             f"Leave-one-out{of} is unreliable at rows "
-            f"{listing(np.asarray(row_labels(data))[unreliable].tolist())}, whose Pareto k is above "
+            f"{named(unreliable)}, whose Pareto k is above "
             f"{GOOD_K:.2g}. A Normal prior gives exact values."
         )
     return bool(undefined.any() or unreliable.any())

@@ -103,7 +103,7 @@ class Regression:
         )
 
     def find_map(self) -> "xr.DataArray":
-        """The coefficients that maximise the PyMC model's density. σ and the scale must be known."""
+        """The mode of the PyMC model's coefficients. σ and the scale must be numbers."""
         from twinreg.workflow.sampling import find_map
 
         return over_coef(find_map(self), self.problem.coef_names, "mode")

@@ -1,4 +1,4 @@
-"""A fit as one netCDF file: the model as JSON, and the Summary as arrays. See docs/saved-fits.md."""
+"""A fit as one netCDF file: the model as JSON, and the Summary as arrays."""
 
 import hashlib
 import json

@@ -19,7 +19,8 @@ BAMBI_SCRIPT = f"""
 import json, sys, arviz as az, bambi as bmb, pandas as pd
 model = bmb.Model({PENGUINS!r}, pd.read_csv(sys.argv[1]), dropna=True)
 draws = model.fit(inference_method="nutpie", chains=4, random_seed=0, progressbar=False)
-print(json.dumps(az.summary(draws, round_to="none").loc["flipper_length_mm", ["mean", "sd"]].tolist()))
+table = az.summary(draws, round_to="none")
+print(json.dumps(table.loc["flipper_length_mm", ["mean", "sd"]].tolist()))
 """
 
 

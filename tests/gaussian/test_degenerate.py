@@ -161,5 +161,5 @@ def test_what_cannot_work_is_refused_by_name(arguments, message):
 
 
 def test_a_constant_column_cannot_be_standardised():
-    with pytest.raises(tr.InputError, match="constant column.*'c'"):
+    with pytest.raises(tr.InputError, match=r"constant column.*'c'"):
         tr.Regression("y ~ x + c", TABLE, prior=tr.Normal.learned())

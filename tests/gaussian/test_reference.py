@@ -22,7 +22,7 @@ def digits(found, certified):
 @pytest.mark.parametrize("name", NIST)
 def test_nist_digits(reference, name, ones_in_x):
     truth = json.loads((reference / "nist" / "certified.json").read_text())[name]
-    table = pd.read_csv(reference / "nist" / f"{name}.csv", float_precision="round_trip")
+    table = pd.read_csv(reference / "nist" / f"{name}.csv")
     X = table.drop(columns="y").to_numpy(float)
     if truth["degree"]:
         X = X ** np.arange(1, truth["degree"] + 1)

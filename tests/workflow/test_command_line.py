@@ -84,7 +84,7 @@ def test_cv(run, text, cv):
         (["fit", "penguins.csv", MASS, "--prior", "Normal(sigma=1)"], "sigma"),
         (["fit", "penguins.csv", MASS, "--sigma", "1 +"], "--sigma"),
         (["fit", "penguins.csv", MASS, "--prob", "95"], "between 0 and 1"),
-        (["fit", "penguins.csv", MASS, "--missing", "raise"], "body_mass_g"),
+        (["fit", "penguins.csv", MASS, "--missing", "raise"], "missing in row 5"),
         (["fit", "penguins.csv", MASS, "--save", "penguins.csv"], "is an input"),
         (["fit", "penguins.csv", MASS, "--report", "./penguins.csv"], "is an input"),
         (["fit", "penguins.csv", MASS, "--save", "no/such.nc"], "folder does not exist"),

@@ -14,7 +14,7 @@ def cv(
     /,
     *,
     penalty: Literal["ridge", "lasso"] = "ridge",
-    cv: int | float | Literal["loo"] = 10,
+    cv: float | Literal["loo"] = 10,
     lam: list[float] | None = None,
     standardize: bool = False,
     seed: int = 0,
@@ -37,7 +37,7 @@ def cv(
 
     found = cross_validate(
         *(formula, file, penalty),
-        cv=cv,
+        cv=cv if cv == "loo" or cv % 1 else int(cv),
         lams=lam,
         standardize=standardize,
         seed=seed,
