@@ -81,7 +81,6 @@ class CrossValidation(Printed):
 def cross_validate(
     X: Any,
     y: Any,
-    /,
     penalty: Kind = "ridge",
     *,
     cv: Any = 10,

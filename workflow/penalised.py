@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 def least_squares(
     X: Any,
     y: Any,
-    /,
     *,
     weights: Any = None,
     intercept: bool = True,
@@ -52,7 +51,6 @@ def least_squares(
 def ridge(
     X: Any,
     y: Any,
-    /,
     lam: Any = None,
     *,
     budget: float | None = None,
@@ -95,7 +93,6 @@ def ridge(
 def lasso(
     X: Any,
     y: Any,
-    /,
     lam: Any = None,
     *,
     budget: float | None = None,

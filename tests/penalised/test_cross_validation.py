@@ -61,10 +61,11 @@ def test_k_folds_equal_refitting(simulate, penalty, shape, intercept, standardiz
 
 
 @pytest.mark.parametrize("penalty", ["ridge", "lasso"])
-def test_a_fold_that_dwarfs_the_rest_does_not_spoil_them(simulate, penalty):
+@pytest.mark.parametrize("others", [1, 0])
+def test_a_fold_that_dwarfs_the_rest_does_not_spoil_them(simulate, penalty, others):
     X, y, w = simulate(200, 70)
     X[0, 0] = 1e7
-    X[1:, 5] = 0.0
+    X[1:, 0] *= others
     splits = list(KFold(4).split(X))
     result = tr.cross_validate(X, y, penalty, cv=splits, lams=LAMS, weights=w)
     assert_curve(result, *refitted(X, y, w, splits, penalty))
