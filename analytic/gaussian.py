@@ -12,11 +12,13 @@ from functools import cached_property
 
 import numpy as np
 
-from twinreg.analytic.hyperposterior import Hyperposterior, NoiseFree
+from twinreg.analytic.conditionals import Conditionals, InBlocks
+from twinreg.analytic.hyperposterior import Hyperposterior, Nodes, NoiseFree
 from twinreg.analytic.marginals import Marginal
 from twinreg.analytic.mixture import Mixture, second_moments
 from twinreg.analytic.solution import Draws, Solution
-from twinreg.analytic.spectrum import Combinations, Spectrum
+from twinreg.analytic.spectrum import Spectrum
+from twinreg.analytic.thinning import thinned
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
@@ -65,44 +67,34 @@ class GaussianSolution(Solution):
         return self.hyper.log_evidence
 
     @cached_property
-    def _directions(self) -> tuple[Array, Array]:
-        return shrink(self.spectrum, self.hyper.nodes.sigma, self.hyper.nodes.kappa)
+    def _given(self) -> Conditionals:
+        return self._at(self.hyper.nodes)
 
-    def _mixtures(self, of: Combinations, *noises: Array | float) -> list[Mixture]:
-        """The posterior of some combinations, once for each σ²·noise that is added to them."""
-        nodes, tails = self.hyper.nodes, self.problem.tails
-        means, variances = self._directions
-        loc = of.offset[:, None] + of.loadings @ means.T
-        variance = of.loadings**2 @ variances.T
-        if self.spectrum.any_unseen:
-            variance += np.outer(of.unseen, nodes.kappa**2)
-        tail = np.where(of.unseen > 0, min(tails.unseen, tails.seen), tails.seen)
-        return [
-            Mixture(
-                nodes.weights,
-                loc,
-                np.sqrt(variance + np.outer(of.flat + noise, nodes.sigma**2)),
-                nodes.df,
-                nodes.stretch,
-                np.where(of.flat + noise > 0, np.minimum(tail, tails.sigma), tail),
-            )
-            for noise in noises
-        ]
+    def _at(self, nodes: Nodes) -> Conditionals:
+        means, variances = shrink(self.spectrum, nodes.sigma, nodes.kappa)
+        return Conditionals(nodes, means, variances, self.problem.tails, self.spectrum.any_unseen)
 
     @cached_property
-    def coefficients(self) -> Mixture:
-        return self._mixtures(self.spectrum.coefficients, 0.0)[0]
+    def coefficients(self) -> InBlocks:
+        return InBlocks(self._given, self.spectrum.coefficients)
+
+    @cached_property
+    def _given_for_rows(self) -> Conditionals:
+        if isinstance(self.hyper, NoiseFree):
+            return self._given
+        return self._at(thinned(self.hyper, lambda nodes: self._given.matches(self._at(nodes))))
 
     def predict(self, H: Array, weights: Array) -> tuple[Mixture, Mixture]:
-        line, observation = self._mixtures(self.spectrum.combinations(H), 0.0, 1 / weights)
-        return line, observation
+        line = self.spectrum.combinations(H)
+        without_noise, with_noise = self._given_for_rows.mixtures(line, 0.0, 1 / weights)
+        return without_noise, with_noise
 
     @cached_property
     def cov(self) -> Array:
         """E[C] + Cov[mean] over the nodes."""
         nodes, loadings = self.hyper.nodes, self.spectrum.coefficients.loadings
         weights, spread = second_moments(nodes.weights, nodes.stretch, nodes.df)
-        means, variances = self._directions
+        means, variances = self._given.means, self._given.variances
         within = loadings * np.sqrt(spread @ variances)
         between = loadings @ ((means - weights @ means).T * np.sqrt(weights))
         cov = self.spectrum.loose_cov(spread @ nodes.sigma**2, spread @ nodes.kappa**2)

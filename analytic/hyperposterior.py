@@ -50,6 +50,10 @@ class Nodes:
         return weights / weights.sum()
 
     @property
+    def totals(self) -> Array:
+        return self.weights if self.stretch is None else self.weights.sum(axis=1)
+
+    @property
     def log_totals(self) -> Array:
         return self.log_weights if self.stretch is None else log_sum_exp(self.log_weights)
 

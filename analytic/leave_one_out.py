@@ -16,7 +16,7 @@ from scipy import special
 
 from twinreg.analytic.gaussian import GaussianSolution
 from twinreg.analytic.lattice import DROP, log_sum_exp
-from twinreg.analytic.mixture import student_log_density
+from twinreg.analytic.mixture import standard_cdf_and_pdf, student_log_density
 from twinreg.problem.formulate import impropriety
 from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array, Rows
@@ -108,7 +108,7 @@ class _Reweighting:
             fitted += student_log_density(z**2 / (2 - room) / self.df, self.df)
             left, df = 1 - square / self.df, max(self.df - 1, 1e-9)
             held_out = unit + 0.5 * np.log(room / left) + student_log_density(1 / left - 1, df)
-            below = special.stdtr(df, z * np.sqrt(df / (self.df * room * left)))
+            below = standard_cdf_and_pdf(df)(np.nan_to_num(z * np.sqrt(df / (self.df * room * left))))[0]
             trouble |= (left.min(axis=1) < 1e-5) | (self.df <= 1)
 
         log_mass = self.log_weights - held_out

@@ -27,7 +27,9 @@ class Leverage:
     def _whitened(self, ones: Array, H: Array) -> Array:
         """Coordinates in which HᵀWH is the identity, and the leverage is a squared length."""
         if self.intercept:
-            H = H - np.outer(ones, self.summary.x_mean)
+            H = H - (
+                self.summary.x_mean if (ones == 1).all() else np.outer(ones, self.summary.x_mean)
+            )
         if self._span is None:
             slopes = H @ self._inverse
         else:

@@ -10,7 +10,7 @@ from scipy import special
 
 from twinreg.problem.rows import Array
 
-_BLOCK_CELLS = 1 << 15
+_BLOCK_CELLS = 1 << 13
 _NEGLIGIBLE_WEIGHT = 1e-13
 
 
@@ -36,7 +36,7 @@ class Mixture:
     def _centre(self) -> Array:
         weights = self.weights if self.stretch is None else self.weights.sum(axis=1)
         heaviest = self.loc[:, weights.argmax()]
-        return heaviest + (self.loc - heaviest[:, None]) @ weights
+        return heaviest + weights @ (self.loc.T - heaviest)
 
     @cached_property
     def mean(self) -> Array:
@@ -46,7 +46,7 @@ class Mixture:
     def sd(self) -> Array:
         """√(E[variance] + Var[mean]) over the nodes."""
         weights, within = second_moments(self.weights, self.stretch, self.df)
-        variance = self.scale**2 @ within + (self.loc - self._centre[:, None]) ** 2 @ weights
+        variance = within @ self.scale.T**2 + weights @ (self.loc.T - self._centre) ** 2
         return np.where(np.minimum(self.tail, self.df) > 2, np.sqrt(variance), np.inf)
 
     def above_zero(self) -> Array:
@@ -54,45 +54,43 @@ class Mixture:
         parts = []
         for weights, loc, scale in self._blocks():
             with np.errstate(divide="ignore", invalid="ignore"):
-                z = np.nan_to_num(loc / scale, nan=-np.inf, posinf=np.inf, neginf=-np.inf)
-            parts.append(cdf_and_pdf(z)[0] @ weights)
+                z = loc / scale
+            z[np.isnan(z)] = -np.inf  # A point mass at 0
+            parts.append(weights @ cdf_and_pdf(z)[0])
         return np.clip(np.concatenate(parts), 0, 1)
 
     def quantiles(self, levels: Sequence[float]) -> Array:
         """(levels, quantities). Upper ones are found in the mirror image, to keep their digits."""
-        sign = np.where(np.asarray(levels) > 0.5, -1.0, 1.0)
+        sign = np.where(np.asarray(levels) > 0.5, -1.0, 1.0)[:, None]
         lower = np.minimum(levels, 1 - np.asarray(levels))
         standard = special.ndtri(lower) if self.df == math.inf else special.stdtrit(self.df, lower)
         cdf_and_pdf = self._standard()
         parts = []
         for weights, loc, scale in self._blocks():
-            mirrored = (sign[:, None, None] * loc).reshape(-1, len(weights))
             found = _invert(
                 cdf_and_pdf,
                 weights,
-                mirrored,
-                np.tile(scale, (len(sign), 1)),
-                np.repeat(lower, len(loc)),
-                np.repeat(standard, len(loc)),
+                (sign * loc[:, None]).reshape(len(weights), -1),
+                np.tile(scale, len(sign)),
+                np.repeat(lower, loc.shape[1]),
+                np.repeat(standard, loc.shape[1]),
             )
-            parts.append(sign[:, None] * found.reshape(len(sign), -1))
+            parts.append(sign * found.reshape(len(sign), -1))
         return np.concatenate(parts, axis=1)
 
     def _blocks(self) -> Iterator[tuple[Array, Array, Array]]:
-        """Weights, locations and scales of the nodes that matter, for a few quantities at once."""
+        """The weights of the nodes that matter, and (node, quantity) blocks of loc and scale."""
         kept = np.nonzero(self.weights > _NEGLIGIBLE_WEIGHT)
-        stretch = 1.0 if self.stretch is None else self.stretch[kept]
+        stretch = 1.0 if self.stretch is None else self.stretch[kept][:, None]
         size = max(1, _BLOCK_CELLS // len(kept[0]))
         for start in range(0, max(1, len(self.loc)), size):
-            some = slice(start, start + size)
-            yield self.weights[kept], self.loc[some, kept[0]], self.scale[some, kept[0]] * stretch
+            some = kept[0], slice(start, start + size)
+            yield self.weights[kept], self.loc.T[some], self.scale.T[some] * stretch
 
     def _standard(self) -> Callable[[Array], tuple[Array, Array]]:
-        if self.df == math.inf:
-            return _normal
-        if self.weights.size == 1 or self.loc.size < 4_000:
+        if self.df < math.inf and (self.weights.size == 1 or self.loc.size < 4_000):
             return lambda z: _student(z, self.df)
-        return _student_table(self.df)
+        return standard_cdf_and_pdf(self.df)
 
 
 def second_moments(weights: Array, stretch: Array | None, df: float) -> tuple[Array, Array]:
@@ -111,26 +109,27 @@ def _invert(
     standard: Array,
 ) -> Array:
     """Newton's method on the CDF, kept between the nodes' own quantiles by bisection."""
-    own = loc + standard[:, None] * scale
-    low, high = own.min(axis=1), own.max(axis=1)
-    found = np.clip(own @ weights, low, high)
-    todo = np.flatnonzero((low < high) & (scale[:, 0] > 0))
-    last_gap = np.full(len(found), np.inf)
+    own = loc + standard * scale
+    low, high = own.min(axis=0), own.max(axis=0)
+    x = np.clip(weights @ own, low, high)
+    found, todo = x.copy(), np.arange(len(x))
+    going, last_gap = (low < high) & (scale[0] > 0), np.full(len(x), np.inf)
     for _ in range(400):
-        if not len(todo):
+        if not going.any():
             break
-        x, precision = found[todo], 1 / scale[todo]
-        cdf, pdf = cdf_and_pdf((x[:, None] - loc[todo]) * precision)
-        gap = cdf @ weights - level[todo]
-        low[todo], high[todo] = np.where(gap < 0, x, low[todo]), np.where(gap > 0, x, high[todo])
+        if not going.all():
+            state = todo, x, low, high, level, last_gap, loc, scale
+            todo, x, low, high, level, last_gap, loc, scale = (part[..., going] for part in state)
+        cdf, pdf = cdf_and_pdf((x - loc) / scale)
+        gap = weights @ cdf - level
+        low, high = np.where(gap < 0, x, low), np.where(gap > 0, x, high)
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            newton = x - gap / ((pdf * precision) @ weights)
-        inside = (newton >= low[todo]) & (newton <= high[todo])
-        close = inside & (np.abs(gap) < 1e-5 * level[todo])  # The step squares this error.
-        gaining = inside & (np.abs(gap) < 0.7 * last_gap[todo])
-        found[todo] = np.where(close | gaining, newton, (low[todo] + high[todo]) / 2)
-        last_gap[todo] = np.abs(gap)
-        todo = todo[~close & (found[todo] != x)]
+            newton = x - gap / (weights @ (pdf / scale))
+        inside, gap = (newton >= low) & (newton <= high), np.abs(gap)
+        close = inside & (gap < 1e-5 * level)  # The step squares this error.
+        better = np.where(close | (inside & (gap < 0.7 * last_gap)), newton, (low + high) / 2)
+        going, x, last_gap = ~close & (better != x), better, gap
+        found[todo] = x
     return found
 
 
@@ -151,8 +150,10 @@ def student_log_density(square: Array, df: float) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _student_table(df: float) -> Callable[[Array], tuple[Array, Array]]:
+def standard_cdf_and_pdf(df: float) -> Callable[[Array], tuple[Array, Array]]:
     """Student's CDF from cubic pieces, to about 1e-12, and many times faster than `stdtr`."""
+    if df == math.inf:
+        return _normal
     reach, cells = 12.0, 3072
     step = 2 * reach / cells
     cdf, pdf = _student(np.linspace(-reach, reach, cells + 1), df)

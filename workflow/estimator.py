@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from twinreg.problem.priors import Prior
 from twinreg.problem.rows import Array
+from twinreg.workflow.prediction import block_rows
 from twinreg.workflow.regression import Regression
 
 
@@ -72,7 +73,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         mean = X @ self.coef_ + self.intercept_
         if not return_std:
             return mean
-        solution, size = self.posterior_.solution, max(16, min(4096, (1 << 20) // X.shape[1]))
+        solution, size = self.posterior_.solution, block_rows(X.shape[1])
         blocks = np.split(X, range(size, len(X), size))
         return mean, np.concatenate([solution.predict(H, np.ones(len(H)))[1].sd for H in blocks])
 

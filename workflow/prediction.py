@@ -17,18 +17,23 @@ if TYPE_CHECKING:
 COLUMNS = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
 
 
+def block_rows(columns: int) -> int:
+    """How many rows to predict at once: enough for BLAS, and few enough for the cache."""
+    return max(64, min(4096, (1 << 18) // (columns + 1)))
+
+
 def predictions(
     post: "Posterior", new: Any, prob: float, weights: Any = None, **read_options: Any
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     levels, solution, reach = equal_tails(prob), post.solution, post.statement.reach
-    size = max(16, min(4096, (1 << 20) // (post.problem.summary.p + 1)))
+    size = block_rows(post.problem.summary.p)
     known_reach = not np.isnan(reach.most)
     unweighted = 0
 
-    def bands(block: tuple[Array, Array]) -> Array:
-        H, w = block
-        complete, weighed = ~np.isnan(H).any(axis=1), w > 0
+    def bands(block: tuple[Array, ...]) -> Array:
+        H, w, complete = block
+        weighed = w > 0
         found = np.full((len(H), len(COLUMNS) + 1), np.nan)
         if complete.any():
             H = H if complete.all() else H[complete]
@@ -45,14 +50,13 @@ def predictions(
             if w is None:
                 w = np.full(len(rows.H), np.nan if post.design.weighted else 1.0)
             starts = range(0, max(1, len(w)), size)
-            blocks = [(rows.H[i : i + size], w[i : i + size]) for i in starts]
+            blocks = [tuple(a[i : i + size] for a in (rows.H, w, rows.complete)) for i in starts]
             # The first block fills the solution's caches, which the threads then share.
             parts = [bands(blocks[0])]
             for batch in range(1, len(blocks), 32):
                 parts += in_parallel(bands, blocks[batch : batch + 32])
                 advance(32 * size)
             found = np.concatenate(parts)
-            found[~rows.complete] = np.nan
             table = pd.DataFrame(found[:, :-1], rows.index, COLUMNS)
             unknown = pd.array([None] * len(found), dtype="boolean") if not known_reach else None
             table["extrapolated"] = found[:, -1] == 1 if known_reach else unknown

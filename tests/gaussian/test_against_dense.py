@@ -200,3 +200,23 @@ def test_evidence_scale_is_the_maximiser(relative, sigma):
     )
     assert post.log_evidence == pytest.approx(middle, abs=1e-8)
     assert abs(right - left) < 1e-3 * (2 * middle - left - right)
+
+
+@pytest.mark.parametrize("name", ["weak", "learned", "flat, half Cauchy", "learned, absolute"])
+def test_many_rows_are_predicted_from_few_nodes(name):
+    prior, sigma, intercept, _ = VARIANTS[name]
+    X, y, w = sample_data(n=1500)
+    post = tr.Regression(X, y, weights=w, prior=prior, sigma=sigma, intercept=intercept).solve()
+    dense = dense_for(
+        X, y, w, prior, sigma, intercept, sigmas=(-0.2, 0.6, 0.01), scales=(-5, 8, 0.15)
+    )
+    new = 5 * sample_data(n=5000, seed=1)[0]
+    table = post.predict(new, weights=np.ones(len(new)))
+    for row, found in zip(
+        (new if intercept is None else with_ones(new))[::500],
+        table[::500].itertuples(),
+        strict=True,
+    ):
+        levels = dense.cdf(row, found.mean_lower), dense.cdf(row, found.upper, 1.0)
+        assert_allclose(levels, [0.025, 0.975], atol=1e-9)
+        assert found.mean_sd == pytest.approx((row @ dense.cov @ row) ** 0.5, rel=1e-8)

@@ -81,7 +81,10 @@ def test_damage_anywhere_is_refused_or_harmless(path):
         path.write_bytes(whole[:cut])
         with pytest.raises(tr.InputError, match=r"fit\.nc.*damaged"):
             tr.load(path)
-    for value in (tr.Regression(FORMULA, TABLE, weights="w").problem.summary.shift.tobytes(), b"Jeffreys"):
+    for value in (
+        tr.Regression(FORMULA, TABLE, weights="w").problem.summary.shift.tobytes(),
+        b"Jeffreys",
+    ):
         at = whole.index(value)
         path.write_bytes(whole[:at] + b"K" + whole[at + 1 :])
         with pytest.raises(tr.InputError, match="damaged"):
