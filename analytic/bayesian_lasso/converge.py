@@ -18,6 +18,8 @@ _MARGIN = 1.1
 MOST_CELLS = 1 << 25
 MOST_SWEEPS = 500_000
 _MOST_WORK = 5e11
+# A chain this short costs no more than its overheads, so small problems get more than they need.
+_CHEAP_WORK = 2.5e8
 _SLOW = 0.1
 _MOST_RETUNINGS = 3
 
@@ -39,7 +41,7 @@ def converge(reduced: Reduced, seed: int) -> Run:
     room = int(np.clip(MOST_CELLS // (CHAINS * reduced.A.shape[1]), 100, 16_000))
     enough = min(ENOUGH, CHAINS * room // 3)
     most = min(MOST_SWEEPS, int(max(25_000, _MOST_WORK / work / CHAINS)))
-    length, thin = min(room, 2500 if work < 1e5 else 1300), 1
+    length, thin = min(room, int(np.clip(_CHEAP_WORK / work, 1300, 5000))), 1
     for retunings in range(_MOST_RETUNINGS + 1):
         record = sampler.walk(length)
         effective = _smallest_size(reduced, record)

@@ -22,8 +22,8 @@ _dsyrk = _routine("blas", "dsyrk", 10)
 _dpotrf = _routine("lapack", "dpotrf", 5)
 _LOWER, _PLAIN = np.array([ord("L")], np.uint8), np.array([ord("N")], np.uint8)
 _ONE, _ZERO = np.ones(1), np.zeros(1)
-# Up to this size, a call to LAPACK costs more than the arithmetic.
-_SMALL = 16
+# Up to this size, a plain loop is quicker than LAPACK, whose overheads then dominate.
+_SMALL = 128
 
 vectorised = kernel(fastmath={"reassoc", "contract"})
 
@@ -50,19 +50,31 @@ def cholesky(matrix: Array) -> bool:
     return numbers[1] == 0
 
 
-@kernel
+@vectorised
 def _small_cholesky(U: Array) -> bool:
-    for i in range(len(U)):
-        scale = 1.0
-        for j in range(i, len(U)):
-            total = U[i, j]
-            for m in range(i):
-                total -= U[m, i] * U[m, j]
-            if j == i:
-                if not total > 0:
-                    return False
-                scale = 1 / np.sqrt(total)
-            U[i, j] = total * scale
+    """Row by row. Finished rows are taken out four at a time, from two rows at a time."""
+    size = len(U)
+    for i in range(size):
+        fours = i - i % 4
+        columns = range(np.uint64(fours), np.uint64(size))  # Unsigned indices vectorise.
+        if i % 2 == 0:
+            below, share = (i + 1, 1.0) if i + 1 < size else (i, 0.0)
+            for m in range(0, fours, 4):
+                a, b, c, d = U[m, i], U[m + 1, i], U[m + 2, i], U[m + 3, i]
+                e, f, g, h = U[m, below], U[m + 1, below], U[m + 2, below], U[m + 3, below]
+                for j in columns:
+                    p, q, r, s = U[m, j], U[m + 1, j], U[m + 2, j], U[m + 3, j]
+                    U[i, j] -= a * p + b * q + c * r + d * s
+                    U[below, j] -= share * (e * p + f * q + g * r + h * s)
+        for m in range(fours, i):
+            a = U[m, i]
+            for j in columns:
+                U[i, j] -= a * U[m, j]
+        if not U[i, i] > 0:
+            return False
+        scale = 1 / np.sqrt(U[i, i])
+        for j in columns:
+            U[i, j] *= scale
     return True
 
 
@@ -72,7 +84,7 @@ def forward(U: Array, b: Array) -> None:
     for i in range(len(b)):
         solved = b[i] / U[i, i]
         b[i] = solved
-        for j in range(np.uint64(i + 1), np.uint64(len(b))):  # Unsigned indices vectorise.
+        for j in range(np.uint64(i + 1), np.uint64(len(b))):
             b[j] -= solved * U[i, j]
 
 

@@ -141,4 +141,4 @@ def _gain(tilted: TwoPiece, mean: Array | float, variance: Array) -> Array:
 
 def batch_size(reduced: Reduced) -> int:
     """How many points to take at once."""
-    return int(np.clip((1 << 19) // reduced.A.size, 1, 256))
+    return int(np.clip((1 << 18) // reduced.A.size, 1, 256))

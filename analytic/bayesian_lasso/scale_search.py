@@ -21,8 +21,13 @@ _LEAST_GAIN = 1e-4
 _STEP = 1.0
 _FURTHEST = 40
 _NEGLIGIBLE = 14.0
-_SPACING = 0.35
-_NODES = _SPACING * np.arange(-11, 12)
+_WORTH_THREADS = 4000
+# Rules for log σ, in its own sd: Gauss and Hermite's where it is nearly normal, else a trapezoid
+# on sinh(u), which reaches along a long tail.
+_MANY_ROWS = 100
+_HERMITE, _STEPS = special.roots_hermitenorm(5), 0.35 * np.arange(-11, 12)
+_NORMAL_RULE = _HERMITE[0], _HERMITE[1] * np.exp(_HERMITE[0] ** 2 / 2)
+_TAILED_RULE = np.sinh(_STEPS), 0.35 * np.cosh(_STEPS)
 
 
 def search(reduced: Reduced) -> float:
@@ -44,7 +49,7 @@ def search(reduced: Reduced) -> float:
         inner = heights[1:-1]
         peaks = (inner >= heights[:-2]) & (inner >= heights[2:])
         peaks &= (inner - np.minimum(heights[:-2], heights[2:])) > _LEAST_GAIN / 10
-        climbs = [_climb(height, at, _STEP) for at in grid[1:-1][peaks]]
+        climbs = [_climb(height, at, 1e-6 if solvable else 3e-4) for at in grid[1:-1][peaks]]
         top, best = max(climbs, default=(-math.inf, 0.0))
         if top < max(heights[0], heights[-1]) + _LEAST_GAIN:
             raise no_best_scale("0" if heights[0] >= heights[-1] else "∞", "laplace")
@@ -52,7 +57,7 @@ def search(reduced: Reduced) -> float:
             bend = (2 * top - height(best - 0.1) - height(best + 0.1)) / 0.1**2
             reach = 1 / math.sqrt(max(bend, 4.0))
             slope = (profile.bias(best - reach) - profile.bias(best + reach)) / (2 * reach)
-            best = _climb(lambda at, start=best: height(at) + slope * (at - start), best, _STEP)[1]
+            best += np.clip(slope / max(bend, _LEAST_GAIN), -reach, reach)
     return math.exp(best)
 
 
@@ -75,18 +80,19 @@ def _scan(reduced: Reduced, height: Callable[[float], float]) -> tuple[Array, Ar
     return np.array(grid), np.array(heights)
 
 
-def _climb(height: Callable[[float], float], start: float, reach: float) -> tuple[float, float]:
+def _climb(height: Callable[[float], float], start: float, tolerance: float) -> tuple[float, float]:
     top = optimize.minimize_scalar(
-        lambda step: -height(start + step), bounds=(-reach, reach), options={"xatol": 1e-5}
+        lambda step: -height(start + step), bounds=(-_STEP, _STEP), options={"xatol": tolerance}
     )
     return -top.fun, start + top.x
 
 
 class _Profile:
-    """EP's p(y | τ), by the trapezoid rule on log σ = centre + width·sinh(u)."""
+    """EP's p(y | τ), by quadrature on log σ, from where it lay at the nearest τ seen."""
 
     def __init__(self, reduced: Reduced) -> None:
         self.reduced, self.size = reduced, batch_size(reduced)
+        self.rule = _NORMAL_RULE if reduced.problem.spare_rows >= _MANY_ROWS else _TAILED_RULE
         self.places: dict[float, tuple[float, float]] = {}
 
     def at(self, log_scale: float) -> tuple[Propagated, Array]:
@@ -100,7 +106,7 @@ class _Profile:
         )
         # σ may have a second mode where least squares puts it, so that is looked at too.
         for attempt in range(_FURTHEST):
-            logs = centre + width * np.sinh(_NODES)
+            logs = centre + width * self.rule[0]
             probes = np.append(logs, extremes[: 2 * (attempt == 0)])
             fit, values = self._nodes(probes, log_scale)
             best, values = values.argmax(), values[: len(logs)]
@@ -117,11 +123,12 @@ class _Profile:
                 break
             centre, width = peak, wanted
         self.places[log_scale] = centre, width
-        return fit, values + np.log(_SPACING * width * np.cosh(_NODES))
+        return fit, values + np.log(width * self.rule[1])
 
     def _nodes(self, log_sigmas: Array, log_scale: float) -> tuple[Propagated, Array]:
         reduced, logs = self.reduced, np.column_stack(np.broadcast_arrays(log_sigmas, log_scale))
-        parts = np.array_split(reduced.points(logs), -(-len(logs) // self.size))
+        size = self.size if reduced.A.size < _WORTH_THREADS else min(self.size, 3)
+        parts = np.array_split(reduced.points(logs), -(-len(logs) // size))
         guess = np.zeros(reduced.A.shape[1])
         fit = Propagated.join(in_parallel(lambda at: propagate(reduced, at, guess, 2e-3), parts))
         return fit, fit.log_likelihood + reduced.log_prior(logs)

@@ -90,7 +90,7 @@ def _move_each(
 
 @kernel(inline="always")
 def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> float:
-    """A draw from the density ∝ exp(−(t − centre)²/2 − rate·|t|). A third of tries succeed, or more."""
+    """A draw from the density ∝ exp(−(t − centre)²/2 − rate·|t|). Over a third of tries pass."""
     sign, c = math.copysign(1.0, centre), abs(centre) - rate
     while c > 0:  # The heavier side's Gaussian lies above the other side.
         t = c + rng.standard_normal()

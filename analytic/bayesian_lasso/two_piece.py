@@ -46,7 +46,7 @@ class TwoPiece:
         variance = 1 - hazard * mean
         far = self._c < _FAR
         rate, ratio = -self._c[far], 0.0
-        for order in range(24, 1, -1):  # Laplace's continued fraction, for E t² / E t.
+        for order in range(24 * far.any(), 1, -1):  # Laplace's continued fraction, for E t² / E t.
             ratio = order / (rate + ratio)
         mean[far] = 1 / (rate + ratio)
         variance[far] = mean[far] * (ratio - mean[far])

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from twinreg.analytic.bayesian_lasso.effective import effective_size
-from twinreg.analytic.bayesian_lasso.evidence import weighted_points
 from twinreg.analytic.bayesian_lasso.reduced import Reduced
+from twinreg.analytic.bayesian_lasso.regions import by_region
 from twinreg.analytic.bayesian_lasso.ridges import find_ridges
 from twinreg.analytic.bayesian_lasso.scale_moves import ScalePriors, shape_of
 from twinreg.analytic.bayesian_lasso.target import Target
@@ -17,8 +17,7 @@ from twinreg.problem.scales import ScalePrior
 from twinreg.problem.summarise import inflation
 
 CHAINS = 4
-_SWEEPS = 75
-_NEGLIGIBLE_SHARE = 1e-6
+_SWEEPS = 150
 # A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
 _MOST_INFLATION = 1e9
 
@@ -53,17 +52,17 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
     def warm(walker: Walker) -> Record:
         walker.walk(10)
         walker.target = target
-        return Record(*(part[_SWEEPS:] for part in walker.walk(2 * _SWEEPS, done=done)))
+        return walker.walk(_SWEEPS, done=done)
 
-    with progress("Warming up", CHAINS * 2 * _SWEEPS) as done:
+    # Compiling on this thread, not in a chain, leaves it open to Ctrl-C.
+    replace(walkers[0], rng=np.random.default_rng(0)).walk(1)
+    with progress("Warming up", CHAINS * _SWEEPS) as done:
         record = each_chain(warm, walkers)
-    ratios = np.diff(record.points)
+    ratios = np.diff(record.points[:, _SWEEPS // 2 :])
     if pinned or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
         for walker in walkers:
             walker.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
-    for walker, x, point in zip(walkers, record.x[:, -1], record.points[:, -1], strict=True):
-        walker.state = x, point
-    return _by_region(reduced, walkers, record, seed)
+    return by_region(reduced, walkers, record, seed)
 
 
 def _gram(reduced: Reduced) -> Array:
@@ -82,35 +81,3 @@ def _starts(reduced: Reduced) -> Array:
         fitted = np.abs(reduced.least_squares).mean()
         kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])
     return np.linspace(*np.log([sigmas, kappas]).T, CHAINS).copy()
-
-
-def _by_region(reduced: Reduced, walkers: list[Walker], record: Record, seed: int) -> Sampler:
-    """Where chains settled on different modes, fence those off and weigh them by their evidence."""
-    logs = reduced.log_scales(record.points)
-    for axis in np.flatnonzero(reduced.unknown):
-        low, high = logs[..., axis].min(axis=1), logs[..., axis].max(axis=1)
-        order = np.argsort(low)
-        low, reached = low[order][1:], np.maximum.accumulate(high[order])[:-1]
-        if len(cuts := ((low + reached) / 2)[low > reached]):
-            break
-    else:
-        return Sampler([[walker] for walker in walkers])
-
-    points, log_weights = weighted_points(reduced, record.x, record.points, seed)
-    weights = np.exp(log_weights - log_weights.max())
-    regions = np.searchsorted(cuts, reduced.log_scales(points)[:, axis])
-    shares = np.bincount(regions, weights / weights.sum(), len(cuts) + 1)
-    kept, fences = np.flatnonzero(shares > _NEGLIGIBLE_SHARE), np.r_[-np.inf, cuts, np.inf]
-    homes, fenced = np.searchsorted(cuts, logs[:, -1, axis]), []
-    for region in kept:
-        walker = walkers[np.argmax(homes == region)]
-        bounds = walker.priors.bounds.copy()
-        bounds[axis] = fences[region : region + 2]
-        fenced.append(replace(walker, priors=walker.priors._replace(bounds=bounds)))
-    sampler = Sampler(
-        chains=[[replace(walker, rng=chain.rng) for walker in fenced] for chain in walkers],
-        shares=(shares[kept] / shares[kept].sum()).tolist(),
-        share_error=float(np.linalg.norm(weights) / weights.sum()) if len(kept) > 1 else 0.0,
-    )
-    sampler.walk(2 * _SWEEPS)
-    return sampler
