@@ -97,7 +97,7 @@ class GaussianSolution(Solution):
         means, variances = self._given.means, self._given.variances
         within = loadings * np.sqrt(spread @ variances)
         between = loadings @ ((means - weights @ means).T * np.sqrt(weights))
-        cov = self.spectrum.loose_cov(spread @ nodes.sigma**2, spread @ nodes.kappa**2)
+        cov = self.spectrum.loose_cov(*(float(spread @ x**2) for x in (nodes.sigma, nodes.kappa)))
         cov += within @ within.T + between @ between.T
         endless = np.flatnonzero(np.isinf(self.coefficients.sd))
         cov[endless, :] = cov[:, endless] = np.nan

@@ -47,12 +47,12 @@ class Leverage:
             np.einsum("ij,ij->i", whitened, whitened) + self.intercept / self.summary.total_weight
         )
 
-    def most(self, rows: Rows) -> float:
-        """The greatest among some of the fitted rows."""
+    def of(self, rows: Rows) -> Array:
+        """For some of the fitted rows."""
         if self.summary.n == self.summary.system(self.intercept).rank + self.intercept:
-            return float(1 / rows.w.min())
+            return 1 / rows.w
         blocks = rows.blocks(max(64, (1 << 17) // (self.summary.p + 1)))
-        return max(in_parallel(lambda block: float(self(block.H).max()), blocks))
+        return np.concatenate(in_parallel(lambda block: self(block.H), blocks))
 
     def shrinkage(self, earlier: Summary) -> float:
         """The most that is left of any leverage in a fit to the `earlier` part of these rows."""

@@ -118,7 +118,7 @@ def _invert(
         if not going.any():
             break
         if not going.all():
-            state = todo, x, low, high, level, last_gap, loc, scale
+            state: tuple[np.ndarray, ...] = todo, x, low, high, level, last_gap, loc, scale
             todo, x, low, high, level, last_gap, loc, scale = (part[..., going] for part in state)
         cdf, pdf = cdf_and_pdf((x - loc) / scale)
         gap = weights @ cdf - level

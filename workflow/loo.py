@@ -101,16 +101,17 @@ def loo(post: "Posterior", data: Any) -> "ELPDDataLOO":
     rows = post.dataset(data)
     found, pareto_k = left_out(post, rows)
     coords = {"obs": np.asarray(row_labels(rows))}
-    exact = pareto_k is None
+    sampling: dict[str, Any] = {"n_samples": 0, "good_k": None}
+    if pareto_k is not None:
+        k = xr.DataArray(pareto_k, coords, "obs", "pareto_k")
+        sampling = {"n_samples": _CHAINS * _DRAWS, "good_k": GOOD_K, "pareto_k": k}
     return ELPDDataLOO(
         elpd=float(found.log_density.sum()),
         se=standard_error(found.log_density),
         p=float((found.fitted_log_density - found.log_density).sum()),
-        n_samples=0 if exact else _CHAINS * _DRAWS,
         n_data_points=len(found.log_density),
         scale="log",
         warning=warn_of_doubtful_rows(rows, found, pareto_k),
-        good_k=None if exact else GOOD_K,
         elpd_i=xr.DataArray(found.log_density, coords, "obs", "elpd_i"),
-        pareto_k=None if exact else xr.DataArray(pareto_k, coords, "obs", "pareto_k"),
+        **sampling,
     )

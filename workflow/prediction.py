@@ -31,7 +31,7 @@ def predictions(
     known_reach = not np.isnan(reach.most)
     unweighted = 0
 
-    def bands(block: tuple[Array, ...]) -> Array:
+    def bands(block: tuple[np.ndarray, ...]) -> Array:
         H, w, complete = block
         weighed = w > 0
         found = np.full((len(H), len(COLUMNS) + 1), np.nan)

@@ -1,7 +1,6 @@
 """A model joined to its data: what a Regression and its Posterior have in common."""
 
 import importlib
-import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -20,7 +19,7 @@ from twinreg.problem.problem import Problem
 from twinreg.problem.refine import summary_of
 from twinreg.problem.summary import Summary
 from twinreg.workflow.fitted_rows import fitted_rows
-from twinreg.workflow.reach import Reach
+from twinreg.workflow.reach import Reach, read_once
 
 # Up to this many cells, rows are read now rather than later, when they may have changed.
 _SMALL = 200_000
@@ -56,8 +55,14 @@ class Statement:
             if isinstance(stated.intercept, Normal):
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
-        summary = summary_of(data, always=isinstance(stated.prior, Flat))
-        return Statement.build(stated, data.design, summary, data.dropped, data)._announced()
+        if data.repeatable:
+            summary, outlying = summary_of(data, always=isinstance(stated.prior, Flat)), None
+        else:
+            summary, outlying = read_once(data)
+        statement = Statement.build(stated, data.design, summary, data.dropped, data)
+        if outlying is not None:
+            statement.reach.settle([outlying])
+        return statement._announced()
 
     @staticmethod
     def build(
@@ -79,7 +84,7 @@ class Statement:
                 problem = problem.with_scale(found_scale or _best_scale(problem))
         reach = Reach(design, summary, data, most_leverage)
         if data is not None and data.in_memory and summary.n * (summary.p + 1) <= _SMALL:
-            reach.settle(reach.cover(data))
+            reach.settle(data.chunks())
         inputs = () if data is None else tuple(data.paths)
         return Statement(
             stated, design, dropped, applied.prior, problem, applied.warnings, data, inputs, reach
@@ -96,14 +101,15 @@ class Statement:
     def updated(self, more: Dataset) -> "Statement":
         """The same model on the old rows and the new."""
         earlier = self.problem.summary
-        summary, dropped = earlier + more.summary, self.dropped + more.dropped
+        added, outlying = (more.summary, None) if more.repeatable else read_once(more)
+        summary, dropped = earlier + added, self.dropped + more.dropped
         if (both := self._joined(more, summary)) is not None:
             new = Statement.of(self.stated, both)
         else:
             new = Statement.build(self.stated, self.design, summary, dropped)._announced()
             # Without the old rows, a bound on their leverage is all that can be known.
             old = self.reach.most * new.reach.leverage.shrinkage(earlier)
-            new.reach.settle(max(old, new.reach.cover(more)) if more.repeatable else math.nan)
+            new.reach.settle(more.chunks() if outlying is None else [outlying], at_least=old)
         return replace(new, inputs=(*self.inputs, *more.paths))
 
     def _joined(self, more: Dataset, summary: Summary) -> Dataset | None:

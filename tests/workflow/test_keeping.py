@@ -30,7 +30,9 @@ def path(tmp_path):
 
 def test_a_new_process_predicts_the_same_numbers(path):
     TABLE.to_parquet(new := path.with_name("new.parquet"))
-    script = "import sys, twinreg; twinreg.load(sys.argv[1]).predict(sys.argv[2]).to_parquet(sys.argv[2] + '2')"
+    script = (
+        "import sys, twinreg; _, a, b = sys.argv; twinreg.load(a).predict(b).to_parquet(b + '2')"
+    )
     subprocess.run([sys.executable, "-c", script, path, new], check=True)
     expected = tr.Regression(FORMULA, TABLE, weights="w").solve().predict(TABLE)
     assert_frame_equal(pd.read_parquet(f"{new}2"), expected, rtol=1e-12)
@@ -140,3 +142,13 @@ def test_update_refuses_a_new_level():
     post = tr.Regression("y ~ g", TABLE).solve()
     with pytest.raises(tr.InputError, match="'s'"):
         post.update(TABLE.assign(g="s"))
+
+
+def test_a_source_read_once_knows_where_extrapolation_starts():
+    tall, y, _ = sample_data(n=90_000)
+    table = pd.DataFrame(tall, columns=["a", "b", "c"]).assign(y=y).sort_values("a")
+    chunks = (table[start : start + 10_000] for start in range(0, len(table), 10_000))
+    post, whole = (tr.Regression("y ~ a + b + c", rows).solve() for rows in (chunks, table))
+    new = pd.concat([table[:500], 1.3 * table[:500]])
+    assert 0 < whole.predict(new)["extrapolated"].sum() < 500
+    assert_frame_equal(post.predict(new), whole.predict(new), rtol=1e-8)

@@ -20,9 +20,11 @@ app = App(
     result_action="return_int_as_exit_code_else_zero",
     suppress_keyboard_interrupt=False,
 )
-for order, command in enumerate(
-    [fitting.fit, fitting.predict, fitting.update, choosing.cv, choosing.compare, example.example]
-):
+_COMMANDS: list[Any] = [
+    *(fitting.fit, fitting.predict, fitting.update),
+    *(choosing.cv, choosing.compare, example.example),
+]
+for order, command in enumerate(_COMMANDS):
     app.command(command, sort_key=order)
 
 

@@ -1,0 +1,42 @@
+"""The examples in the README and the manual run as they stand."""
+
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+from twinreg.workflow.cli import main
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(page, "python")
+]
+
+
+@pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+    plt.close("all")
+    assert "tr" in names
+
+
+def test_command_line_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = (
+        "".join(blocks(ROOT / "docs" / "command-line.md", "sh")).replace("\\\n", " ").splitlines()
+    )
+    assert len(lines) > 5
+    for line in lines:
+        assert main(shlex.split(line)[1:]) == 0, line
