@@ -30,7 +30,10 @@ def open_matrix(X: Any, options: ReadOptions) -> tuple[InMemory, bool]:
     elif library_of(X) == "polars" and hasattr(X, "to_frame") and X.name:
         X = X.to_frame()
     if (frame := as_frame(X)) is not None:
-        named = not (labelled and X.columns.equals(pd.RangeIndex(X.shape[1])))
+        numbers = pd.RangeIndex(frame.shape[1])
+        named = not (labelled and X.columns.equals(numbers))
+        if labelled and X.columns.dtype.kind == "i" and X.columns.sort_values().equals(numbers):
+            frame = frame.add_prefix("x")
     else:
         array = _as_array("X", X)
         require_few_columns(array.shape[1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import batched
+from itertools import batched, islice
 from typing import Any
 
 import pandas as pd
@@ -36,7 +36,9 @@ class _Distributed(Source):
     def glimpses[T](self, names: list[str], look: Callable[[Chunk], T]) -> Generator[T]:
         with _client(self.address) as client:
             for part in self.parts(names):
-                yield from _task(partial(_look_through, look), part).compute(scheduler=client)
+                for first, last in ((0, 1), (1, None)):  # One chunk is nearly always enough.
+                    task = _task(partial(_look_through, look, first, last), part)
+                    yield from task.compute(scheduler=client)
 
     def fold[T](
         self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
@@ -100,8 +102,8 @@ def _as_piece(notation: Notation, frame: pd.DataFrame) -> Piece:
     return lambda advance: [Chunk(frame, notation)]
 
 
-def _look_through[T](look: Callable[[Chunk], T], piece: Piece) -> list[T]:
-    return [look(chunk) for chunk in piece(lambda amount: None)]
+def _look_through[T](look: Callable[[Chunk], T], first: int, last: Any, piece: Piece) -> list[T]:
+    return [look(chunk) for chunk in islice(piece(lambda amount: None), first, last)]
 
 
 def _fold(work: Callable[[Chunk], Any], merge: Callable[[Any, Any], Any], piece: Piece) -> Any:
@@ -115,7 +117,7 @@ def _compute(task: Any, client: Any) -> Any:
         future = client.compute(task)
         while not future.done():
             with suppress(TimeoutError):
-                distributed.wait(future, timeout=0.5)
+                future.result(timeout=0.5)
             advance(0)
         return future.result()
 

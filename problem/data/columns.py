@@ -143,7 +143,7 @@ def _relabelled(codes: Any, labels: Sequence[str | None], ordered: bool) -> pd.C
 def _read_labels(column: pd.Series, chunk: Chunk) -> pd.Categorical:
     try:
         found = as_labels(column)
-    except (TypeError, NotImplementedError):
+    except (TypeError, NotImplementedError, ArithmeticError):
         raise _unusable(column) from None
     options, labels = chunk.notation.options, found.categories.tolist()
     if not chunk.notation.by_hand:
@@ -193,11 +193,13 @@ def _split(column: pd.Series) -> tuple[pa.Array, Array | None]:
         return (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text), None
     cells: list[str | None] = [None] * len(column)
     typed = np.full(len(column), np.nan)
-    for row, (cell, absent) in enumerate(zip(column.tolist(), column.isna(), strict=True)):
-        if absent:
+    for row, cell in enumerate(column.tolist()):
+        if cell is None or cell is pd.NA or cell is pd.NaT:
             continue
-        if isinstance(cell, numbers.Real | Decimal | np.bool_):
-            typed[row] = float(str(cell) if isinstance(cell, int) and abs(cell) > 1 else cell)
+        if isinstance(cell, Decimal | int):
+            typed[row] = np.nan if Decimal(cell).is_nan() else Decimal(cell)
+        elif isinstance(cell, numbers.Real | np.bool_):
+            typed[row] = cell
         elif isinstance(cell, datetime.timedelta):
             typed[row] = cell / datetime.timedelta(days=1)
         elif isinstance(cell, list | tuple | dict | set | np.ndarray | complex):

@@ -2,13 +2,13 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TextIO
 
 import chardet
-import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -24,7 +24,11 @@ from twinreg.problem.errors import InputError
 
 SMALL_BYTES = 1 << 25
 BLOCK_CHARACTERS = 1 << 23
-_SNIFFED_CHARACTERS = 1 << 13
+_HEAD_CHARACTERS = 1 << 22
+_SNIFFED_WIDTH = 1000
+_DELIMITERS = ",;\t|"
+# Rare for tables, and chardet takes short Western files for them.
+_MISTAKEN = ("big5hkscs", "cp1006", "iso8859-16")
 _END = "\x1e"
 
 
@@ -43,17 +47,16 @@ class Delimited(Source):
         self.path = path
         with self._bytes() as stream:
             start = stream.read(SMALL_BYTES)
-        self.small, self._kept = len(start) < SMALL_BYTES, None
-        if self.small:
-            self._kept = start  # A pipe cannot be opened again.
+        self.small = len(start) < SMALL_BYTES
+        self._kept = start if self.small else None  # A pipe cannot be opened again.
         self.size = path.stat().st_size if path.suffix not in (".gz", ".bz2", ".zst") else None
         self.encoding = options.encoding or chardet.detect(
-            start, max_bytes=SMALL_BYTES, prefer_superset=True
+            start, max_bytes=SMALL_BYTES, prefer_superset=True, exclude_encodings=_MISTAKEN
         ).get("encoding")
         if self.encoding is None:
             raise InputError(f"{path.name!r} is not text. Save it as CSV, xlsx or Parquet.")
         with self._text() as text:
-            lines = self._lines(text, HEAD_ROWS, most=BLOCK_CHARACTERS)
+            lines = self._head(text)
         self.delimiter = options.delimiter or _delimiter(lines, wanted)
         reader = self._reader(lines)
         try:
@@ -79,9 +82,9 @@ class Delimited(Source):
         stream = self._bytes() if self._kept is None else io.BytesIO(self._kept)
         return io.TextIOWrapper(stream, "utf-8" if self.encoding == "ascii" else self.encoding)
 
-    def _lines(self, text: TextIO, count: int, most: int) -> list[str]:
+    def _head(self, text: TextIO) -> list[str]:
         try:
-            return text.readlines(most)[:count]
+            return text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
         except UnicodeError:
             raise self._undecodable() from None
 
@@ -180,16 +183,24 @@ class Delimited(Source):
 
 
 def _delimiter(lines: list[str], wanted: Sequence[str]) -> str:
-    """Sniffed from the last lines of the head, which are past any titles."""
-    filled = [line for line in lines if line.strip()]
-    if not filled or (filled[0].strip().strip('"') in wanted and len(wanted) == 1):
-        return "\t"
-    sample = "".join(
-        line[: _SNIFFED_CHARACTERS // 8].rstrip("\n").replace("\0", "") + "\n"
-        for line in filled[-30:]
-    )
-    dialect = clevercsv.Sniffer().sniff(sample[-4 * _SNIFFED_CHARACTERS :], delimiters=",;\t| ")
-    return (dialect and dialect.delimiter) or ","
+    """One of those in the line that names the model's columns, or failing that, any."""
+    folded = set(map(str.casefold, wanted))
+
+    def likeness(line: str) -> tuple[int, int]:
+        cells = re.split(f"[{_DELIMITERS}]", line.casefold())
+        return len(folded.intersection(cell.strip('" \n\ufeff') for cell in cells)), len(cells)
+
+    header = max(lines, key=likeness, default="")
+    choices = [mark for mark in _DELIMITERS if mark in header]
+    if not likeness(header)[0]:
+        choices = [*_DELIMITERS, " "]
+    elif len(choices) < 2:
+        return choices[0] if choices else "\t"
+    import clevercsv
+
+    rows = [line[:_SNIFFED_WIDTH].rstrip("\n").replace("\0", "") for line in lines if line.strip()]
+    dialect = clevercsv.Sniffer().sniff("\n".join(rows[-30:]), delimiters=choices) if rows else None
+    return dialect.delimiter if dialect and dialect.delimiter in choices else choices[0]
 
 
 def _blank_rows(table: pa.Table) -> np.ndarray:

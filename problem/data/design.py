@@ -16,7 +16,7 @@ from twinreg.problem.data.evaluation import States, numbers_of
 from twinreg.problem.data.expressions import Call, Column, Expression, columns_in
 from twinreg.problem.data.formula import Term, label_of_term, parse_formula
 from twinreg.problem.data.layout import Layout
-from twinreg.problem.data.learning import lessons_in
+from twinreg.problem.data.learning import check_states
 from twinreg.problem.data.options import ReadOptions
 from twinreg.problem.data.source import rows_per_chunk
 from twinreg.problem.errors import InputError
@@ -201,12 +201,9 @@ class Design:
             outcome = [] if design.outcome is None else [design.outcome]
             for name in (*design.predictors, *(n for part in outcome for n in columns_in(part))):
                 design.kinds.setdefault(name, "number")
-            needed = lessons_in([*outcome, *design.factors], design.kinds)
-            if {factor.label for factor in needed} != design.states.keys() or not (
-                {*design.kinds.values()} <= {"number", "date", "text", "label"}
-                and all(isinstance(name, str) for name in design.names)
-            ):
-                raise ValueError("it does not match its formula")
+            check_states([*outcome, *design.factors], design.kinds, design.states)
+            if not all(isinstance(name, str) for name in design.names):
+                raise ValueError("a column's name is not text")
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
         return design

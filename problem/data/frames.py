@@ -1,5 +1,6 @@
 """Frames of pandas, polars and Arrow, alone or one after another."""
 
+import inspect
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -81,7 +82,15 @@ class Frames(Source):
             yield from super().glimpses(names, look)
 
     def _open(self) -> Iterator[Any]:
-        frames = self._frames() if callable(self._frames) else self._frames
+        frames: Any = self._frames
+        if callable(frames):
+            try:
+                inspect.signature(frames).bind()
+            except (TypeError, ValueError):
+                raise InputError(
+                    "A function that gives the table must take no arguments."
+                ) from None
+            frames = frames()
         if not isinstance(frames, Iterable):
             raise InputError(f"The table must be {TABLES}, not {type(frames).__name__}.")
         return iter(frames)

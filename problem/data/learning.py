@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -86,6 +86,19 @@ def learn_states(
                     "C(g, levels=['a', 'b'])."
                 ) from None
     return states
+
+
+def check_states(factors: Sequence[Expression], kinds: dict[str, Kind], states: States) -> None:
+    """Raise some error unless these saved kinds and states fit the factors."""
+    lessons = lessons_in(factors, kinds)
+    if {*kinds.values()} - {*get_args(Kind.__value__)} or {x.label for x in lessons} != {*states}:
+        raise ValueError("it does not match its formula")
+    for lesson in lessons:
+        state = states[lesson.label]
+        if isinstance(lesson, Call) and isinstance(lesson.function, Transform):
+            lesson.function.apply(np.empty((0, len(lesson.arguments))), state)
+        elif not (state["levels"] and all(isinstance(level, str) for level in state["levels"])):
+            raise ValueError(f"{lesson.label!r} has no levels")
 
 
 class SinglePassError(Exception):

@@ -20,6 +20,8 @@ from twinreg.problem.limits import MOST_LEVELS
 
 # Codes this short often differ by case alone, as the genotypes AA, Aa and aa do.
 _SHORT_CODE = 2
+_FEW = 12
+_QUANTITY = r"[-+<>~]? ?\d[\d.,:' ]*(?:\D{1,8}|\D{0,4}m[23])?"
 
 
 class Categories:
@@ -119,7 +121,8 @@ def _refuse_numbers(counts: Counter[str]) -> None:
             f"it holds numbers, but also {listing(labels[~numeric], most=3) or 'text'}. Correct "
             "that, or put the column in C() for categories."
         )
-    if len(labels) > 12 and labels.str.fullmatch(r"[-+<>~]? ?\d[\d.,:' ]*[^\d]{0,8}").mean() > 0.9:
+    measured = len(labels) > _FEW or (len(labels) > 3 and labels.str.match(r"\d+[.,]\d").any())
+    if measured and labels.str.fullmatch(_QUANTITY).mean() > 0.9:
         raise InputError(
             f"it holds quantities as text, such as {labels[0]!r}. Write them as plain numbers, or "
             "put the column in C() for categories."

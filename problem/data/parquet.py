@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import batched, chain, islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,12 @@ from twinreg.problem.data.source import (
 )
 from twinreg.problem.errors import InputError
 from twinreg.problem.progress import progress
-from twinreg.problem.threads import in_parallel
+from twinreg.problem.threads import cores, in_parallel, stop_if_abandoned
 
 SMALL_CELLS = 1 << 22
 _PIECE_CELLS = 1 << 24
 # Each piece parses its file's footer again.
 _MOST_PIECES_A_FILE = 256
-_PIECES_IN_HAND = 8
-_CHUNKS_A_TURN = 32
 
 
 def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> Source:
@@ -98,22 +96,12 @@ class Parquet(Source):
         self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
         with progress("Reading", self.size) as advance:
-            readers = [iter(piece(advance)) for piece in self.pieces(names)]
 
-            def some_of(reader: Iterator[Chunk]) -> list[T | None]:
-                """A few chunks only, so that Ctrl-C never waits for a huge row group."""
-                return [work(chunk) for chunk in islice(reader, _CHUNKS_A_TURN)]
+            def fold_piece(piece: Piece) -> T | None:
+                return merged(map(work, piece(advance)), merge)
 
-            def results(readers: Sequence[Iterator[Chunk]]) -> Iterator[T | None]:
-                while readers:
-                    turns = in_parallel(some_of, readers)
-                    yield from chain.from_iterable(turns)
-                    readers = [
-                        r for r, t in zip(readers, turns, strict=True) if len(t) == _CHUNKS_A_TURN
-                    ]
-
-            waves = map(results, batched(readers, _PIECES_IN_HAND))
-            return merged(chain.from_iterable(waves), merge)
+            waves = batched(self.pieces(names), 16 * cores())
+            return merged((done for wave in waves for done in in_parallel(fold_piece, wave)), merge)
 
 
 def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -> Iterator[Chunk]:
@@ -121,6 +109,7 @@ def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -
     with _opened(span.path) as file:
         size = rows_per_chunk(len(names))
         for batch in file.iter_batches(size, span.groups, stored, use_threads=False):
+            stop_if_abandoned()
             frame = _frame(batch)
             frame.index = pd.RangeIndex(start, start + len(batch))
             for name in span.keys.keys() & names:
@@ -134,7 +123,7 @@ def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
     if set(batch.schema.types) != {pa.float64()}:
         return from_arrow(batch)
     numbers = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-    return pd.DataFrame(numbers, columns=batch.schema.names, copy=False)
+    return pd.DataFrame(numbers, columns=pd.Index(batch.schema.names, dtype=object), copy=False)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from twinreg.problem.bases import GaussianBasis, Polynomial
+from twinreg.problem.data.quantiles import quantiles
 from twinreg.problem.errors import InputError, is_number, whole
 from twinreg.problem.limits import MOST_DEGREE, MOST_KNOTS
 from twinreg.problem.rows import Array
@@ -202,19 +203,13 @@ class _Spline(Transform):
         """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
         lower, upper = self.bounds
         count = 0 if self.df is None else _at_most("df", self.df, MOST_KNOTS, implied) - implied
-        knots = sorted(self.knots or [])
-        if count:
-            x = np.concatenate((yield lambda x: [x[:, 0].copy()], operator.add))
-            low, high = x.min(), x.max()
-        elif None in self.bounds:
+        if None in self.bounds:
             (low,), (high,) = yield _extent()
-        lower, upper = (
-            float(low if lower is None else lower),
-            float(high if upper is None else upper),
-        )
-        if count and len(x := x[(lower <= x) & (x <= upper)]):
-            levels = np.linspace(0, 1, count + 2)[1:-1]
-            knots = np.quantile(np.unique(x) if distinct else x, levels).tolist()
+            lower, upper = low if lower is None else lower, high if upper is None else upper
+        lower, upper, knots = float(lower), float(upper), sorted(self.knots or [])
+        if count:
+            found = yield from quantiles(np.linspace(0, 1, count + 2)[1:-1], lower, upper, distinct)
+            knots = [] if found is None else found.tolist()
         if not (lower < upper and len(knots) >= count and all(lower <= k <= upper for k in knots)):
             raise InputError("the values must vary, and they and the knots lie within the bounds.")
         return {"knots": knots, "lower_bound": lower, "upper_bound": upper}

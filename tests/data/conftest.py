@@ -1,0 +1,40 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def frame():
+    """Numbers away from the origin, and categories whose levels come in no order."""
+    rng = np.random.default_rng(0)
+    n = 120
+    return pd.DataFrame(
+        {
+            "y": rng.uniform(1, 9, n),
+            "x": rng.uniform(2, 5, n),
+            "z": rng.normal(3, 2, n),
+            "k": rng.choice([4, 6, 10], n),
+            "a": rng.choice(["usa", "japan", "europe"], n),
+            "b": rng.choice(["yes", "no"], n),
+            "c": rng.choice(["p", "q"], n),
+            "w": rng.uniform(0.5, 2, n),
+        }
+    )
+
+
+@pytest.fixture
+def assert_summarises():
+    """Holds a Summary against the dense weighted mean and scatter of [H, y]."""
+
+    def check(summary, H, y, w=None):
+        A = np.column_stack([H, y]).astype(float)
+        w = np.ones(len(A)) if w is None else np.asarray(w)
+        mean = np.average(A, axis=0, weights=w)
+        scatter = (A - mean).T * w @ (A - mean)
+        size = np.sqrt(np.diag(scatter))
+        assert summary.n == len(A)
+        np.testing.assert_allclose([*summary.x_mean, summary.y_mean], mean, rtol=1e-9, atol=1e-12)
+        error = (summary.factor.T @ summary.factor - scatter) / np.outer(size, size)
+        assert np.abs(error).max() < 1e-9
+
+    return check

@@ -1,0 +1,232 @@
+import json
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.data.design import Design
+from twinreg.problem.errors import InputError, TwinregWarning
+
+AS_IN_FORMULAIC = [
+    "x + z",
+    "x*z - x",
+    "a + x",
+    "0 + a + b",
+    "x + a - 1",
+    "a*b",
+    "a:b",
+    "0 + a:b",
+    "a + a:b",
+    "a/x",
+    "x:a",
+    "a*b*c*x",
+    "a:b:c",
+    "a:b + b:c + x:a:c",
+    "(a + b + x)**2",
+    "(x + z):(a + b)",
+    "C(k)*x",
+    "C(a, levels=['usa', 'japan', 'europe'])",
+    "C(x > 3)",
+    "I(x**2) + {z**3} + I(-x/z + 1)",
+    "np.log(x) + log10(x) + exp(z):b",
+    "scale(x) + center(z) + scale(log(x), ddof=0)",
+    "I(scale(x)**2) + poly(center(z), 2)",
+    "poly(x, 4)*b",
+    "poly(x, 2, raw=True)",
+    "bs(x, df=6)",
+    "bs(x, knots=[3, 4], degree=2):b",
+    "cr(x, df=4)",
+    "cr(x, df=4, constraints='center')",
+    "cc(x, df=4)",
+    "Q('x') + Q('a')",
+    ".",
+    ". - w - a",
+]
+
+
+def encoded(design, new, **options):
+    return np.vstack([rows.H for rows in design.encode(new, **options)])
+
+
+@pytest.mark.parametrize("terms", AS_IN_FORMULAIC)
+def test_columns_equal_formulaics_at_the_fit_and_after_saving(terms, frame):
+    theirs = formulaic.model_matrix(f"y ~ {terms}", frame).rhs
+    new = frame.iloc[[5, 3, 8]].assign(x=[2.5, 3.5, 4.5])
+    again = theirs.model_spec.get_model_matrix(new)
+    data = Dataset.open(f"y ~ {terms}", frame)
+    names = [name for name in theirs.columns if name != "Intercept"]
+    assert list(data.design.names) == names
+    assert data.design.intercept == ("Intercept" in theirs.columns)
+    assert_allclose(data.rows.H, theirs[names], atol=1e-12)
+    loaded = Design.from_json(json.loads(json.dumps(data.design.to_json())))
+    assert_allclose(encoded(loaded, new), again[names], atol=1e-12)
+
+
+def test_the_baseline_is_chosen_then_declared_then_sorted(frame):
+    def levels(terms, table=frame):
+        return Dataset.open(f"y ~ {terms}", table).design.levels
+
+    assert levels("a + C(k)") == {"a": ["europe", "japan", "usa"], "k": ["4", "6", "10"]}
+    assert levels('C(a, contr.treatment("japan"))') == {"a": ["japan", "europe", "usa"]}
+    assert levels("C(k, Treatment(reference=6))") == {"k": ["6", "4", "10"]}
+    declared = pd.Categorical(frame.a, ["mars", "usa", "japan", "europe"])
+    assert levels("a", frame.assign(a=declared)) == {"a": ["usa", "japan", "europe"]}
+
+
+def test_without_an_intercept_the_first_category_keeps_every_level(frame):
+    design = Dataset.open("y ~ b", frame, intercept=False).design
+    assert design.names == ("b[no]", "b[yes]")
+
+
+def test_terms_know_their_columns_and_sources(frame):
+    design = Dataset.open("log(y) ~ a*log(x)", frame).design
+    assert design.term_columns == {"a": [0, 1], "log(x)": [2], "a:log(x)": [3, 4]}
+    assert design.term_predictors["a:log(x)"] == design.predictors == ("a", "x")
+    assert (design.response, design.response_column) == ("log(y)", "y")
+
+
+def test_the_dot_leaves_out_the_response_and_the_weights(frame):
+    data = Dataset.open("scale(y) ~ .", frame[["y", "x", "w"]], weights="w")
+    assert data.design.names == ("x",)
+
+
+def test_awkward_names_keep_their_own_values(frame):
+    names = {"x": "a b", "z": "a-b", "k": "C", "w": "yield", "y": "Mass (g)", "c": "µ.max"}
+    formula = "`Mass (g)` ~ center(`a b`) + center(`a-b`) + C + C(µ.max) + log(yield) + `a b`"
+    data = Dataset.open(formula, frame.rename(columns=names))
+    expected = [frame.x - frame.x.mean(), frame.z - frame.z.mean(), frame.k, frame.c == "q"]
+    assert_allclose(data.rows.H, np.column_stack([*expected, np.log(frame.w), frame.x]), atol=1e-14)
+    assert (data.design.names[-1], data.design.response) == ("a b", "Mass (g)")
+
+
+def test_functions_that_formulaic_gets_wrong(frame):
+    data = Dataset.open("y ~ exp10(x) + I(x^2 + 1) + I(a == 'usa')", frame)
+    assert_allclose(data.rows.H, np.column_stack([10**frame.x, frame.x**2 + 1, frame.a == "usa"]))
+
+
+def test_states_come_from_the_rows_used(frame):
+    holed = frame.assign(z=frame.z.mask(frame.x > 4), w=frame.w.mask(frame.a == "europe", 0))
+    with pytest.warns(TwinregWarning, match="'z' is missing"):
+        data = Dataset.open("y ~ scale(x) + z + a", holed, weights="w")
+    x = frame.x[(frame.x <= 4) & (frame.a != "europe")]
+    assert_allclose(data.rows.H[:, 0], (x - x.mean()) / x.std())
+    assert data.design.levels == {"a": ["japan", "usa"]}
+
+
+def test_dates_count_days(frame):
+    day = pd.date_range("1970-01-03", periods=len(frame), freq="12h")
+    for dates in (day, day.astype(str), day.tz_localize("UTC").tz_convert("Asia/Tokyo")):
+        data = Dataset.open("y ~ day + I(day >= '1970-01-04')", frame.assign(day=dates))
+        assert data.rows.H[:3].tolist() == [[2, 0], [2.5, 0], [3, 1]]
+    assert data.sample_frame().day.tolist() == day.tolist()
+    with pytest.raises(InputError, match="needs a date"):
+        encoded(data.design, {"day": 2012})
+
+
+@pytest.mark.parametrize(
+    ("response", "slope"),
+    [
+        ("y", lambda y: np.ones(len(y))),
+        ("log(y)", lambda y: 1 / y),
+        ("log1p(y)", lambda y: 1 / (1 + y)),
+        ("sqrt(y)", lambda y: 0.5 / np.sqrt(y)),
+        ("I(-1000/y)", lambda y: 1000 / y**2),
+        ("scale(y)", lambda y: np.full(len(y), 1 / y.std())),
+    ],
+)
+def test_the_jacobian_of_a_transformed_response(response, slope, frame):
+    values, log_slopes = Dataset.open(f"{response} ~ x", frame).raw_response()
+    assert_allclose(values, frame.y)
+    assert_allclose(log_slopes, np.log(slope(frame.y)), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x + x**2", r"I\(x\*\*2\)"),
+        ("y ~ x + x^3", r"I\(x\*\*3\)"),
+        ("y ~ x + x*x", r"I\(x\*\*2\)"),
+        ("y ~ log(x)**2", r"I\(log\(x\)\*\*2\)"),
+        ("y ~ x - z", r"I\(a - b\)"),
+        ("y ~ xx", "Did you mean 'x'"),
+        ("y ~ 2*x", r"I\(\) around arithmetic"),
+        ("y ~ x z", "backticks"),
+        ("y ~ x + (1|a)", "Random effects"),
+        ("y + z ~ x", "one response"),
+        ("x + z", "one ~"),
+        ("y ~", "ends too soon"),
+        ("y ~ y + x", "both sides"),
+        ("y ~ 0", "no predictors and no intercept"),
+        ("a ~ x", "Column 'a' holds '.*' in row 0, which is not a number"),
+        ("y ~ log(a)", "'a' holds categories"),
+        ("y ~ log(z)", r"'log\(z\)' is not a finite number in row \d+, where z = -"),
+        ("y ~ I(log(z) > 0)", "not a finite number"),
+        ("y ~ I(1/(k - 4))", "where k = 4"),
+        ("y ~ scale(x - x)", "does not vary"),
+        ("y ~ poly(k, 3)", "distinct values"),
+        ("y ~ log(poly(x, 2))", "several columns"),
+        ("y ~ C(a, contr.treatment('mars'))", "'mars' is none of"),
+        ("y ~ x + polynomial(x, degree=2)", "two columns called 'x'"),
+        ("y ~ lgo(x)", "Did you mean 'log'"),
+        ("y ~ I(__import__('os'))", "no function '__import__'"),
+        ("y ~ np.load(x)", "no function 'load'"),
+        ("y ~ I(x.values[0])", "not allowed"),
+        ("y ~ I([i for i in x])", "Cannot read"),
+        ("y ~ I(x + 9**9**9**9)", "not a finite number"),
+    ],
+)
+def test_a_bad_formula_is_refused_with_its_remedy(formula, message, frame):
+    with pytest.raises(InputError, match=message):
+        _ = Dataset.open(formula, frame).summary
+
+
+def test_an_unseen_level_is_refused_by_name(frame):
+    design = Dataset.open("y ~ b", frame).design
+    with pytest.raises(InputError, match=r"'maybe' in row 1, .* 'no' and 'yes'"):
+        encoded(design, {"b": ["no", "maybe"]})
+    with pytest.raises(InputError, match="'maybe'"):
+        _ = design.open({"b": ["maybe"], "y": [1.0]}).summary
+
+
+def test_an_incomplete_new_row_stays_in_place(frame):
+    design = Dataset.open("y ~ log(x) + b", frame).design
+    new = pd.DataFrame({"b": ["yes", "no", None, "no"], "x": [1, np.nan, 2, 3]}, index=[*"pqrs"])
+    (rows,) = design.encode(new)
+    assert_allclose(rows.H, [[0, 1], [np.nan] * 2, [np.nan] * 2, [np.log(3), 0]])
+    assert rows.complete.tolist() == [True, False, False, True]
+    assert rows.index.tolist() == [*"pqrs"]
+
+
+def test_new_weights_come_from_the_argument_or_the_same_column(frame):
+    design = Dataset.open("y ~ x", frame, weights="w").design
+    assert_allclose(next(design.encode(frame)).weights, frame.w)
+    assert_allclose(next(design.encode(frame, weights=100)).weights, 100)
+    assert next(design.encode(frame[["x"]])).weights is None
+
+
+def test_several_formulas_share_the_rows_complete_for_all(frame):
+    frame.loc[3, "x"], frame.loc[5, "a"] = np.nan, None
+    with pytest.warns(TwinregWarning, match="Dropped 2 of 120"):
+        first, second = Dataset.open_together(["y ~ scale(x)", "log(y) ~ a"], frame)
+    kept = np.delete(np.arange(120), [3, 5])
+    assert first.rows.positions.tolist() == second.rows.positions.tolist() == kept.tolist()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"formula": "y ~ I(open('x'))"},
+        {"states": {}},
+        {"states": {"a": {"levels": 3}, "scale(x)": {}}},
+        {"states": {"a": {"levels": ["usa"]}, "scale(x)": {}}},
+        {"kinds": {"a": "other"}},
+        {"extra": 1},
+    ],
+)
+def test_a_damaged_design_is_refused(change, frame):
+    saved = Dataset.open("y ~ a + scale(x)", frame).design.to_json()
+    with pytest.raises(InputError, match="damaged"):
+        Design.from_json(saved | change)

@@ -1,0 +1,203 @@
+import tracemalloc
+
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from twinreg.problem.data import dataset, delimited, parquet, quantiles, source
+from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.data.dropped import Dropped
+from twinreg.problem.errors import InputError, TwinregWarning
+
+FORMULA = "log(y) ~ a*scale(x) + bs(z, df=5) + poly(log(w), 2) + rbf(x, centers=3) + C(k)"
+
+
+@pytest.fixture
+def table(frame):
+    """Sorted, so that levels come late, after rows in which the category is missing."""
+    frame.loc[:24, "a"] = None
+    return frame.sort_values(["a", "x"], ascending=False, na_position="first", ignore_index=True)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(source, "_CHUNK_CELLS", 16)
+    monkeypatch.setattr(parquet, "SMALL_CELLS", 0)
+    monkeypatch.setattr(parquet, "_PIECE_CELLS", 1)
+    monkeypatch.setattr(delimited, "SMALL_BYTES", 1000)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1000)
+
+
+def pieces(table, size=20):
+    return [table[start : start + size] for start in range(0, len(table), size)]
+
+
+def stream(kind, table, folder):
+    match kind:
+        case "list":
+            return [table[:0], *pieces(table)]
+        case "function":
+            return lambda: map(pl.from_pandas, pieces(table))
+        case "dask":
+            return dd.from_pandas(table, npartitions=11)
+        case "csv":
+            table.to_csv(folder / "table.csv", index=False)
+            return folder / "table.csv"
+        case "parquet":
+            table.to_parquet(folder / "table.parquet", row_group_size=25)
+            return folder / "table.parquet"
+    for number, piece in enumerate(pieces(table, 10)):
+        piece.to_parquet(folder / f"part.{number}.parquet")
+    (folder / "_SUCCESS").touch()
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["list", "function", "dask", "csv", "parquet", "folder"])
+def test_a_stream_equals_the_table_in_memory(kind, table, tmp_path, request, assert_summarises):
+    whole = Dataset.open(FORMULA, table.dropna(), weights="w")
+    request.getfixturevalue("small_chunks")
+    rows = stream(kind, table, tmp_path)
+    with pytest.warns(TwinregWarning, match="Dropped 25 of 120") as caught:
+        data = Dataset.open(FORMULA, rows, weights="w")
+    assert len(caught) == 1
+    assert not data.in_memory
+    assert data.design.names == whole.design.names
+    assert data.dropped == Dropped(25, {"a": 25})
+    assert_summarises(data.summary, whole.rows.H, whole.rows.y, whole.rows.weights)
+    assert_allclose(data.rows.H, whole.rows.H, atol=1e-12)
+    assert data.rows.positions.tolist() == list(range(25, 120))
+    assert_allclose(data.sample_frame(7).x, whole.sample_frame(7).x)
+    new = list(data.design.encode(rows))
+    assert_allclose(np.vstack([part.H for part in new])[25:], whole.rows.H, atol=1e-12)
+    assert [label for part in new for label in part.index] == list(range(120))
+
+
+def test_plain_parquet_is_read_once(frame, tmp_path, small_chunks, monkeypatch, assert_summarises):
+    path, read, convert = stream("parquet", frame, tmp_path), [], parquet._frame
+    monkeypatch.setattr(parquet, "_frame", lambda batch: read.append(len(batch)) or convert(batch))
+    data = Dataset.open("y ~ x + z", path, weights=frame.w)
+    assert_summarises(data.summary, frame[["x", "z"]], frame.y, frame.w)
+    assert data.dropped == Dropped()
+    assert sum(read[1:]) == len(frame)  # The first batch is looked at for its kinds.
+    assert data.paths == (path,)
+
+
+def test_folder_names_are_columns(frame, tmp_path, assert_summarises):
+    frame.to_parquet(tmp_path, partition_cols=["b", "k"])
+    H = np.column_stack([frame.b == "yes", frame.k])
+    assert_summarises(Dataset.open("y ~ b + k", tmp_path).summary, H, frame.y)
+
+
+def test_an_iterator_serves_for_one_pass(frame, assert_summarises):
+    data = Dataset.open("y ~ log(x) + C(b, levels=['no', 'yes'])", iter(pieces(frame)))
+    H = np.column_stack([np.log(frame.x), frame.b == "yes"])
+    assert not data.repeatable
+    assert_summarises(data.summary, H, frame.y)
+    assert_allclose(np.vstack([new.H for new in data.design.encode(iter(pieces(frame)))]), H)
+    with pytest.raises(InputError, match="only once"):
+        list(data.chunks())
+
+
+@pytest.mark.parametrize("term", ["a", "scale(x)", "bs(x, df=4)"])
+def test_an_iterator_is_refused_for_two_passes_before_it_is_used_up(term, frame):
+    frames = iter(pieces(frame))
+    with pytest.raises(InputError, match=r"only once.*Pass a list of frames"):
+        Dataset.open(f"y ~ {term}", frames)
+    assert len(list(frames)) == 5
+
+
+def test_a_source_that_changes_between_passes_is_refused(frame):
+    frames = iter(pieces(frame))
+    with pytest.raises(InputError, match="same rows each time"):
+        _ = Dataset.open("y ~ a", lambda: frames).summary
+
+
+def test_faults_in_a_later_chunk_are_named(frame):
+    first, second = pieces(frame, 60)
+    with pytest.raises(InputError, match="Frame 2 has no column 'x'"):
+        _ = Dataset.open("y ~ x", [first, second.drop(columns="x")]).summary
+    with pytest.raises(InputError, match="'x' holds 'oops' in row 60"):
+        _ = Dataset.open("y ~ x", [first, second.assign(x="oops")]).summary
+    with pytest.raises(InputError, match="holds numbers, but also 'oops'"):
+        Dataset.open("y ~ x", [first[:1].assign(x="oops"), second])
+    for count in (119, 121):
+        with pytest.raises(InputError, match=f"{count} weights"):
+            _ = Dataset.open("y ~ x", [first, second], weights=np.ones(count)).summary
+
+
+def test_memory_does_not_grow_with_the_rows():
+    piece = pd.DataFrame(np.random.default_rng(0).random((20_000, 3)), columns=["y", "x", "z"])
+
+    def peak(count):
+        tracemalloc.start()
+        data = Dataset.open("y ~ scale(x) + bs(z, df=5)", lambda: (piece + j for j in range(count)))
+        assert data.summary.n == count * len(piece)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(64) < 2 * peak(8)
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_knots_are_exact_quantiles_however_few_values_are_held(ties, monkeypatch):
+    monkeypatch.setattr(quantiles, "MOST_BINS", 256)
+    rng = np.random.default_rng(0)
+    x = rng.standard_cauchy(20_000) * (rng.random(20_000) > 0.3 * ties)
+    design = Dataset.open("y ~ bs(x, df=9)", pieces(pd.DataFrame({"x": x, "y": x}), 3000)).design
+    expected = np.quantile(x, np.arange(1, 7) / 7)
+    assert_allclose(design.states["bs(x, df=9)"]["knots"], expected, rtol=1e-11)
+
+
+def test_a_large_expansion_of_a_frame_is_made_in_chunks(
+    frame, small_chunks, monkeypatch, assert_summarises
+):
+    whole = Dataset.open(FORMULA, frame).rows
+    monkeypatch.setattr(dataset, "_MOST_EXPANDED_CELLS", 100)
+    data = Dataset.open(FORMULA, frame)
+    assert len(list(data.chunks())) > 1
+    assert_summarises(data.summary, whole.H, whole.y)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1", dashboard_address=None
+    ) as running:
+        yield running
+
+
+@pytest.mark.parametrize("kind", ["folder", "csv"])
+def test_a_schedulers_workers_read_a_path(
+    kind, frame, tmp_path, cluster, monkeypatch, assert_summarises
+):
+    path, whole = stream(kind, frame, tmp_path), Dataset.open("y ~ a*scale(x)", frame).rows
+    for module, name in ((parquet, "_frame"), (delimited, "_blank_rows")):
+        monkeypatch.delattr(module, name)  # This process can now read no rows.
+    data = Dataset.open("y ~ a*scale(x)", path, scheduler=cluster.scheduler_address)
+    assert_summarises(data.summary, whole.H, whole.y)
+    with pytest.raises(InputError, match="not a finite number"):
+        _ = Dataset.open("y ~ log(z)", path, scheduler=cluster.scheduler_address).summary
+
+
+def test_the_answer_survives_a_worker_that_ends_midway(frame, tmp_path, cluster, assert_summarises):
+    marker = tmp_path / "ended"
+
+    def end_own_worker_once(partition):
+        import os
+
+        if 70 in partition.index and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os._exit(1)
+        return partition
+
+    rows = dd.from_pandas(frame, npartitions=12).map_partitions(end_own_worker_once, meta=frame[:0])
+    with distributed.Client(cluster):
+        data = Dataset.open("y ~ x + z", rows, weights="w")
+        assert not marker.exists()
+        assert_summarises(data.summary, frame[["x", "z"]], frame.y, frame.w)
+    assert marker.exists()
