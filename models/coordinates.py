@@ -73,7 +73,7 @@ class Frame(NamedTuple):
 
     def _misfit(self, ratio: Any, xp: Any) -> Any:
         left = xp.sum(self.c**2 / (1 + (self.d * ratio) ** 2), axis=-1, keepdims=True)
-        return 1 + self.steps.rss + left
+        return self.steps.rss + left + 1e-30  # Never 0, even with nothing to fit.
 
     def seen(self, a: Any, log_sigma: Any, log_kappa: Any, xp: Any) -> tuple[Any, Any]:
         """Vᵀδ/κ from its coordinates a, and the logarithm of that map's Jacobian.

@@ -82,9 +82,8 @@ def _padded(size: int) -> int:
 def _run(
     compiled: Any, coordinates: Coordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
-    steps = coordinates.frame.steps
-    # The density of a poorly known log σ or log τ has a steep side, which needs shorter steps.
-    lopsided = max(steps.sigma_step, steps.scale_step) > 0.15
+    # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
+    lopsided = coordinates.frame.steps.sigma_step > 0.25
     finished = [0]
 
     def note(chains: list[Any]) -> None:
@@ -100,7 +99,7 @@ def _run(
             chains=settings.chains,
             cores=min(cores, settings.chains),
             seed=int(np.random.SeedSequence(settings.seed).generate_state(1)[0]),
-            target_accept=0.92 if lopsided else 0.8,
+            target_accept=0.9 if lopsided else 0.8,
             blocking=False,
             progress_bar=False,
             progress_callback=note,

@@ -3,6 +3,7 @@
 Every number enters as `pm.Data`, so a model that is compiled once serves many problems.
 """
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,19 +33,18 @@ def observe(data: Data, u: Any, a: Any, rest: Any) -> Any:
         a: those of the directions that the data see.
         rest: those that are N(0, 1) as they stand.
     """
-    numbers = pm.Data("numbers", data["numbers"])
+    numbers = pm.Data("numbers", data["numbers"])  # One vector compiles faster than its entries.
     entries = (numbers[i] for i in range(len(data["numbers"])))
-    steps, of_sigma, of_scale = (
-        kind(*[next(entries) for _ in kind._fields]) for kind in (Steps, Shape, Shape)
-    )
-    frame = Frame(steps, pm.Data("d", data["d"]), pm.Data("c", data["c"]))  # type: ignore[arg-type]
+    steps = Steps(*islice(entries, len(Steps._fields)))
+    of_sigma, of_scale = (Shape(*islice(entries, len(Shape._fields))) for _ in range(2))
+    frame = Frame(steps, pm.Data("d", data["d"]), pm.Data("c", data["c"]))
     log_sigma, log_scale, log_kappa = (x[0] for x in frame.log_scales(u, pt))
     seen, log_jacobian = frame.seen(a, log_sigma, log_kappa, pt)
 
     residuals = frame.c - frame.d * pt.exp(log_kappa) * seen
     rss = frame.steps.rss + pt.sum(residuals**2)
     pm.Potential("y", -frame.steps.free_rows * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
-    pm.Potential("sigma", of_sigma.log_density(log_sigma))  # type: ignore[attr-defined]
-    pm.Potential("scale", of_scale.log_density(log_scale))  # type: ignore[attr-defined]
+    pm.Potential("sigma", of_sigma.log_density(log_sigma))
+    pm.Potential("scale", of_scale.log_density(log_scale))
     pm.Potential("coordinates", log_jacobian + frame.idle(u, rest, pt))
     return seen

@@ -121,7 +121,9 @@ class Analytic:
         # Each coefficient is stored to its last digit, which blurs one that is known that well.
         blur = _ACCURACY + 8 * np.finfo(float).eps * np.abs(spread.mean) / spread.sd
 
-        def both(value: Array, least: Array, statistic: Callable[..., Estimate], *more: Any) -> Any:
+        def both(
+            value: Array, least: Array, statistic: Callable[..., Estimate], *more: Any
+        ) -> tuple[Estimate, Estimate]:
             def of(side: Sample) -> Estimate:
                 return statistic(side.batches, side.values[:, :p], *more)
 

@@ -32,5 +32,5 @@ class _Deferred(xr.backends.BackendArray):
 
 def deferred(sizes: Mapping[str, int], compute: Callable[[], Array]) -> xr.Variable:
     """A variable of floats. `compute` must be picklable, and always give the same values."""
-    lazy = indexing.LazilyIndexedArray(_Deferred(compute, tuple(sizes.values())))
+    lazy: Any = indexing.LazilyIndexedArray(_Deferred(compute, tuple(sizes.values())))
     return xr.Variable(tuple(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy)))

@@ -49,7 +49,7 @@ def check(reg: "Regression", *, seed: int = 0, **options: Any) -> Agreement:
 
     Unless `draws` is given, a run with too few effective draws is repeated at greater length.
     """
-    post, options = reg.solve(seed), {"groups": (), "seed": seed} | options
+    post, options = reg.solve(seed), {"groups": (), "seed": seed, **options}
     tree, run = _sample(reg, **options)
     result = agree(post, tree)
     if result.ess < LEAST_ESS and "draws" not in options:

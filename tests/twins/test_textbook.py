@@ -1,0 +1,77 @@
+"""The textbook model, and the coordinates that lead to it."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+from twins.variants import WEIGHTS, X, Y, regression
+
+import twinreg as tr
+from twinreg.models.textbook import INTERPRETED, family_of
+
+
+@pytest.mark.parametrize(
+    ("prior", "slopes"),
+    [
+        (tr.Normal(0.5, tr.HalfCauchy(2), relative=True), lambda kappa: stats.norm(0.5, kappa)),
+        (tr.Laplace(tr.HalfCauchy(2), relative=True), lambda kappa: stats.laplace(0, kappa)),
+    ],
+)
+def test_the_log_density_is_the_textbooks(prior, slopes):
+    model = tr.Regression(X, Y, prior=prior, sigma=tr.HalfNormal(3), weights=WEIGHTS).to_pymc()
+    beta, sigma, scale = np.array([1.0, -0.5, 0.25]), 0.9, 1.7
+    point = {
+        "intercept": 2.0,
+        "slopes": beta,
+        "sigma_log__": np.log(sigma),
+        "scale_log__": np.log(scale),
+    }
+    expected = (
+        stats.norm(2 + X @ beta, sigma / np.sqrt(WEIGHTS)).logpdf(Y).sum()
+        + slopes(sigma * scale).logpdf(beta).sum()
+        + stats.halfnorm(scale=3).logpdf(sigma)
+        + stats.halfcauchy(scale=2).logpdf(scale)
+    )
+    found = model.compile_logp(jacobian=False, mode=INTERPRETED)(point)
+    assert found == pytest.approx(expected, rel=1e-9)
+
+
+def test_variables_have_the_names_and_dims_of_the_draws():
+    model = regression("laplace, learned").to_pymc()
+    assert model.named_vars_to_dims["beta"] == ("coef",)
+    assert model.named_vars_to_dims["y"] == ("obs",)
+    assert model.coords["coef"] == ("Intercept", "x0", "x1", "x2")
+    assert isinstance(model["slopes"].owner.op, pm.Laplace)
+    assert {"sigma", "scale"} <= {variable.name for variable in model.free_RVs}
+    assert "scale" not in regression("weak").to_pymc().named_vars
+
+
+def test_the_model_can_be_extended_and_given_new_rows():
+    model = regression("normal, inverse gamma").to_pymc()
+    with model:
+        contrast = pm.Deterministic("contrast", model["beta"][1] - model["beta"][2])
+        new = {"X": np.ones((2, 4)), "response": np.zeros(2), "weights": np.ones(2)}
+        pm.set_data(new, coords={"obs": ["a", "b"]})
+    beta, gap, y = pm.draw([model["beta"], contrast, model["y"]], random_seed=0, mode=INTERPRETED)
+    assert gap == beta[1] - beta[2]
+    assert y.shape == (2,)
+
+
+@pytest.mark.parametrize(
+    "name", ["normal, learned, not relative", "normal, wide, learned", "laplace, wide, learned"]
+)
+def test_the_correction_is_the_jacobian_of_the_coordinates(name):
+    problem = regression(name).problem
+    coordinates = family_of(problem).coordinates(problem)
+
+    def parameters(u):
+        point = coordinates.point(u)
+        return np.column_stack([point.beta, np.log(point.sigma), np.log(point.scale)])
+
+    steps = 1e-6 * np.eye(coordinates.size)
+    gaps = [
+        np.linalg.slogdet(parameters(u + steps) - parameters(u - steps)).logabsdet
+        - coordinates.point(u).correction
+        for u in np.random.default_rng(0).normal(size=(5, coordinates.size))
+    ]
+    assert np.ptp(gaps) < 1e-5
