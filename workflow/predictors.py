@@ -1,5 +1,6 @@
 """A fit in terms of the columns that its user knows, each moved while the others stay put."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,15 @@ class Predictors:
     def quantile(self, name: str, level: float) -> Any:
         """A value that occurs, so that it suits every transform."""
         return self.frame[name].sort_values().iloc[int(level * (len(self.frame) - 1))]
+
+    def landmark(self, name: str, level: float) -> Any:
+        """A quantile, rounded so that it reads well, but kept within the data."""
+        value, low, high = (self.quantile(name, share) for share in (level, 0, 1))
+        if not isinstance(value, float):
+            return value
+        spread = self.quantile(name, 0.75) - self.quantile(name, 0.25) or high - low or 1.0
+        short = round(value, 1 - math.floor(math.log10(spread)))
+        return short if low <= short <= high else value
 
     @cached_property
     def typical(self) -> dict[str, Any]:

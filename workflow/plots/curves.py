@@ -146,8 +146,10 @@ def draw(
     label: object = None,
     curves: int = 0,
     seed: int = 0,
-    colour_points: bool = False,
+    points: bool = True,
+    own: bool = False,
 ) -> None:
+    """One line and its bands. `own` gives the points its colour."""
     earlier = sum(line.get_gid() == _FITTED for line in ax.lines)
     colour, first = look.COLOURS[earlier % len(look.COLOURS)], int(result.design.intercept)
     grid, rows, discrete = profile.grid, profile.rows, profile.levels is not None
@@ -191,7 +193,8 @@ def draw(
     elif isinstance(grid, pd.DatetimeIndex):
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     moved = rows.y + (profile.held - rows.H) @ beta[first:]
-    look.points(ax, x, moved, colour if colour_points else look.INK, zorder=2)
+    if points:
+        look.points(ax, x, moved, colour if own else look.INK, zorder=2)
     response = look.text(result.design.response, 30)
     adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

@@ -1,0 +1,118 @@
+"""Checks of what the coefficients rest on: distinct columns, and data more than prior."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from twinreg.problem.data.design import Design
+from twinreg.problem.priors import Normal
+from twinreg.problem.problem import Problem
+from twinreg.problem.rows import Array
+from twinreg.problem.scales import ScalePrior
+from twinreg.workflow.posterior import Posterior
+from twinreg.workflow.report.verdicts import Check, joined
+from twinreg.workflow.rounding import counted, rounded, width_of
+from twinreg.workflow.simulation import proper_coefficients
+from twinreg.workflow.statement import solve
+
+MOST_INFLATION = 10.0
+MOST_SHIFT = 0.5
+MOST_WIDENING = 1.5
+_ROWS_SHOWN = 5
+
+
+def _families(design: Design) -> dict[str, list[int]]:
+    """Columns, grouped where they share a predictor: x and x² are meant to be alike."""
+    place = {name: k for k, name in enumerate(design.predictors)}
+    terms = {term: names for term, names in design.term_predictors.items() if names}
+    links = sparse.dok_array((len(place), len(place)))
+    for names in terms.values():
+        for name in names[1:]:
+            links[place[names[0]], place[name]] = 1
+    family = sparse.csgraph.connected_components(links, directed=False)[1]
+    members: dict[int, tuple[dict[str, None], list[int]]] = {}
+    for term, names in terms.items():
+        predictors, columns = members.setdefault(family[place[names[0]]], ({}, []))
+        predictors.update(dict.fromkeys(names))
+        columns += design.term_columns[term]
+    return {" with ".join(names): columns for names, columns in members.values() if columns}
+
+
+def _log_volume(columns: Array) -> float:
+    return float(np.log(np.abs(np.diag(np.linalg.qr(columns, mode="r")))).sum())
+
+
+def collinearity(post: Posterior) -> Check:
+    """Variance inflation: for d columns together, the d-th root of Fox and Monette's GVIF."""
+    problem, system = post.problem, post.problem.system
+    if len(problem.coef_names) > problem.summary.n:
+        text = (
+            f"{counted(problem.summary.n, 'row')} cannot separate {len(problem.coef_names):,} "
+            "coefficients, so each one rests on the prior. Predictions for rows like these can "
+            "still be good: see the leave-one-out check."
+        )
+        return Check("collinearity", "bad", text)
+    if not system.full_rank:
+        names = joined([problem.names[j] for j in np.flatnonzero(system.collinear())])
+        text = (
+            f"The data say nothing of {names} separately: each is constant or an exact combination "
+            "of other columns, so its interval comes from the prior. Drop a column."
+        )
+        return Check("collinearity", "bad", text)
+    if len(families := _families(post.design)) < 2:
+        return Check("collinearity", "good", "There are no separate predictors to be confused.")
+    inverse = linalg.lapack.dtrtri(system.R)[0].T
+    inflation = {
+        name: np.exp(2 * (_log_volume(system.R[:, js]) + _log_volume(inverse[:, js])) / len(js))
+        for name, js in families.items()
+    }
+    order = sorted(inflation, key=lambda name: -inflation[name])
+    table = [["predictor", "variance inflation"]]
+    table += [[name, f"{inflation[name]:,.1f}"] for name in order[:_ROWS_SHOWN]]
+    times = f"{inflation[order[0]] ** 0.5:,.1f} times as wide as with unrelated predictors"
+    if not (high := [name for name in order if inflation[name] > MOST_INFLATION]):
+        text = f"The predictors can be told apart. At worst, an interval is {times}."
+        return Check("collinearity", "good", text, table=table)
+    text = (
+        f"The other predictors nearly determine {joined(high)}, so the data alone give intervals "
+        f"up to {times}. The intervals allow for this and predictions are unharmed, but an "
+        "unclear coefficient here does not show that its predictor is unimportant."
+    )
+    return Check("collinearity", "bad", text, table=table)
+
+
+def _widened(problem: Problem, factor: float) -> Problem:
+    intercept = problem.intercept
+    if isinstance(intercept, Normal):
+        intercept = replace(intercept, sd=factor * intercept.sd)
+    prior = replace(problem.prior, root=factor * problem.prior.root)
+    return replace(problem, prior=prior, intercept=intercept)
+
+
+def sensitivity(post: Posterior) -> Check:
+    """Solve again with the coefficients' prior half and twice as wide."""
+    if not proper_coefficients(post.problem).any():
+        return Check("sensitivity", "good", "The coefficients’ prior is flat, so it has no scale.")
+    half, double = (solve(_widened(post.problem, factor), post.seed) for factor in (0.5, 2.0))
+    low, median, high = np.stack(
+        [s.coefficients.quantiles([0.025, 0.5, 0.975]) for s in (half, post.solution, double)], 1
+    )
+    widths = width_of(low, high)
+    shift = np.abs(median - median[1]).max(axis=0) / widths[1]
+    widening = np.exp(np.abs(np.log(widths / widths[1])).max(axis=0))
+    concern = np.maximum(shift / MOST_SHIFT, np.log(widening) / np.log(MOST_WIDENING))
+    order, names = np.argsort(-concern, kind="stable"), post.problem.coef_names
+    table = [["median", "half as wide", "as fitted", "twice as wide"]]
+    for j in order[:_ROWS_SHOWN]:
+        table.append([names[j], *(rounded(value, widths[1, j]) for value in median[:, j])])
+    learned = isinstance(post.problem.prior.scale, ScalePrior)
+    found = (
+        f"Making the {'prior on the scale τ' if learned else 'prior'} half or twice as wide moves "
+        f"a coefficient by at most {shift.max():.2f} sd, and changes an interval’s width by at "
+        f"most {widening.max() - 1:.0%}."
+    )
+    if not (moved := [names[j] for j in order if concern[j] > 1]):
+        return Check("sensitivity", "good", found, table=table)
+    text = f"{found} What is said of {joined(moved)} depends on the prior, which needs a reason."
+    return Check("sensitivity", "bad", text, table=table)
