@@ -19,11 +19,12 @@ class NamedArray(np.ndarray):
     """An array with the names of its `columns`, which only a choice of rows keeps."""
 
     columns: tuple[str, ...] | None = None
+    names_are_made_up = False  # Then a fit with other names takes the columns in order.
 
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
         if isinstance(part, NamedArray) and part.ndim == 2 and not isinstance(key, tuple):
-            part.columns = self.columns
+            vars(part).update(vars(self))
         return part
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -55,6 +56,7 @@ class Basis:
             return pd.DataFrame(columns, index=x.index, columns=names, copy=False)
         named = columns.view(NamedArray)
         named.columns = tuple(names)
+        named.names_are_made_up = inputs is None and isinstance(self, Polynomial)
         return named
 
 

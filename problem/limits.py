@@ -9,6 +9,8 @@ MOST_DRAWN_CELLS = 1_000_000_000
 MOST_COMPARED_COLUMNS = 3_000
 # Numbers that twinreg itself holds at once, when it expands a formula or gathers a stream.
 MOST_CELLS = 1 << 29
+# Between the sizes that the priors, σ and the data give the response. Squares must not overflow.
+MOST_ORDERS = 120
 MOST_LEVELS = 10_000
 MOST_FORMULA_CHARACTERS = 1_000_000
 MOST_FORMULA_DEPTH = 50

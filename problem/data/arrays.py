@@ -53,7 +53,8 @@ def open_new(design: "Design", new: Any, also: Sequence[str], options: ReadOptio
     if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
         return open_table(new.to_frame().T.infer_objects(), wanted, options)
     source, named = open_matrix(new, options)
-    if named and (design.named or not isinstance(new, np.ndarray | pd.Series)):
+    by_name = design.named and not getattr(new, "names_are_made_up", False)
+    if named and (by_name or not isinstance(new, np.ndarray | pd.Series)):
         return source
     frame = source.chunk.frame
     if design.formula is not None and len(wanted) > 1:
@@ -134,7 +135,7 @@ def _as_array(name: str, values: Any) -> np.ndarray:
         )
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         array = np.asarray(values)
     except (ValueError, TypeError):
         raise InputError(f"{name} must be numbers, in rows of one length.") from None

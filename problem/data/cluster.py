@@ -58,6 +58,7 @@ class OnCluster(_Distributed):
         self.source, self.address = source, address
         self.columns, self.notation = source.columns, source.notation
         self.length, self.size, self.paths = source.length, source.size, source.paths
+        self.label_columns = source.label_columns
 
     def pieces(self, names: list[str]) -> Sequence[Piece]:
         return self.source.pieces(names)

@@ -107,11 +107,11 @@ def read_column(chunk: Chunk, name: str, kind: Kind) -> Values:
 
 def label_of(value: Any) -> str:
     """A value's name as a level, the same for 4 and 4.0."""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e16:
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
         return str(int(value))
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return str(value)
+    return str(value).encode(errors="replace").decode()
 
 
 def tidy(text: str) -> str:
@@ -147,8 +147,9 @@ def _read_labels(column: pd.Series, chunk: Chunk) -> pd.Categorical:
         raise _unusable(column) from None
     options, labels = chunk.notation.options, found.categories.tolist()
     if not chunk.notation.by_hand:
-        kept = [None if label.lower() in options.na_values else label for label in labels]
-        return _relabelled(found.codes, kept, found.ordered) if options.na_values else found
+        absent = {"", *options.na_values}
+        kept = [None if label.strip().lower() in absent else label for label in labels]
+        return _relabelled(found.codes, kept, found.ordered) if None in kept else found
     text = pa.array(map(tidy, labels), pa.string())
     present = numerals.without_missing(text, options, among_numbers=False)
     codes = numerals.matches(present, "^[A-Z]{2}$").sum()
@@ -205,7 +206,7 @@ def _split(column: pd.Series) -> tuple[pa.Array, Array | None]:
         elif isinstance(cell, list | tuple | dict | set | np.ndarray | complex):
             raise _unusable(column)
         else:
-            cells[row] = str(cell).encode(errors="replace").decode()
+            cells[row] = label_of(cell)
     return pa.array(cells, pa.large_string()), typed
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import chardet
 import numpy as np
@@ -69,7 +69,10 @@ class Delimited(Source):
         require_few_columns(len(header.names) - 2)
         self.columns, self._header_row, self._skip = header.names, header.row, head[header.row][1]
         elsewhere = decimal_in(rows[header.row + 1 :])
-        self.notation = Notation(options, True, self.delimiter in ", ", None, elsewhere)
+        expects_point = self.delimiter in ", " or len(self.columns) == 1
+        if self.delimiter == elsewhere:  # A quoted "1,2" may be a list, so it only casts doubt.
+            expects_point, elsewhere = False, None
+        self.notation = Notation(options, True, expects_point, None, elsewhere)
 
     def pieces(self, names: list[str]) -> Sequence[Piece]:
         return [partial(self._read, names)]
@@ -147,7 +150,9 @@ class Delimited(Source):
             except pa.ArrowInvalid:
                 pass
         rows = self._rows(block, line)
-        return pa.table(list(zip(*rows, strict=True)) or [[]] * len(schema), schema=schema)
+        return (
+            pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
+        )
 
     def _rows(self, block: str, line: int) -> list[list[str]]:
         width, lines = len(self.columns), [*io.StringIO(block).readlines(), _END]
@@ -166,7 +171,7 @@ class Delimited(Source):
                 row[:] = (row + [""] * width)[:width]
         return rows
 
-    def _reader(self, lines: list[str]) -> "csv._reader":
+    def _reader(self, lines: list[str]) -> Any:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
 
     def _malformed(self, cause: object) -> InputError:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,7 +31,7 @@ class NewRows(NamedTuple):
 
     H: Array
     complete: Mask
-    index: pd.Index  # type: ignore[assignment]
+    index: pd.Index
     weights: Array | None
 
 
@@ -197,7 +197,7 @@ class Design:
     def from_json(saved: dict[str, Any]) -> "Design":
         """The inverse of `to_json`. The formula is checked as any other, and no code runs."""
         try:
-            design = Design(**saved | {"dot": tuple(saved["dot"]), "kinds": dict(saved["kinds"])})
+            design = replace(Design(**saved), dot=tuple(saved["dot"]), kinds=dict(saved["kinds"]))
             outcome = [] if design.outcome is None else [design.outcome]
             for name in (*design.predictors, *(n for part in outcome for n in columns_in(part))):
                 design.kinds.setdefault(name, "number")

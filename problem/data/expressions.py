@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,19 @@ QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORD = re.compile(rf"{QUOTED}|(?<![\w.]){NAME}|\^")
 _STAND_IN = re.compile(rf"{QUOTED}|\b_(\d+)\b")
 
+
+def _where(test: Any, if_true: Any, if_false: Any) -> Any:
+    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
+
+
 _FROM_NUMPY = """log log2 log10 log1p exp exp2 expm1 sqrt cbrt square abs sign floor ceil sin cos
     tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad power minimum maximum"""
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), getattr(np, name).nin) for name in _FROM_NUMPY.split()},
     "I": (np.positive, 1),
-    "exp10": (lambda x: np.power(10.0, x), 1),
+    "exp10": (partial(np.power, 10.0), 1),
     "clip": (np.clip, 3),
-    "where": (lambda test, a, b: np.where(np.isnan(test), np.nan, np.where(test, a, b)), 3),
+    "where": (_where, 3),
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,

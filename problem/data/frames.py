@@ -28,7 +28,9 @@ def as_frame(table: Any) -> pd.DataFrame | None:
     elif isinstance(table, pa.Table | pa.RecordBatch):
         frame = from_arrow(table)
     elif library_of(table) == "polars" and hasattr(table, "lazy"):
-        frame = from_arrow(table.lazy().collect().to_arrow())
+        import polars as pl
+
+        frame = from_arrow(table.lazy().cast({pl.Int128: pl.Float64}).collect().to_arrow())
     elif isinstance(table, Mapping) or (isinstance(table, np.ndarray) and table.dtype.names):
         frame = _from_columns(table)
     else:
@@ -64,8 +66,6 @@ class Frames(Source):
         opened = self._open()
         self.repeatable = not isinstance(frames, Iterator | pa.RecordBatchReader)
         self.size = len(frames) if isinstance(frames, Sequence) else None
-        if isinstance(frames, list | tuple):
-            self._frames = [self._checked(frame) for frame in frames]
         if (first := next(opened, None)) is None:
             raise InputError("The iterable holds no frames, or has been used up. Pass a new one.")
         self._first = self._checked(first)

@@ -1,9 +1,10 @@
 """Learning kinds, levels and basis states from all the rows, in as few passes as they allow."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, get_args
+from typing import Any, TypeGuard, cast, get_args
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from twinreg.problem.data.evaluation import States, concerning, inputs_of, label
 from twinreg.problem.data.expressions import Call, Column, Expression, columns_in, walk
 from twinreg.problem.data.levels import Categories
 from twinreg.problem.data.source import Source
-from twinreg.problem.data.transforms import Learning, Question, Transform
+from twinreg.problem.data.transforms import Learning, Question, State, Transform
 from twinreg.problem.errors import InputError
 
 type Survey = Callable[[Callable[[Block], Any], Callable[[Any, Any], Any]], Any]
@@ -23,13 +24,13 @@ type Survey = Callable[[Callable[[Block], Any], Callable[[Any, Any], Any]], Any]
 
 def learn_kinds(source: Source, factors: Sequence[Expression | str]) -> dict[str, Kind]:
     """Each column's kind, from the first chunk in which it has values."""
-    labels: dict[str, None] = {}
+    labels: dict[str, Kind] = {}
     others: dict[str, None] = {}
     for factor in factors:
         if isinstance(factor, str):
             others[factor] = None
-        elif _is_category(factor) and isinstance(factor.arguments[0], Column):  # type: ignore[union-attr]
-            labels[columns_in(factor)[0]] = None
+        elif _is_category(factor) and isinstance(factor.arguments[0], Column):
+            labels[columns_in(factor)[0]] = "label"
         else:
             others.update(dict.fromkeys(columns_in(factor)))
     found: dict[str, Kind] = {}
@@ -41,7 +42,7 @@ def learn_kinds(source: Source, factors: Sequence[Expression | str]) -> dict[str
             found = kinds | found
             if len(found) == len(others):
                 break
-    return dict.fromkeys(labels, "label") | {name: found.get(name, "number") for name in others}
+    return labels | {name: found.get(name, "number") for name in others}
 
 
 def lessons_in(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
@@ -73,7 +74,7 @@ def learn_states(
                 with concerning(lesson.label), np.errstate(all="ignore"):
                     questions[lesson] = learning.send(answers.get(lesson))
             except StopIteration as finished:
-                states[lesson.label] = finished.value
+                states[lesson.label] = _finite(lesson, finished.value)
                 del open_[lesson]
         if questions:
             try:
@@ -105,7 +106,15 @@ class SinglePassError(Exception):
     """A survey would use up the source."""
 
 
-def _is_category(factor: Expression) -> bool:
+def _finite(lesson: Expression, state: State) -> State:
+    try:
+        json.dumps(state, allow_nan=False)
+    except ValueError:
+        raise InputError(f"The values in {lesson.label!r} are too large: change units.") from None
+    return state
+
+
+def _is_category(factor: Expression) -> TypeGuard[Call]:
     return isinstance(factor, Call) and isinstance(factor.function, Categories)
 
 
@@ -113,7 +122,7 @@ def _start(lesson: Any, kinds: dict[str, Kind], notation: Notation) -> Learning:
     if isinstance(lesson, Column):
         return Categories().learn(lesson.label, kinds[lesson.name] == "text", notation)
     if _is_category(lesson):
-        return lesson.function.learn(lesson.label, False, notation)
+        return cast(Categories, lesson.function).learn(lesson.label, False, notation)
     return lesson.function.learn(len(lesson.arguments))
 
 

@@ -92,7 +92,7 @@ def open_more(
 def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> Design:
     """The design, before it has learned its states."""
     column = weights if isinstance(weights, str) else None
-    spoken_for = {*columns_in(formula.response), column, ""}
+    spoken_for = {*columns_in(formula.response), column, *source.label_columns}
     dot = tuple(name for name in source.columns if name not in spoken_for) * formula.has_dot
     require_few_columns(len(dot))
     terms, keeps_intercept = formula.expand(dot)

@@ -40,9 +40,12 @@ def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> S
     source = Parquet(path, options, suffixes)
     if options.scheduler or source.length * len(source.columns) > SMALL_CELLS:
         return source
-    frames = [chunk.frame for chunk in source.chunks(source.shared)]
-    frame = pd.concat(frames) if frames else pd.DataFrame(columns=source.shared)
-    return InMemory(Chunk(frame, source.notation)) if source.shared == source.columns else source
+    if source.shared != source.columns or not source.length:
+        return source
+    frame = pd.concat(chunk.frame for chunk in source.chunks(source.columns))
+    small = InMemory(Chunk(frame, source.notation))
+    small.label_columns = source.label_columns
+    return small
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,11 @@ class Parquet(Source):
         for file, keys in files.items():
             with _opened(file) as opened:
                 schema, footer = opened.schema_arrow, opened.metadata
-            stored = [name for name in schema.names if not name.startswith("__index_level_")]
+            stored, saved_index = (
+                schema.names,
+                (schema.pandas_metadata or {}).get("index_columns", []),
+            )
+            self.label_columns = {*self.label_columns, *(n for n in saved_index if n in stored)}
             keys = {name: value for name, value in keys.items() if name not in stored}
             self._columns[file] = [*stored, *keys]
             self._divide(file, footer, keys)

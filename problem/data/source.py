@@ -56,6 +56,7 @@ class Source:
         size: the total of what its pieces report as they advance, if known.
         index: the labels of all its rows, if the user gave it any.
         paths: the file that it is read from, or the folder and its files.
+        label_columns: those that only label the rows, as a saved index does.
     """
 
     columns: list[str]
@@ -64,6 +65,7 @@ class Source:
     size: float | None = None
     index: pd.Index | None = None
     paths: tuple[Path, ...] = ()
+    label_columns: Collection[str] = ("",)
     in_memory = False
     repeatable = True
     knows_positions = True

@@ -20,7 +20,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
     """`wanted` names the columns by which a file's header is found."""
     if isinstance(table, str | os.PathLike):
-        path = Path(table).expanduser()
+        path = Path(os.path.expanduser(table))  # noqa: PTH111  Leaves "~$book.xlsx" as it is.
         source = _open_path(path, wanted, options)
         source.paths = (path.absolute(), *path.absolute().rglob("*"))
         if options.scheduler is None:
@@ -76,4 +76,6 @@ def read_table(
 
     columns = [columns] if isinstance(columns, str) else list(columns)
     source = open_table(path, columns, ReadOptions.of(read))
-    return typed_frame(source, columns or [name for name in source.columns if name])
+    return typed_frame(
+        source, columns or [name for name in source.columns if name not in source.label_columns]
+    )

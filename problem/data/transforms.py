@@ -214,6 +214,7 @@ class _Spline(Transform):
             raise InputError("the values must vary, and they and the knots lie within the bounds.")
         return {"knots": knots, "lower_bound": lower, "upper_bound": upper}
 
+    @np.errstate(all="ignore")
     def columns(self, function: str, x: Array, **settings: Any) -> Array:
         from formulaic.transforms import TRANSFORMS as FORMULAIC
 

@@ -31,6 +31,8 @@ def frame_of(block: Block, kinds: dict[str, Kind], levels: dict[str, list[str]])
 def typed_frame(source: Source, names: Sequence[str]) -> pd.DataFrame:
     """All the rows of these columns."""
     source.require(names)
+    if source.length == 0:
+        return pd.DataFrame(columns=list(names))
     if not source.notation.by_hand:
         return pd.concat(chunk.frame[list(names)] for chunk in source.chunks(list(names)))
     kinds = learn_kinds(source, names)

@@ -26,6 +26,11 @@ examples = settings(
     suppress_health_check=list(HealthCheck),
 )
 
+
+def words(text):
+    return st.sampled_from(text.split())
+
+
 TABLE = pd.DataFrame(
     {
         "y": [1.0, 3, 2, 5, 4, 7],
@@ -35,58 +40,13 @@ TABLE = pd.DataFrame(
     }
 )
 COLUMNS = st.sampled_from(["x", "x", "y", "g", "d", "`x`"])
-CONSTANTS = st.sampled_from(
-    [
-        "0",
-        "1",
-        "2",
-        "3",
-        "4",
-        "-1",
-        ".5",
-        "1e308",
-        "10**400",
-        "99999999999",
-        "'a'",
-        "''",
-        "'2024-01-03'",
-        "'center'",
-        "'zero'",
-        "None",
-        "True",
-        "False",
-        "[]",
-        "[1,2]",
-        "[[1,2]]",
-        "[1,[2]]",
-        "['a']",
-        "[None]",
-        "contr.treatment('b')",
-        "Treatment()",
-        "1j",
-        "...",
-        "f'{x}'",
-    ]  # fmt: skip
+CONSTANTS = words(
+    """0 1 2 3 4 -1 .5 1e308 10**400 99999999999 'a' '' '2024-01-03' 'center' 'zero' None True
+    False [] [1,2] [[1,2]] [1,[2]] ['a'] [None] contr.treatment('b') Treatment() 1j ... f'{x}'"""
 )
-KEYWORDS = st.sampled_from(
-    [
-        "degree",
-        "df",
-        "knots",
-        "centers",
-        "width",
-        "levels",
-        "raw",
-        "center",
-        "scale",
-        "ddof",
-        "constraints",
-        "lower_bound",
-        "upper_bound",
-        "include_intercept",
-        "extrapolation",
-        "contrasts",
-    ]  # fmt: skip
+KEYWORDS = words(
+    """degree df knots centers width levels raw center scale ddof constraints lower_bound
+    upper_bound include_intercept extrapolation contrasts"""
 )
 SETTINGS = st.lists(CONSTANTS | st.builds("{}={}".format, KEYWORDS, CONSTANTS), max_size=2)
 
@@ -124,41 +84,9 @@ FORMULAS = st.one_of(
     st.builds("{} ~ x".format, EXPRESSIONS),
     st.builds(str.format, st.sampled_from(["{}", "y ~ {}", "y ~ I({})"]), NOISE),
 )
-WORDS = st.sampled_from(
-    [
-        "1",
-        "2",
-        "2.5",
-        "1,5",
-        "1.234",
-        "1,234",
-        "-3",
-        "1e999",
-        "1e-300",
-        "inf",
-        "NA",
-        "-",
-        "a",
-        "A",
-        "ab",
-        "true",
-        "5%",
-        "$5",
-        "(1)",
-        "2024-01-31",
-        "0000-00-00",
-        "1/2/2024",
-        "13/1/24",
-        "9999-12-31",
-        "2024-01-01T25:00",
-        '"',
-        '""',
-        ";",
-        ",",
-        "²",
-        "٣",
-        "Total",
-    ]  # fmt: skip
+WORDS = words(
+    """1 2 2.5 1,5 1.234 1,234 -3 1e999 1e-300 inf NA - a A ab true 5% $5 (1) 2024-01-31
+    0000-00-00 1/2/2024 13/1/24 9999-12-31 2024-01-01T25:00 " "" ; , ² ٣ Total"""
 ) | st.text(max_size=3)
 CELLS = [
     WORDS,

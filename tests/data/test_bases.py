@@ -30,6 +30,12 @@ def test_a_basis_of_an_array_is_an_array_with_names():
     assert type(H @ np.ones(2)) is np.ndarray
 
 
+def test_a_fit_on_a_named_input_predicts_on_a_bare_one(frame):
+    design = Dataset.open(Polynomial(2)(frame.x.rename("age")), frame.y).design
+    assert design.names == ("age", "age^2")
+    assert next(design.encode(Polynomial(2)([3]))).H.tolist() == [[3, 9]]
+
+
 def test_gaussians_equal_scikit_learns_kernel(frame):
     centers = [[2, 1], [3, 5], [4.5, 0]]
     expected = rbf_kernel(frame[["x", "z"]], centers, gamma=1 / (2 * 1.5**2))

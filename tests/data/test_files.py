@@ -143,6 +143,20 @@ def test_another_column_settles_the_decimal_mark(save):
     assert data.rows.H.tolist() == [[1234], [5678]]
 
 
+def test_a_quoted_list_elsewhere_turns_no_decimals_into_thousands(save):
+    with pytest.raises(InputError, match="--decimal"):
+        _ = Dataset.open("y ~ x", save('y,x,tags\n1,1.234,"1,2"\n2,5.678,3\n')).summary
+
+
+def test_a_saved_index_is_no_predictor(frame, tmp_path):
+    table = frame.set_index("z")[["y", "x"]]
+    table.rename_axis(None).to_csv(tmp_path / "table.csv")
+    table.to_parquet(tmp_path / "table.parquet")
+    for path in tmp_path.iterdir():
+        assert Dataset.open("y ~ .", path).design.names == ("x",)
+        assert next(Dataset.open("y ~ 1", path).design.encode(path)).H.shape == (120, 0)
+
+
 def test_a_code_for_missing(save):
     for table in (save("y,x\n1,-999\n2,3\n"), pd.DataFrame({"y": [1, 2], "x": [-999, 3]})):
         with pytest.warns(TwinregWarning, match="'x' is missing in 1"):
