@@ -69,7 +69,7 @@ def converge(reduced: Reduced, seed: int) -> Run:
 
 def _follow_ridges(reduced: Reduced, sampler: Sampler, record: Record) -> bool:
     """Give every walker the ridges that these draws show. False if it has them already."""
-    x, points = np.vstack(record.x), np.vstack(record.points)
+    x, points = np.concatenate(record.x), np.concatenate(record.points)
     ridges = find_ridges(reduced, x, np.exp(points[:, 1]))
     if set(ridges.members) == set(sampler.chains[0][0].target.ridges.members):
         return False

@@ -68,7 +68,8 @@ def weighted_points(reduced: Reduced, x: Array, points: Array, seed: int) -> tup
         done(size)
         return fit.points, log_weights
 
-    most, batches = affordable(reduced, 1 if proposal is None else 5), []
+    most = affordable(reduced, 1 if proposal is None else 5)
+    batches: list[tuple[Array, Array]] = []
     with progress("Estimating the evidence", most) as done:
         while True:
             batches += in_parallel(batch, rng.spawn(len(batches) or -(-_LEAST_SAMPLES // size)))
@@ -84,7 +85,7 @@ class _Proposal:
         self.reduced, self.unknown = reduced, reduced.unknown
         logs = reduced.log_scales(points)
         some = np.linspace(0, logs.shape[1] - 1, _KERNELS // len(logs)).astype(int)
-        self.centres, self.guesses = np.vstack(logs[:, some]), np.vstack(x[:, some])
+        self.centres, self.guesses = np.concatenate(logs[:, some]), np.concatenate(x[:, some])
         # Each chain sets the width of its own kernels, since chains may sit on different modes.
         roots = [np.linalg.cholesky(np.atleast_2d(np.cov(c[:, self.unknown].T))) for c in logs]
         self.roots = np.repeat(roots, len(some), axis=0) * 0.4

@@ -22,7 +22,8 @@ from twinreg.problem.threads import in_parallel
 
 # Past this, to invert a q × q matrix for each draw would cost more than the sampling.
 _MOST_INVERTED = 64
-_BAND_DRAWS = 8192
+_MOST_COMPRESSED = 1000
+_BAND_DRAWS = 4096
 _MOST_THINNING = 200
 _BLOCK_CELLS = 1 << 20
 
@@ -61,7 +62,7 @@ class Gibbs(LaplaceSolution):
 
     @cached_property
     def _short_root(self) -> Array:
-        return compress(self._root)
+        return compress(self._root) if len(self.centre) <= _MOST_COMPRESSED else self._root
 
     def spread(self, loadings: Array) -> Array:
         return loadings @ self._short_root.T

@@ -18,7 +18,7 @@ from twinreg.problem.rows import Array
 
 # The cosine between columns that counts as a right angle.
 _RIGHT_ANGLE = 1e-11
-_MOST_SAMPLE_CELLS = 1 << 22
+_BAND_POINTS = 8192
 
 
 def exact(reduced: Reduced) -> "Orthants | None":
@@ -87,8 +87,7 @@ class Orthants(LaplaceSolution):
     @cached_property
     def sample(self) -> tuple[Array, Array]:
         """A Latin hypercube, whose first axes are those of a lattice."""
-        q = len(self.centre)
-        count = int(np.clip(_MOST_SAMPLE_CELLS // q, 4096, 8192))
+        q, count = len(self.centre), _BAND_POINTS
         levels = np.tile(even_levels(count, 0.0)[:, None], q)
         levels = np.random.default_rng(0).permuted(levels, axis=0)
         for j, turn in enumerate([1 / count, 2**0.5, 3**0.5, 7**0.5][:q]):

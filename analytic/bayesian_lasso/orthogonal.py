@@ -45,7 +45,7 @@ class Orthogonal:
         if not used.any():
             return special.ndtr
         pieces = TwoPiece(self._pieces.centre[used], self._pieces.width[used])
-        step, most = math.pi / _REACH, max(1, _BLOCK_CELLS // used.sum())
+        step, most = math.pi / _REACH, max(1, _BLOCK_CELLS // int(used.sum()))
         waves = np.ones(0, complex)
         while len(waves) < _MOST_FREQUENCIES and (not len(waves) or abs(waves[-32:]).max() > 1e-11):
             t = step * (len(waves) + np.arange(min(most, len(waves) + 128)) + 0.5)
@@ -57,6 +57,6 @@ class Orthogonal:
         def cdf(x: float) -> float:
             if abs(x) > _REACH:
                 return float(x > 0)
-            return 0.5 - (terms @ np.exp(-1j * step * x * orders)).imag
+            return 0.5 - float((terms @ np.exp(-1j * step * x * orders)).imag)
 
         return cdf

@@ -108,7 +108,7 @@ def _falling(rate: Array, curvature: float, length: Array) -> Array:
 
 def _mode(A: Array, z: Array) -> Array:
     """Of the stationary points of the orthants, the axes and the origin, the one most optimal."""
-    candidates = []
+    candidates: list[tuple[float, int, Array]] = []
     for signs in map(np.array, product((0.0, 1.0, -1.0), repeat=2)):
         x, free = np.zeros(2), signs != 0
         basis, triangle = np.linalg.qr(A[:, free])

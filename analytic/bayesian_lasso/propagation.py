@@ -6,7 +6,6 @@ replaced by a Gaussian site, chosen so that its coefficient gets the right mean 
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -39,14 +38,6 @@ class _Gaussian:
         misfit = np.sum(self.residual**2, axis=1) + reduced.rss * np.exp(-2 * points[:, 0])
         log_det = np.log(np.einsum("jii->ji", lower)).sum(axis=1) + reduced.rows * points[:, 0]
         self.log_likelihood = reduced.log_constant - log_det - misfit / 2
-
-
-class _Pass(NamedTuple):
-    mean: Array
-    variance: Array
-    centre: Array
-    width: Array
-    log_likelihood: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +93,7 @@ def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -
     variance = 1 + np.abs(guess) / kappa
     variance[:, :fixed] = kappa**-2
     mean, active = np.zeros_like(variance), np.arange(len(points))
-    found = _Pass(*np.empty((4, *mean.shape)), np.empty(len(points)))
+    found = [*np.empty((4, *mean.shape)), np.empty(len(points))]
     for done in range(_MOST_PASSES):
         stop_if_abandoned()
         model = _Gaussian(reduced, points[active], mean, variance)

@@ -72,7 +72,7 @@ class Reduced:
     @property
     def extreme_sigmas(self) -> Array:
         """Roughly σ if least squares is right, and σ if x is zero."""
-        sigma, total = self.problem.sigma, self.rss + self.z @ self.z
+        sigma, total = self.problem.sigma, float(self.rss + self.z @ self.z)
         if not isinstance(sigma, ScalePrior) or not total:
             return np.full(2, getattr(sigma, "typical", sigma) or 1.0)
         whole, spare = total / max(1, self.rows), self.rows - len(self.z)

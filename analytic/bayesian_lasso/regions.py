@@ -70,7 +70,7 @@ def _left_behind(reduced: Reduced, logs: Array, record: Record) -> _Division | N
     """A cut before a place where some chain began: far from the rest, yet not without mass."""
     if not reduced.unknown.any():
         return None
-    late = np.vstack(logs[:, logs.shape[1] // 2 :])
+    late = np.concatenate(logs[:, logs.shape[1] // 2 :])
     centre, sd = late.mean(axis=0), np.where(reduced.unknown, late.std(axis=0), np.inf)
     chains, early = np.nonzero(
         (abs(logs[:, _EARLY_SWEEPS] - centre) > _REMOTE_SDS * sd).any(axis=2)

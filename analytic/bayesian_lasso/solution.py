@@ -153,7 +153,7 @@ class LaplaceSolution(Solution):
         x, sigma = self.sample
         order = np.argsort(sigma, kind="stable")
         noise = sigma[order] * special.ndtri(even_levels(len(sigma), (math.sqrt(5) - 1) / 2))
-        return np.vstack([(x[order] - x.mean(axis=0)).T, noise])
+        return np.vstack([(x[order] - self.centre).T, noise])
 
 
 def even_levels(count: int, turn: float) -> Array:

@@ -45,7 +45,7 @@ class TwoPiece:
         mean = self._c + hazard
         variance = 1 - hazard * mean
         far = self._c < _FAR
-        rate, ratio = -self._c[far], 0.0
+        rate, ratio = -self._c[far], np.zeros(1)
         for order in range(24 * far.any(), 1, -1):  # Laplace's continued fraction, for E t² / E t.
             ratio = order / (rate + ratio)
         mean[far] = 1 / (rate + ratio)

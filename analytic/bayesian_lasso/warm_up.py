@@ -80,4 +80,5 @@ def _starts(reduced: Reduced) -> Array:
     if isinstance(scale, ScalePrior) and reduced.least_squares.any():
         fitted = np.abs(reduced.least_squares).mean()
         kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])
-    return np.linspace(*np.log([sigmas, kappas]).T, CHAINS).copy()
+    first, last = np.log([sigmas, kappas]).T
+    return np.ascontiguousarray(np.linspace(first, last, CHAINS))

@@ -191,3 +191,17 @@ def test_the_mode_beside_a_normal_intercept_is_stationary():
     assert residual.sum() == pytest.approx((mode[0] - 0.2) / 0.3**2)
     assert_allclose(pull[active], np.sign(mode[1:][active]))
     assert 0 < active.sum() < 3 and (np.abs(pull[~active]) < 1).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_small_mode_that_chains_soon_leave_is_not_lost(seed):
+    x = X[:6, :1] - X[:6, 0].mean()
+    form = x, 1.5 * x[:, 0] + 0.06 * (Y[:6] - Y[:6].mean()), Laplace(0.12)
+    solution, truth = solve(problem_of(*form), seed), brute_force(*form, order=40)
+    assert abs(solution.coefficients.mean[1] - truth.mean[1]) < 4.5 * solution.mcse[1]
+
+
+def test_a_band_is_right_where_there_is_no_mean():
+    solution = solve(problem_of(0 * PAIR, Y, Laplace(HalfStudentT(0.5, 1)), 1.0, None), 0)
+    line = solution.predict(np.eye(2), np.ones(2))[0]
+    assert np.abs(z_scores(solution.draw(4, 250, 0).beta < line.quantiles([0.5]), 0.5)).max() < 4.5
