@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from twinreg.analytic.lattice import DROP
+from twinreg.analytic.lattice import DROP, log_series
 from twinreg.problem.rows import Array
 
 _MOST_NODES = 1200
@@ -49,7 +49,9 @@ class LogConcave:
         count = int(min(np.ceil((left + right) / step).max(), _MOST_NODES))
         step = (left + right) / count
         points = (self.mode - left)[:, None] + step[:, None] * np.arange(count + 1)
-        return points, self.log_density(points) + np.log(step)[:, None]
+        values = self.log_density(points) + np.log(step)[:, None]
+        values[:, -1] += log_series(values[:, -2] - values[:, -1] - tilt * step)
+        return points, values
 
     def draw(self, rng: np.random.Generator) -> Array:
         """One from each, by rejection from a flat top with exponential sides."""

@@ -20,12 +20,22 @@ def accurate_svd(A: Array) -> tuple[Array, Array, Array]:
     sizes = np.abs(A).max(axis=0)
     if sizes.max() < 1e4 * sizes[sizes > 0].min():
         V, d, Ut = linalg.svd(A.T, full_matrices=False, check_finite=False)
-        return Ut.T, d, V.T
+        return _polished(A, Ut.T, d, V)
     # joba=2 allows scaling on both sides, and jobr=0 keeps the smallest singular values.
     d, V, U, scaling, _, failed = linalg.lapack.dgejsv(A.T, joba=2, jobr=0, jobt=0, jobp=0)
     if failed:
         raise linalg.LinAlgError("The Jacobi SVD did not converge.")
-    return U, d * (scaling[0] / scaling[1]), V.T
+    return _polished(A, U, d * (scaling[0] / scaling[1]), V)
+
+
+def _polished(A: Array, U: Array, d: Array, V: Array) -> tuple[Array, Array, Array]:
+    """Refine AV = U diag(d). An error of ε in V is not small once it is divided by a small d."""
+    for _ in range(2 * int(d[-1] < 1e-4 * d[0])):
+        with np.errstate(all="ignore"):
+            change = U.T @ (U * d - A @ V) / d[:, None]
+        # A larger change is the residual's own rounding, and would spoil V's orthogonality.
+        V = V + V @ np.where(np.abs(change) < 1e-14, change, 0.0)
+    return U, d, V.T
 
 
 def _from_gram(A: Array) -> tuple[Array, Array, Array] | None:

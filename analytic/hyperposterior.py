@@ -9,16 +9,17 @@ inverse gamma, or log-concave.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from twinreg.analytic.concave import LogConcave
 from twinreg.analytic.lattice import (
+    Joint,
     Lattice,
+    LogDensity,
     Tabulated,
     integrate,
     integrate_out,
@@ -28,7 +29,7 @@ from twinreg.analytic.lattice import (
 from twinreg.analytic.marginals import Marginal, PointMass, RootInverseGamma
 from twinreg.analytic.spectrum import Spectrum
 from twinreg.problem.rows import Array
-from twinreg.problem.scales import ScalePrior
+from twinreg.problem.scales import ScalePrior, log_gamma_width
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +121,7 @@ class Hyperposterior:
             shape, rate = self._inverse_gamma(squares)
             s, df = 0.5 * np.log(rate / shape), 2 * shape
             # The integral over s is the density at its mode, times this width.
-            width = special.gammaln(shape) + shape * (1 - math.log(shape)) - math.log(2)
-            log_weights = self._log_joint(x, s, log_det, squares) + width
+            log_weights = self._log_joint(x, s, log_det, squares) + log_gamma_width(shape)
         else:
             given = self._given_ratio(x)
             points, log_weights = given.nodes(moment_order(self.tails.seen))
@@ -165,7 +165,9 @@ class Hyperposterior:
 
     @cached_property
     def nodes(self) -> Nodes:
-        return self.nodes_at(self._lattice.x)
+        nodes = self.nodes_at(self._lattice.x)
+        tails = self._lattice.log_values - nodes.log_totals
+        return replace(nodes, log_weights=(nodes.log_weights.T + tails).T)
 
     @property
     def log_evidence(self) -> float:
@@ -179,40 +181,60 @@ class Hyperposterior:
         if self.closed_form:
             shape = self.nodes.df / 2
             return RootInverseGamma(shape, shape * float(self.nodes.sigma[0]) ** 2)
-        marks = np.log(self.nodes.sigma[self._lattice.weights > 1e-12])
+        s = np.log(self.nodes.sigma)
         if self.scale_known:
             log_scale, slope = math.log(self._scale), float(not self.relative)
-
-            def density(s: Array) -> Array:
-                return self.log_joint(log_scale - slope * s, s)
-        else:
-            density = integrate_out(  # type: ignore[assignment]
-                lambda s, x: self.log_joint(x, s),
-                self._lattice,
-                np.log(self.nodes.sigma),
-                self._lattice.weights,
+            marks = s[self._lattice.weights > 1e-12]
+            return Tabulated.of(
+                lambda s: self.log_joint(log_scale - slope * s, s), marks, self.tails.sigma
             )
-        return Tabulated.of(density, [marks.min(), marks.max()], self.tails.sigma)
+        tail = self.tails.sigma
+        if self._scale_is_tighter:
+            assert isinstance(self.scale, Tabulated)
+            return self._marginal(lambda t: partial(self._joint, t=t), s, self.scale.lattice, tail)
+        return self._marginal(self._at_ratios, s, self._lattice, tail)
 
     @cached_property
     def scale(self) -> Marginal:
         if self.scale_known:
             return PointMass(self._scale)
+        tail = self.tails.scale
         if self.relative or self.sigma_known:
             s = 0.0 if self.relative else math.log(self._sigma)
             marks = [s + mark for mark in self.ratio_landmarks()]
-            return Tabulated.of(lambda t: self.nodes_at(t - s).log_totals, marks, self.tails.scale)
-
-        def joint(t: Array, s: Array) -> Array:
-            x, place = np.unique(t - s, return_inverse=True)
-            log_det, squares = self.spectrum.misfit(x)
-            return self._log_joint(t - s, s, log_det[place], squares[place])
-
+            return Tabulated.of(lambda t: self.nodes_at(t - s).log_totals, marks, tail)
+        t = np.log(self.nodes.kappa)
+        if self._scale_is_tighter:
+            return self._marginal(partial(self._at_ratios, of_scale=True), t, self._lattice, tail)
         assert isinstance(self.sigma, Tabulated)
+        return self._marginal(lambda s: partial(self._joint, s), t, self.sigma.lattice, tail)
+
+    @cached_property
+    def _scale_is_tighter(self) -> bool:
+        """The tighter of σ and τ is integrated over x, and the other over it, in a few nodes."""
+        if self.relative:
+            return False
+        logs = np.log([self.nodes.sigma, self.nodes.kappa])
+        variances = np.diag(np.cov(logs, aweights=self._lattice.weights, ddof=0))
+        return bool(variances[1] < variances[0])
+
+    def _at_ratios(self, x: Array, of_scale: bool = False) -> LogDensity:
+        """The joint density at each x, as a function of s, or else of t = log τ."""
+        misfit = self.spectrum.misfit(x)
+        return lambda at: self._log_joint(x, at - of_scale * x, *misfit)
+
+    def _joint(self, s: Array, t: Array) -> Array:
+        """On two lattices whose steps are powers of 2, most differences t − s are repeats."""
+        x, place = np.unique(t - s, return_inverse=True)
+        log_det, squares = self.spectrum.misfit(x)
+        return self._log_joint(t - s, s, log_det[place], squares[place])
+
+    def _marginal(self, joint: Joint, at_nodes: Array, over: Lattice, tail: float) -> Tabulated:
+        """Of s or t, whose typical value at each node is `at_nodes`."""
         likely = self._lattice.weights > 1e-12
-        probes = np.round(np.log(self.nodes.kappa[likely]) * 1024) / 1024
-        density = integrate_out(joint, self.sigma.lattice, probes, self._lattice.weights[likely])
-        return Tabulated.of(density, [probes.min(), probes.max()], self.tails.scale)
+        probes = np.round(at_nodes[likely] * 1024) / 1024
+        density = integrate_out(joint, over, probes, self._lattice.weights[likely])
+        return Tabulated.of(density, probes, tail)
 
     @cached_property
     def _ratio(self) -> Tabulated:

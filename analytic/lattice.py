@@ -5,12 +5,13 @@ has to adapt is the step and which of its multiples to keep. Keeping any set of 
 narrow peaks, long tails and separate modes alike.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from twinreg.analytic.marginals import Marginal
 from twinreg.problem.errors import InputError
@@ -23,11 +24,28 @@ _MOST_NODES = 20_000
 
 # Gives (N,), or (1 + extra, N) with further integrands whose mass must be covered too.
 type LogDensity = Callable[[Array], Array]
+# Takes a row of y first, so that work on them is done once, and then a column of x.
+type Joint = Callable[[Array], LogDensity]
 
 
 def log_sum_exp(values: Array, axis: int = -1) -> Array:
     peak = values.max(axis=axis, keepdims=True)
     return np.log(np.exp(values - peak).sum(axis=axis)) + peak.squeeze(axis)
+
+
+def with_neighbours(mask: np.ndarray) -> np.ndarray:
+    """The mask, grown by one place along each axis."""
+    grown = mask.copy()
+    for axis in range(mask.ndim):
+        old, new = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
+        new[:-1] |= old[1:]
+        new[1:] |= old[:-1]
+    return grown
+
+
+def log_series(fall: Array) -> Array:
+    """log(1 + q + q² + …) for q = e^(−fall): what the last node of a power tail stands for."""
+    return -np.log(-np.expm1(-np.where(fall > 0, fall, np.inf)))
 
 
 def moment_order(tail: float) -> int:
@@ -56,9 +74,9 @@ class Lattice:
         weights = np.exp(self.log_values - self.log_values.max())
         return weights / weights.sum()
 
-    def finer(self, times: int) -> tuple[float, np.ndarray]:
-        """The step and index that cover the same ground `times` as densely."""
-        index = (times * self.index[:, None] + np.arange(times)).ravel()
+    def finer(self, times: int, where: np.ndarray) -> tuple[float, np.ndarray]:
+        """The step and index that cover the ground of some nodes `times` as densely."""
+        index = (times * self.index[where, None] + np.arange(times)).ravel()
         return self.step / times, index
 
 
@@ -73,13 +91,12 @@ def integrate(log_density: LogDensity, landmarks: Sequence[float]) -> Lattice:
     while True:
         kept = _worth_keeping(values)
         if _resolved(index, values[0]) or step < 1e-13:
-            kept[:-1] |= kept[1:]
-            kept[1:] |= kept[:-1]
-            return Lattice(step, index[kept], values[0, kept])
+            kept = with_neighbours(kept)
+            return Lattice(step, index[kept], _with_tails(values)[kept])
         if len(index) > _MOST_NODES:
             raise InputError(
-                "The posterior of σ or the scale is too rough for double precision. "
-                "Check that the priors are in the units of the data."
+                "The posterior of σ or the scale is too rough or too diffuse for double precision. "
+                "Check that their priors are in the units of the data, and not nearly improper."
             )
         step, index = step / 2, np.unique(2 * index[kept, None] + np.arange(-2, 3))
         values = np.atleast_2d(log_density(step * index))
@@ -100,6 +117,15 @@ def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray,
         index = np.concatenate([before, index, after])
         values = np.hstack([more[:, : len(before)], values, more[:, len(before) :]])
     return index, values
+
+
+def _with_tails(values: Array) -> Array:
+    """The density, its end nodes standing for whatever falls too slowly to be scanned."""
+    density = values[0].copy()
+    for end, inner in ((0, 1), (-1, -2)):
+        if (unfinished := values[:, end] > values.max(axis=1) - DROP).any():
+            density[end] += log_series(values[unfinished, inner] - values[unfinished, end]).max()
+    return density
 
 
 def _worth_keeping(values: Array) -> np.ndarray:
@@ -130,7 +156,7 @@ class Tabulated(Marginal):
         self.log_density, self.lattice, self.tail = log_density, lattice, tail
 
     @classmethod
-    def of(cls, log_density: LogDensity, landmarks: Sequence[float], tail: float) -> "Tabulated":
+    def of(cls, log_density: LogDensity, landmarks: Any, tail: float) -> "Tabulated":
         orders = np.unique([0, moment_order(tail)])[:, None]
         return cls(log_density, integrate(lambda x: log_density(x) + orders * x, landmarks), tail)
 
@@ -143,10 +169,7 @@ class Tabulated(Marginal):
     @cached_property
     def _table(self) -> tuple[Array, Array, Array]:
         """x, the CDF and its slope per cell, by the trapezoid rule with its end correction."""
-        lattice = self.lattice
-        bulk = lattice.weights > 1e-14
-        bulk[:-1] |= bulk[1:]
-        step, index = Lattice(lattice.step, lattice.index[bulk], lattice.log_values[bulk]).finer(16)
+        step, index = self.lattice.finer(16, with_neighbours(self.lattice.weights > 1e-14))
         values = self.log_density(step * index)
         slope = np.exp(values - values.max())
         cdf = np.maximum.accumulate(np.cumsum(slope) - slope / 2 - np.gradient(slope) / 12)
@@ -168,23 +191,26 @@ class Tabulated(Marginal):
         return np.exp(self.log_quantile(level))
 
 
-def integrate_out(
-    joint: Callable[[Array, Array], Array], over: Lattice, probes: Array, weights: Array
-) -> LogDensity:
-    """x ↦ log ∫ exp joint(x, y) dy, where `over` is a lattice for the marginal of y.
+def integrate_out(joint: Joint, over: Lattice, probes: Array, weights: Array) -> LogDensity:
+    """x ↦ log ∫ exp joint(y)(x) dy, where `over` is a lattice for the marginal of y.
 
-    Given x, y may be far narrower than its marginal, so the step is cut until the integral is
-    resolved at the `probes`, which are typical values of x with their `weights`.
+    Given x, y may be far narrower than its marginal. So `over` only locates it, and the step is
+    cut there until the integral is resolved at the `probes`: typical x, with their `weights`.
     """
-    for times in 2 ** np.arange(12):
-        step, index = over.finer(int(times))
-        values = joint(probes[:, None], step * index)
-        shares = np.exp(values - log_sum_exp(values)[:, None])
-        if weights @ np.abs(shares @ (1 - 2 * (index & 1))) < 1e-5 + 1e-14 * abs(values.max()):
-            break
+    coarse = joint(over.x)
 
-    def log_density(x: Array) -> Array:
-        blocks = np.array_split(x, 1 + len(x) * len(index) // (1 << 20))
-        return np.concatenate([log_sum_exp(joint(b[:, None], step * index)) for b in blocks])
+    def integrands(x: Array, times: int) -> Iterator[tuple[Array, np.ndarray]]:
+        for block in np.array_split(x[:, None], 1 + len(x) // 64):
+            step, index = over.finer(times, with_neighbours(_worth_keeping(coarse(block))))
+            yield joint(step * index)(block), index
 
-    return log_density
+    def resolved(times: int) -> bool:
+        errors = [
+            np.abs(special.softmax(values, axis=1) @ (1 - 2 * (index & 1)))
+            - 1e-14 * abs(values.max())
+            for values, index in integrands(probes, times)
+        ]
+        return bool(weights @ np.concatenate(errors) < 1e-5)
+
+    times = next((2**power for power in range(11) if resolved(2**power)), 2**11)
+    return lambda x: np.concatenate([log_sum_exp(values) for values, _ in integrands(x, times)])

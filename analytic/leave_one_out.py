@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from twinreg.analytic.gaussian import GaussianSolution
-from twinreg.analytic.lattice import DROP, log_sum_exp
+from twinreg.analytic.lattice import DROP, log_sum_exp, with_neighbours
 from twinreg.analytic.mixture import standard_cdf_and_pdf, student_log_density
 from twinreg.problem.formulate import impropriety
 from twinreg.problem.progress import progress
@@ -69,9 +69,10 @@ def leave_one_out(solution: GaussianSolution, chunks: Callable[[], Iterable[Rows
 class _Reweighting:
     def __init__(self, solution: GaussianSolution) -> None:
         self.spectrum, nodes = solution.spectrum, solution.hyper.nodes
-        self.df, self.spare = nodes.df, solution.problem.spare_rows > 0
+        self.df, self.spare = nodes.df, solution.problem.spare_rows
+        self.mixed = not solution.hyper.closed_form
         depth = nodes.log_weights.max() - nodes.log_weights
-        kept = np.nonzero(depth < DROP + 5)
+        kept = np.nonzero(with_neighbours(depth < DROP))
         self.faint = (depth[kept] > DROP - 5).astype(float)
         self.log_weights = -depth[kept] - log_sum_exp(-depth[kept])
         self.sigma = nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept])
@@ -83,6 +84,12 @@ class _Reweighting:
             min((1 << 16) // len(self.sigma), (1 << 20) // (self.spectrum.problem.summary.p + 1)),
         )
 
+    def _may_hide_a_mode(self, residual: Array, room: Array) -> np.ndarray:
+        """Rows with so much of the RSS that, without them, σ may have a mode far from any node."""
+        share = np.minimum(residual**2 / (room + 1e-9) / self.spectrum.rss, 1 - 1e-16)
+        gain = -0.5 * (self.spare - 1) * np.log1p(-share)
+        return (share > 0.1) & (gain > DROP / 2) & (self.mixed and self.spectrum.rss > 0)
+
     @np.errstate(all="ignore")
     def __call__(self, rows: Rows) -> Array:
         spectrum, root = self.spectrum, np.sqrt(rows.w)
@@ -90,12 +97,14 @@ class _Reweighting:
         U = line.loadings * root[:, None] / spectrum.d
         flat_room = 1 - rows.w * line.flat
         room, error = U**2 @ self.unfitted, (U * spectrum.u) @ self.unfitted
+        trouble = flat_room < 1e-6
         if self.spare:  # Otherwise least squares leaves neither, and these would be rounding.
-            room += np.maximum(flat_room - np.einsum("ij,ij->i", U, U), 0)[:, None]
-            error += (root * (rows.y - line.offset) - U @ spectrum.u)[:, None]
+            spare_room = np.maximum(flat_room - np.einsum("ij,ij->i", U, U), 0)
+            residual = root * (rows.y - line.offset) - U @ spectrum.u
+            room, error = room + spare_room[:, None], error + residual[:, None]
+            trouble |= self._may_hide_a_mode(residual, spare_room)
         room, z = room[:, self.ratio_of_node], error[:, self.ratio_of_node] / self.sigma
         square, unit = z**2 / room, np.log(root)[:, None] - np.log(self.sigma)
-        trouble = flat_room < 1e-6
 
         if self.df == math.inf:
             unit -= 0.5 * math.log(2 * math.pi)
@@ -108,7 +117,9 @@ class _Reweighting:
             fitted += student_log_density(z**2 / (2 - room) / self.df, self.df)
             left, df = 1 - square / self.df, max(self.df - 1, 1e-9)
             held_out = unit + 0.5 * np.log(room / left) + student_log_density(1 / left - 1, df)
-            below = standard_cdf_and_pdf(df)(np.nan_to_num(z * np.sqrt(df / (self.df * room * left))))[0]
+            below = standard_cdf_and_pdf(df)(
+                np.nan_to_num(z * np.sqrt(df / (self.df * room * left)))
+            )[0]
             trouble |= (left.min(axis=1) < 1e-5) | (self.df <= 1)
 
         log_mass = self.log_weights - held_out

@@ -51,13 +51,19 @@ class Spectrum:
         elif f:
             R = R[:, :0]
         self._flat_inverse = linalg.lapack.dtrtri(triangle)[0] if f else triangle
-        self._flat_target, self._coupling = z[:f], R[:f].copy()
+        # The flat unknowns' least squares, and how it falls as the others rise. Both are solved
+        # for: multiplying by the inverse would cost the fitted values their digits.
+        self._flat_fit = linalg.solve_triangular(triangle, z[:f], check_finite=False)
+        self._coupling = linalg.solve_triangular(triangle, R[:f], check_finite=False)
 
         U, self.d, self._Vt = accurate_svd(self._whiten(R[f:]))
         self.u = (z[f:] - R[f:] @ self._mean) @ U
         self.rss = 0.0 if problem.system.exact else problem.system.rss
         self.any_unseen = len(self.d) < len(self._mean)
         self.any_proper = len(self._mean) > 0
+        self._anchor = None
+        if root.ndim == 2 and not self.any_unseen and self._prior_reaches_least_squares():
+            self._anchor = linalg.solve_triangular(R, z, check_finite=False) - mean
 
         summary = problem.summary
         self._free_intercept = isinstance(problem.intercept, Flat)
@@ -66,6 +72,10 @@ class Spectrum:
             - 0.5 * self._free_intercept * math.log(summary.total_weight)
             - float(np.log(np.abs(np.diag(triangle))).sum())
         )
+
+    def _prior_reaches_least_squares(self) -> bool:
+        """If so, means are measured from there, where a dense root's rounding does least harm."""
+        return not self.problem.prior.relative and bool((np.abs(self.u) < 10 * self.d).all())
 
     def _whiten(self, rows: Array) -> Array:
         return rows * self._root if self._root.ndim == 1 else rows @ self._root
@@ -93,10 +103,11 @@ class Spectrum:
             offset = ones * summary.y_mean
         elif self.problem.has_intercept:
             H = np.column_stack([ones, H])
-        on_flat = H[:, self._flat] @ self._flat_inverse
+        H_flat = H[:, self._flat]
         if self._flat.any():
-            H = H[:, ~self._flat] - on_flat @ self._coupling
-        offset = offset + on_flat @ self._flat_target + H @ self._mean
+            H = H[:, ~self._flat] - H_flat @ self._coupling
+        offset = offset + H_flat @ self._flat_fit + H @ self._mean
+        on_flat = H_flat @ self._flat_inverse
         if self._free_intercept:
             on_flat = np.column_stack([on_flat, ones / math.sqrt(summary.total_weight)])
         return offset, H, on_flat
@@ -116,6 +127,8 @@ class Spectrum:
         """ones·β₀ + Hβ for each row of H. By default, the regression line there."""
         offset, on_proper, on_flat = self._parts(np.ones(len(H)) if ones is None else ones, H)
         loadings, unseen = on_proper @ self._basis, np.zeros(len(H))
+        if self._anchor is not None:
+            offset += on_proper @ self._anchor - loadings @ (self.u / self.d)
         if self.any_unseen:
             total = _squares(self._whiten(on_proper))
             unseen = total - _squares(loadings)
@@ -137,6 +150,8 @@ class Spectrum:
         proper = np.flatnonzero(~self._flat) + self._free_intercept
         found = Combinations(np.zeros(count), np.zeros((count, len(self.d))), *np.zeros((2, count)))
         found.offset[proper], found.loadings[proper] = self._mean, self._basis
+        if self._anchor is not None:
+            found.offset[proper] += self._anchor - self._basis @ (self.u / self.d)
         direct = np.zeros(count, bool)
         direct[proper] = True
         if self.any_unseen:
@@ -171,10 +186,10 @@ class Spectrum:
         else:
             change = gamma @ self._basis.T
         if self._flat.any():
-            noise = sigma[:, None] * rng.standard_normal((size, len(self._flat_target)))
+            noise = sigma[:, None] * rng.standard_normal((size, len(self._flat_fit)))
             proper, change = change, np.empty((size, len(self._flat)))
             change[:, ~self._flat] = proper
-            change[:, self._flat] = (noise - proper @ self._coupling.T) @ self._flat_inverse.T
+            change[:, self._flat] = noise @ self._flat_inverse.T - proper @ self._coupling.T
         if self._free_intercept:
             summary = self.problem.summary
             level = sigma * rng.standard_normal(size) / math.sqrt(summary.total_weight)

@@ -1,5 +1,6 @@
 """A prior as applied: in numbers, for the columns of one design."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -117,11 +118,11 @@ def _weak(summary: Summary, intercept: bool, sigma: float | ScalePrior) -> Appli
             "use Normal.learned()."
         )
     system = summary.system(intercept)
-    total = summary.sums_of_squares(intercept)[-1]
+    width = math.sqrt(summary.sums_of_squares(intercept)[-1])
     if not isinstance(sigma, ScalePrior):
-        total += summary.n * sigma**2
+        width = math.hypot(width, math.sqrt(summary.n) * sigma)
     elif summary.constant(intercept)[-1]:
-        if system.full_rank and sigma.lower_index < np.inf:
+        if system.full_rank and sigma.lower_index <= summary.n - summary.p - intercept:
             return None  # The fit is exact, with every slope 0, whatever the prior's width.
         raise InputError(
             "The response is constant, so Normal.weak() has no width. "
@@ -137,4 +138,4 @@ def _weak(summary: Summary, intercept: bool, sigma: float | ScalePrior) -> Appli
         _, lengths, Vt = np.linalg.svd(system.R / spreads)
         unseen = np.full(summary.p - system.rank, np.sqrt(summary.n))
         root = Vt.T / np.append(lengths, unseen) / spreads[:, None]
-    return AppliedPrior("gaussian", np.zeros(summary.p), np.sqrt(total) * root)
+    return AppliedPrior("gaussian", np.zeros(summary.p), width * root)

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinreg.problem.applied import apply_prior
 from twinreg.problem.errors import InputError, is_number, listing, positive
+from twinreg.problem.limits import MOST_ORDERS
 from twinreg.problem.priors import EVIDENCE, Flat, Laplace, Normal, Prior
 from twinreg.problem.problem import Problem
 from twinreg.problem.scales import Jeffreys, ScalePrior
@@ -107,15 +108,17 @@ def formulate(
         prior = default_prior(summary, intercept is not None)
         if prior != Normal.weak():
             _require_flat_intercept(intercept)
+            spare = summary.n - summary.system(intercept is not None).rank - (intercept is not None)
             warnings.append(
-                f"{len(names):,} columns leave no residual degrees of freedom in {summary.n:,} "
-                "rows, so the default prior is Normal.learned(). It predicts well, but shrinks "
-                "single effects towards 0."
+                f"{len(names):,} columns leave {'too few' if spare else 'no'} residual degrees of "
+                f"freedom in {summary.n:,} rows, so the default prior is Normal.learned(). It "
+                "predicts well, but shrinks single effects towards 0."
             )
     applied = apply_prior(prior, summary, names, intercept is not None, stated.sigma)
     if applied.family == "flat" and isinstance(intercept, Normal):
         applied = replace(applied, relative=intercept.relative)
     problem = Problem(summary, names, applied, intercept, stated.sigma)
+    _require_comparable_sizes(problem)
     if (refusal := impropriety(problem, repeated_rows)) is not None:
         raise InputError(refusal)
     if prior == Normal.weak() and not problem.system.full_rank:
@@ -133,8 +136,10 @@ def formulate(
 
 def default_prior(summary: Summary, intercept: bool) -> Normal:
     """`weak()`, unless the columns leave it no residual degrees of freedom to speak of."""
-    rank = summary.system(intercept).rank + intercept
-    saturated = summary.p + intercept >= summary.n and rank > max(intercept, summary.n / 2)
+    system, n = summary.system(intercept), summary.n
+    # Rows that repeat exactly are spare in name only, so more of them are overlooked.
+    few = n - system.rank - intercept < n / (2 if system.exact else 10)
+    saturated = summary.p + intercept >= n and system.rank > 0 and few
     return Normal.learned() if saturated else Normal.weak()
 
 
@@ -143,6 +148,30 @@ def _require_flat_intercept(intercept: Flat | Normal | None) -> None:
         raise InputError(
             "With this many columns the default prior is Normal.learned(), and a Normal intercept "
             "cannot stand beside a learned scale: leave the intercept flat, or state a prior."
+        )
+
+
+@np.errstate(divide="ignore", over="ignore")
+def _require_comparable_sizes(problem: Problem) -> None:
+    """The solvers square these lengths, all in the response's units, and their ratios."""
+    prior, summary, intercept = problem.prior, problem.summary, problem.intercept
+    lengths = np.log10(summary.sums_of_squares(problem.has_intercept)) / 2
+    columns, response, proper = lengths[:-1], lengths[-1], ~prior.flat
+    sigma, scale = (getattr(value, "typical", value) for value in (problem.sigma, prior.scale))
+    noise = response if sigma is None else math.log10(sigma)
+    unit = noise if prior.relative and np.isfinite(noise) else 0.0
+    root = prior.root if prior.root.ndim == 1 else np.abs(prior.root).max(axis=1)
+    widths = np.log10(root[proper]) + math.log10(scale) + unit + columns[proper]
+    sizes, means = np.append(widths, [response, noise]), np.log10(np.abs(prior.mean)) + columns
+    if isinstance(intercept, Normal):
+        level = math.log10(summary.total_weight) / 2
+        sizes = np.append(sizes, level + math.log10(intercept.sd) + unit)
+        means = np.append(means, level + np.log10(abs(intercept.mean)))
+    orders = sizes[np.isfinite(sizes)]
+    if len(orders) and max(orders.max(), means.max(initial=-np.inf)) - orders.min() > MOST_ORDERS:
+        raise InputError(
+            f"The priors, σ and the data differ in size by more than {MOST_ORDERS} orders of "
+            "magnitude. State the priors in the data's units, or use Flat() for no prior."
         )
 
 
@@ -180,17 +209,21 @@ def impropriety(
 
 def _collapse(problem: Problem, repeated_rows: Callable[[], Iterable[object]]) -> str | None:
     prior, n = problem.prior, problem.summary.n
-    known = "give sigma as a number"
+    remedy = "give sigma as a number or as SqrtInverseGamma(a, b)"
     if problem.spare_rows == 0:
-        relative = "" if prior.relative else "use relative=True in a proper prior on the slopes, "
-        cause = "the prior mean fits" if prior.relative else "the columns can fit"
+        cause = "the prior mean fits"
+        if not problem.prior_mean_fits:
+            cause = "the columns can fit"
+            remedy = (
+                "use relative=True in a proper prior on the slopes, put a proper prior on sigma, "
+                "such as HalfNormal(s), or give sigma as a number"
+            )
         return (
             f"The posterior is improper: {cause} all {n:,} rows exactly, so nothing keeps σ from "
-            f"0. Either {relative}put a proper prior on sigma, such as HalfNormal(s), or {known}."
+            f"0. To mend that, {remedy}."
         )
     if problem.system.full_rank:
         return None
-    remedy = f"{known} or as SqrtInverseGamma(a, b)"
     if len(problem.coef_names) >= n and 2 * problem.spare_rows <= n:
         rows = list(repeated_rows())
         which = f"rows {listing(rows)} repeat" if rows else "some rows repeat or combine"

@@ -21,9 +21,13 @@ def summary_of(data: "Dataset", always: bool) -> Summary:
     Least squares is held to 12 digits (`always`), and a posterior under a proper prior to 8.
     """
     summary, intercept = data.summary, data.design.intercept
-    if data.in_memory and _inflation(summary, intercept) > (1e4 if always else 1e8):
-        return refine(summary, data.rows, intercept)
-    return summary
+    if not (data.in_memory and _inflation(summary, intercept) > (1e4 if always else 1e8)):
+        return summary
+    # Refining makes RSS exact at least squares, at the cost of an error ε|R||β̂| elsewhere. If β̂
+    # is huge and cancels, that would spoil an answer which a prior holds far from it.
+    system = summary.system(intercept)
+    cancels = np.linalg.norm(system.rounding[:-1] * system.solution) > 100 * system.rounding[-1]
+    return summary if cancels and not always else refine(summary, data.rows, intercept)
 
 
 def _inflation(summary: Summary, intercept: bool) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from twinreg.problem.errors import positive
 
@@ -96,7 +97,7 @@ class _HalfT(ScalePrior):
     def log_density_of_log(self, t: Any) -> Any:
         nu = self.nu
         u = t - math.log(self.s * math.sqrt(nu))
-        constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) + math.log(4 / math.pi) / 2
+        constant = math.log(special.poch(nu / 2, 0.5)) + math.log(4 / math.pi) / 2
         return constant + u - (nu + 1) / 2 * np.logaddexp(0, 2 * u)
 
     @property
@@ -163,8 +164,10 @@ class SqrtInverseGamma(ScalePrior):
     lower_index = math.inf
 
     def log_density_of_log(self, t: Any) -> Any:
-        u = math.log(self.b) - 2 * t
-        return math.log(2) - math.lgamma(self.a) + self.a * u - _exp(u)
+        # Measured from the mode, so that a tight prior is not a difference of huge terms.
+        u = math.log(self.b) - math.log(self.a) - 2 * t
+        fall = np.where(np.abs(u) < 1, np.expm1(np.minimum(u, 1.0)), _exp(u) - 1) - u
+        return -log_gamma_width(self.a) - self.a * fall
 
     @property
     def upper_index(self) -> float:
@@ -183,6 +186,13 @@ class SqrtInverseGamma(ScalePrior):
 
     def __str__(self) -> str:
         return f"√InverseGamma({self.a:.4g}, {self.b:.4g})"
+
+
+def log_gamma_width(a: float) -> float:
+    """log(area/height) of the density of log x, where x² is gamma or inverse gamma of shape a."""
+    if a < 1e3:
+        return math.lgamma(a) + a * (1 - math.log(a)) - math.log(2)
+    return 0.5 * math.log(math.pi / (2 * a)) + 1 / (12 * a)  # Stirling's series does not cancel.
 
 
 def _exp(u: Any) -> Any:

@@ -57,6 +57,9 @@ def _require_finite(rows: Rows) -> None:
 def _near_mean(rows: Rows) -> Array:
     """The weighted mean of a spread of rows, which is exact for a constant column."""
     some = rows[:: max(1, len(rows) // 64)]
+    if rows.weights is not None:  # One row may outweigh all the others.
+        heaviest = int(rows.weights.argmax())
+        some = Rows.join([rows[heaviest : heaviest + 1], some])
     first = np.append(some.H[0], some.y[0])
     return first + some.w @ _shifted(some, first) / some.w.sum()
 
