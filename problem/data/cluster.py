@@ -130,6 +130,7 @@ def _client(address: str | None) -> Iterator[Any]:
         yield None
         return
     try:
+        distributed.comm.resolve_address(address)  # A Client with a bad address is slow to close.
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         cause = " ".join(str(error).split())

@@ -1,7 +1,6 @@
 """The Dataset: the one way from a user's data to rows of numbers."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from twinreg.problem.data.block import Block
 from twinreg.problem.data.design import Design
 from twinreg.problem.data.dropped import Dropped
 from twinreg.problem.data.evaluation import log_slope
+from twinreg.problem.data.expressions import Call
 from twinreg.problem.data.frames import used_up
 from twinreg.problem.data.opening import open_arrays, open_formulas
 from twinreg.problem.data.options import ReadOptions
@@ -23,7 +23,7 @@ from twinreg.problem.data.typed import frame_of
 from twinreg.problem.errors import InputError, whole
 from twinreg.problem.limits import MOST_CELLS, MOST_DENSE_COLUMNS
 from twinreg.problem.rows import Array, Rows
-from twinreg.problem.summarise import NotFiniteError, summarise
+from twinreg.problem.summarise import summarise
 from twinreg.problem.summary import Summary
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
@@ -88,17 +88,13 @@ class Dataset:
 
     @cached_property
     def summary(self) -> Summary:
-        reading = self._reading
-        if not self.in_memory:
-            return reading.fold(partial(_summary_of, self.design), _add)
-        if reading.used is None and self.design.formula is None:
-            block = reading.unchecked
-            if len(block) and (block.weights is None or (block.weights > 0).all()):
-                with suppress(NotFiniteError):  # Only then is X searched.
-                    summary = summarise(self.design.rows(block))
-                    reading.count(len(block), Dropped())
-                    return summary
-        return summarise(self.rows)
+        design, reading = self.design, self._reading
+        if self.in_memory and not design.plain:
+            return summarise(self.rows)
+        # Then every value read goes into the Summary as it is, which notices one that is missing.
+        direct = design.plain and not isinstance(design.outcome, Call)
+        direct = direct and reading.intake.others.keys() <= {design.response_column}
+        return reading.fold(partial(_summary_of, design), _add, notices_gaps=direct)
 
     @property
     def dropped(self) -> Dropped:

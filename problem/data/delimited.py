@@ -138,10 +138,11 @@ class Delimited(Source):
         regular = '"' not in block or not (block.count('"') % 2 or f'{self.delimiter} "' in block)
         if regular and self.delimiter.isascii() and self.delimiter != " ":
             data = block.encode()
+            half = len(data) // 2 + (1 << 16)  # For two threads, and longer than a row.
             try:
                 return arrow_csv.read_csv(
                     pa.BufferReader(data),
-                    arrow_csv.ReadOptions(column_names=schema.names, block_size=len(data) + 1),
+                    arrow_csv.ReadOptions(column_names=schema.names, block_size=half),
                     arrow_csv.ParseOptions(
                         delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
                     ),

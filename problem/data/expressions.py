@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from twinreg.problem.data.levels import Categories
-from twinreg.problem.data.transforms import TRANSFORMS, Transform
+from twinreg.problem.data.splines import BSpline, CyclicSpline, NaturalSpline
+from twinreg.problem.data.transforms import Center, Monomials, Orthogonal, Radial, Scale, Transform
 from twinreg.problem.errors import InputError, suggestion
 from twinreg.problem.limits import MOST_FORMULA_DEPTH
 
@@ -34,6 +35,17 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "exp10": (partial(np.power, 10.0), 1),
     "clip": (np.clip, 3),
     "where": (_where, 3),
+}
+TRANSFORMS: dict[str, type[Transform]] = {
+    "scale": Scale,
+    "center": Center,
+    "poly": Orthogonal,
+    "polynomial": Monomials,
+    "rbf": Radial,
+    "bs": BSpline,
+    "cr": NaturalSpline,
+    "cs": NaturalSpline,
+    "cc": CyclicSpline,
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from twinreg.problem.data.expressions import (
     NAME,
@@ -50,6 +51,12 @@ class Formula:
     @property
     def has_dot(self) -> bool:
         return "." in self.tokens
+
+    @property
+    def numerators(self) -> list[Expression]:
+        """The factors that stand just before a /."""
+        pairs = pairwise(self.tokens)
+        return [token for token, after in pairs if after == "/" and not isinstance(token, str)]
 
     def expand(self, dot: Sequence[str]) -> tuple[list[Term], bool]:
         """The terms, main effects first, and whether the intercept stays."""
@@ -157,7 +164,7 @@ class _Expansion:
                 for key, term in self.product(depth).items():
                     terms.setdefault(key, term)
             else:
-                _remove(terms, self.product(depth))
+                _remove(terms, self.product(depth), after_dot=bool(self.dot))
             if (following := self.take("+", "-")) is None:
                 return terms
             sign = following
@@ -251,8 +258,9 @@ def _union(*groups: _Terms) -> _Terms:
     return terms
 
 
-def _remove(terms: _Terms, unwanted: _Terms) -> None:
-    if unwanted and not any(key in terms for key in unwanted):
+def _remove(terms: _Terms, unwanted: _Terms, after_dot: bool) -> None:
+    """With a dot, removing what it already leaves out, such as the response, is no mistake."""
+    if unwanted and not after_dot and not any(key in terms for key in unwanted):
         raise InputError(
             f"The formula removes {label_of_term(next(iter(unwanted.values())))!r}, which is not "
             "among the terms before it. Leave it out, or for a difference write I(a - b)."

@@ -45,12 +45,18 @@ def learn_kinds(source: Source, factors: Sequence[Expression | str]) -> dict[str
     return labels | {name: found.get(name, "number") for name in others}
 
 
+def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
+    if isinstance(factor, Column):
+        return kinds[factor.name] in ("text", "label")
+    return _is_category(factor)
+
+
 def lessons_in(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
     """Whatever in these factors has a state."""
     lessons: list[Expression] = []
     for factor in factors:
         if isinstance(factor, Column):
-            lessons += [factor] * (kinds[factor.name] in ("text", "label"))
+            lessons += [factor] * is_categorical(factor, kinds)
         else:
             calls = (part for part in walk(factor) if isinstance(part, Call))
             lessons += [call for call in calls if isinstance(call.function, Transform | Categories)]

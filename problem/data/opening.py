@@ -11,7 +11,7 @@ from twinreg.problem.data.design import Design
 from twinreg.problem.data.expressions import Call, Column, columns_in
 from twinreg.problem.data.formula import Formula, parse_formula
 from twinreg.problem.data.layout import require_few_columns
-from twinreg.problem.data.learning import learn_kinds, learn_states
+from twinreg.problem.data.learning import is_categorical, learn_kinds, learn_states
 from twinreg.problem.data.options import ReadOptions
 from twinreg.problem.data.reading import Reading
 from twinreg.problem.data.source import Source
@@ -105,6 +105,12 @@ def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> D
     kinds = learn_kinds(source, factors)
     if isinstance(response, Column) and kinds[response.name] in ("text", "label"):
         kinds[response.name] = "number"  # Reading it then names a cell that is not one.
+    for factor in formula.numerators:
+        if factor in factors and not is_categorical(factor, kinds):
+            raise InputError(
+                f"In a formula, / nests terms within a category, which {factor.label!r} is not. "
+                "For a ratio, write I(a / b)."
+            )
     weighted = weights is not None
     design = Design(formula.text, dot, kinds, intercept and keeps_intercept, {}, column, weighted)
     vars(design)["terms"] = terms  # Spares a second expansion.

@@ -1,6 +1,7 @@
 """Passes over the usable rows of a source, with the count of those left out."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from twinreg.problem.data.dropped import Dropped
 from twinreg.problem.data.learning import SinglePassError
 from twinreg.problem.data.source import InMemory, Source, merged
 from twinreg.problem.errors import InputError, warn
+from twinreg.problem.summarise import NotFiniteError
 
 
 class _Tally(NamedTuple):
@@ -53,11 +55,20 @@ class Reading:
                 yield block
         self.count(used, dropped)
 
-    def fold[T](self, measure: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        """Measure each block of usable rows where it lies, and merge the measurements."""
+    def fold[T](
+        self, measure: Callable[[Block], T], merge: Callable[[T, T], T], notices_gaps: bool = False
+    ) -> T:
+        """Measure each block of usable rows where it lies, and merge the measurements.
+
+        If `measure` notices gaps, by raising NotFiniteError, a block is searched only after that.
+        """
         if self.source.in_memory:
+            hopeful = notices_gaps and self.used is None
+            if hopeful and (result := _if_complete(measure, self.unchecked)) is not None:
+                self.count(len(self.unchecked), Dropped())
+                return result
             return measure(self.whole)
-        work, add = partial(_tally, self.intake, measure), partial(_add, merge)
+        work, add = partial(_tally, self.intake, measure, notices_gaps), partial(_add, merge)
         tally = self.source.fold(list(self.intake.kinds), work, add) or _Tally(0, Dropped(), None)
         self.count(tally.used, tally.dropped)
         return tally.result
@@ -92,8 +103,18 @@ class Reading:
             )
 
 
-def _tally(intake: Intake, measure: Callable[[Block], Any], chunk: Chunk) -> _Tally:
-    block, dropped = intake.usable(intake.read(chunk))
+def _if_complete[T](measure: Callable[[Block], T], block: Block) -> T | None:
+    if len(block) and (block.weights is None or (block.weights > 0).all()):
+        with suppress(NotFiniteError):
+            return measure(block)
+    return None
+
+
+def _tally(intake: Intake, measure: Callable[[Block], Any], hopeful: bool, chunk: Chunk) -> _Tally:
+    block = intake.read(chunk)
+    if hopeful and (result := _if_complete(measure, block)) is not None:
+        return _Tally(len(block), Dropped(), result)
+    block, dropped = intake.usable(block)
     return _Tally(len(block), dropped, measure(block) if len(block) else None)
 
 

@@ -1,4 +1,4 @@
-"""Functions in a formula that learn a state from all the rows, such as scale(x) and bs(x, df=5)."""
+"""Functions in a formula that learn a state from all the rows, such as scale(x) and poly(x, 3)."""
 
 import operator
 from collections.abc import Callable, Generator
@@ -8,9 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from twinreg.problem.bases import GaussianBasis, Polynomial
-from twinreg.problem.data.quantiles import quantiles
-from twinreg.problem.errors import InputError, is_number, whole
-from twinreg.problem.limits import MOST_DEGREE, MOST_KNOTS
+from twinreg.problem.errors import InputError, whole
+from twinreg.problem.limits import MOST_DEGREE
 from twinreg.problem.rows import Array
 
 type State = dict[str, Any]
@@ -38,25 +37,20 @@ class Transform:
         return [label]
 
 
-def _extent() -> Question:
+def extent() -> Question:
     return (
         lambda x: (x.min(axis=0), x.max(axis=0)),
         lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),
     )
 
 
-def _means(of: Callable[[Array], Array]) -> Generator[Question, Any, Array]:
-    totals = yield lambda x: np.append(of(x).sum(axis=0), len(x)), operator.add
-    return totals[:-1] / totals[-1]
-
-
-def _at_most(name: str, value: Any, most: int, least: int = 1) -> int:
+def at_most(name: str, value: Any, most: int, least: int = 1) -> int:
     if whole(name, value, least) > most:
         raise InputError(f"{name} may be at most {most:,}, not {value}.")
     return value
 
 
-def _numbered(label: str, count: int, first: int = 1) -> list[str]:
+def numbered(label: str, count: int, first: int = 1) -> list[str]:
     return [f"{label}[{j}]" for j in range(first, first + count)]
 
 
@@ -116,7 +110,7 @@ class Orthogonal(Transform):
     usage = "poly(x, degree, raw=False)"
 
     def __post_init__(self) -> None:
-        _at_most("degree", self.degree, MOST_DEGREE)
+        at_most("degree", self.degree, MOST_DEGREE)
 
     def learn(self, dimension: int) -> Learning:
         if self.raw:
@@ -142,7 +136,7 @@ class Orthogonal(Transform):
         return _recur(x[:, 0] - state["center"], state["a"], state["b"])
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
-        return _numbered(label, self.degree, first=0 if self.raw else 1)
+        return numbered(label, self.degree, first=0 if self.raw else 1)
 
 
 def _recur(x: Array, a: list[float], b: list[float]) -> Array:
@@ -174,7 +168,7 @@ class Radial(Transform):
         self.basis = GaussianBasis(centers, width)
 
     def learn(self, dimension: int) -> Learning:
-        low, high = (yield _extent()) if self.basis.counted else np.zeros((2, dimension))
+        low, high = (yield extent()) if self.basis.counted else np.zeros((2, dimension))
         centers, width = self.basis.placed(low, high)
         return {"centers": centers.tolist(), "width": width.tolist()}
 
@@ -183,121 +177,3 @@ class Radial(Transform):
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         return GaussianBasis(**state).names(inputs, label)
-
-
-class _Spline(Transform):
-    """formulaic evaluates a spline. Its knots are placed here, from all the rows."""
-
-    def __init__(self, df: Any, knots: Any, lower: Any, upper: Any, extrapolation: Any) -> None:
-        if df is not None and knots is not None:
-            raise InputError("give df or knots, not both.")
-        given = [*(knots or []), *(bound for bound in (lower, upper) if bound is not None)]
-        if not all(map(is_number, given)) or len(given) > MOST_KNOTS:
-            raise InputError(f"knots and bounds must be numbers, {MOST_KNOTS:,} at most.")
-        if extrapolation not in ("extend", "clip", "zero", "raise"):
-            raise InputError("extrapolation must be 'extend', 'clip', 'zero' or 'raise'.")
-        self.df = None if df is None else _at_most("df", df, MOST_KNOTS)
-        self.knots, self.bounds, self.extrapolation = knots, (lower, upper), extrapolation
-
-    def place(self, implied: int, distinct: bool) -> Learning:
-        """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
-        lower, upper = self.bounds
-        count = 0 if self.df is None else _at_most("df", self.df, MOST_KNOTS, implied) - implied
-        if None in self.bounds:
-            (low,), (high,) = yield _extent()
-            lower, upper = low if lower is None else lower, high if upper is None else upper
-        lower, upper, knots = float(lower), float(upper), sorted(self.knots or [])
-        if count:
-            found = yield from quantiles(np.linspace(0, 1, count + 2)[1:-1], lower, upper, distinct)
-            knots = [] if found is None else found.tolist()
-        if not (lower < upper and len(knots) >= count and all(lower <= k <= upper for k in knots)):
-            raise InputError("the values must vary, and they and the knots lie within the bounds.")
-        return {"knots": knots, "lower_bound": lower, "upper_bound": upper}
-
-    @np.errstate(all="ignore")
-    def columns(self, function: str, x: Array, **settings: Any) -> Array:
-        from formulaic.transforms import TRANSFORMS as FORMULAIC
-
-        try:
-            made = FORMULAIC[function](
-                x[:, 0], extrapolation=self.extrapolation, _state={}, **settings
-            )
-        except ValueError as error:
-            raise InputError(" ".join(str(error).split())) from None
-        return np.column_stack(list(made.values()))
-
-    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
-        return _numbered(label, self.apply(np.array([[state["lower_bound"]]]), state).shape[1])
-
-
-class BSpline(_Spline):
-    usage = "bs(x, df=5) or bs(x, knots=[1, 2], degree=3, lower_bound=0, upper_bound=3)"
-
-    def __init__(
-        self,
-        df: Any = None,
-        knots: Any = None,
-        degree: int = 3,
-        include_intercept: bool = False,
-        lower_bound: Any = None,
-        upper_bound: Any = None,
-        extrapolation: str = "extend",
-    ) -> None:
-        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
-        self.degree, self.complete = _at_most("degree", degree, 20, 0), bool(include_intercept)
-        if not (degree or df or knots or include_intercept):
-            raise TypeError
-
-    def learn(self, dimension: int) -> Learning:
-        return self.place(self.degree + self.complete, distinct=False)
-
-    def apply(self, x: Array, state: State) -> Array:
-        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
-
-
-class NaturalSpline(_Spline):
-    usage = "cr(x, df=5, constraints='center') or cr(x, knots=[1, 2])"
-    function = "cr"
-
-    def __init__(
-        self,
-        df: Any = None,
-        knots: Any = None,
-        lower_bound: Any = None,
-        upper_bound: Any = None,
-        constraints: str | None = None,
-        extrapolation: str = "extend",
-    ) -> None:
-        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
-        if constraints not in (None, "center") or (df is None and knots is None):
-            raise TypeError
-        self.centred = constraints == "center"
-
-    def learn(self, dimension: int) -> Learning:
-        state = yield from self.place((1 if self.function == "cc" else 2) - self.centred, True)
-        if self.centred:
-            return state | {
-                "constraints": [(yield from _means(lambda x: self.apply(x, state))).tolist()]
-            }
-        return state
-
-    def apply(self, x: Array, state: State) -> Array:
-        return self.columns(self.function, x, **state)
-
-
-class CyclicSpline(NaturalSpline):
-    usage = "cc(x, df=5, constraints='center', lower_bound=0, upper_bound=24)"
-    function = "cc"
-
-
-TRANSFORMS: dict[str, type[Transform]] = {
-    "scale": Scale,
-    "center": Center,
-    "poly": Orthogonal,
-    "polynomial": Monomials,
-    "rbf": Radial,
-    "bs": BSpline,
-    "cr": NaturalSpline,
-    "cs": NaturalSpline,
-    "cc": CyclicSpline,
-}

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from twinreg.problem.data.dataset import Dataset
 from twinreg.problem.data.design import Design
-from twinreg.problem.data.expressions import FUNCTIONS
-from twinreg.problem.data.transforms import TRANSFORMS
+from twinreg.problem.data.expressions import FUNCTIONS, TRANSFORMS
 from twinreg.problem.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::twinreg.problem.errors.TwinregWarning")

@@ -43,7 +43,7 @@ AS_IN_FORMULAIC = [
     "cc(x, df=4)",
     "Q('x') + Q('a')",
     ".",
-    ". - w - a",
+    ". - w - a - y",
 ]
 
 
@@ -151,6 +151,7 @@ def test_the_jacobian_of_a_transformed_response(response, slope, frame):
         ("y ~ x + x*x", r"I\(x\*\*2\)"),
         ("y ~ log(x)**2", r"I\(log\(x\)\*\*2\)"),
         ("y ~ x - z", r"I\(a - b\)"),
+        ("y ~ x/z", r"I\(a / b\)"),
         ("y ~ xx", "Did you mean 'x'"),
         ("y ~ 2*x", r"I\(\) around arithmetic"),
         ("y ~ x z", "backticks"),

@@ -86,6 +86,13 @@ def test_plain_parquet_is_read_once(frame, tmp_path, small_chunks, monkeypatch, 
     assert data.paths == (path,)
 
 
+def test_gaps_in_plain_parquet_are_found(frame, tmp_path, small_chunks, assert_summarises):
+    frame.loc[30, "x"], frame.loc[100:, "y"] = np.nan, np.nan
+    data, kept = Dataset.open("y ~ x", stream("parquet", frame, tmp_path)), frame.dropna()
+    with pytest.warns(TwinregWarning, match="'y' is missing in 20, 'x' in 1"):
+        assert_summarises(data.summary, kept.x, kept.y)
+
+
 def test_folder_names_are_columns(frame, tmp_path, assert_summarises):
     frame.to_parquet(tmp_path, partition_cols=["b", "k"])
     H = np.column_stack([frame.b == "yes", frame.k])
