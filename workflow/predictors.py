@@ -17,6 +17,14 @@ from twinreg.problem.rows import Array, Rows
 MOST_POINTS = 2000
 
 
+def shown_value(value: Any) -> str:
+    if isinstance(value, pd.Timestamp):
+        return str(value.date() if value == value.normalize() else value.round("s"))
+    if isinstance(value, str | bool):
+        return str(value)
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 and value % 1 == 0 else f"{value:.6g}"
+
+
 @dataclass(frozen=True, eq=False)
 class Predictors:
     """Some evenly spread rows, both as their source columns and as fitted."""

@@ -198,7 +198,8 @@ def _regions(ax: Axes, post: Posterior, places: list[int]) -> None:
         (abs(pairs - centre) <= np.quantile(abs(pairs - centre), 0.99, axis=0)).all(axis=1)
     ]
     root = np.linalg.qr(core - centre, mode="r") / np.sqrt(len(core))
-    counts = np.histogram2d(*np.linalg.solve(root.T, (pairs - centre).T), bins=(edges, edges))[0]
+    u, v = np.linalg.solve(root.T, (pairs - centre).T)
+    counts = np.histogram2d(u, v, bins=(edges, edges))[0]
     counts = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6))
     falling = np.sort(counts, axis=None)[::-1]
     held = np.searchsorted(np.cumsum(falling), np.multiply(_SHARES, count))

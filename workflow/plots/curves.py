@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 
 from twinreg.problem.data.dataset import Dataset
 from twinreg.problem.errors import InputError, equal_tails, whole
@@ -15,7 +14,7 @@ from twinreg.problem.rows import Array, Rows
 from twinreg.workflow.penalised import Fit
 from twinreg.workflow.plots import look
 from twinreg.workflow.posterior import Posterior
-from twinreg.workflow.predictors import MOST_POINTS, Predictors
+from twinreg.workflow.predictors import MOST_POINTS, Predictors, shown_value
 
 _GRID = 200
 MOST_LEVELS_SHOWN = 20
@@ -73,6 +72,8 @@ def fit(
     """
     look.require(result, Posterior | Fit, "a Posterior or a Fit")
     equal_tails(prob)
+    if span is not None and np.shape(span) != (2,):
+        raise InputError(f"span must be the two ends of the line, not {span!r:.60}.")
     curves, seed = whole("curves", curves, least=0), whole("seed", seed, least=0)
     if isinstance(result, Posterior):
         source = result.dataset(data)
@@ -95,8 +96,12 @@ def fit(
     return ax
 
 
-def along(known: Predictors, name: str, at: Mapping[str, Any], span: Any = None) -> Profile:
-    column, shown = known.frame[known.named(name)], np.ones(len(known.frame), bool)
+def along(
+    known: Predictors, name: str, at: Mapping[str, Any], span: Any = None, among: Any = None
+) -> Profile:
+    """`among` marks the rows that may be shown, by default all."""
+    column = known.frame[known.named(name)]
+    shown = np.ones(len(column), bool) if among is None else np.array(among)
     for other, value in at.items():
         if known.levels(known.named(other)) is not None:
             shown &= (known.frame[other] == value).to_numpy()
@@ -110,11 +115,11 @@ def along(known: Predictors, name: str, at: Mapping[str, Any], span: Any = None)
         grid, x = np.arange(len(levels)), places[shown]
         return Profile(name, grid, H, levels, x, known.rows[shown], H[x])
     seen = column[shown] if shown.any() else column
-    ends = (seen.min(), seen.max()) if span is None else span
+    start, end = (seen.min(), seen.max()) if span is None else span
     if pd.api.types.is_datetime64_any_dtype(column):
-        grid = pd.date_range(*ends, periods=_GRID)
+        grid = pd.date_range(start, end, periods=_GRID)
     else:
-        grid = np.linspace(*ends, _GRID)
+        grid = np.linspace(start, end, _GRID)
     H = known.along(name, [*grid, *column[shown]], at)
     return Profile(name, grid, H[:_GRID], None, column[shown], known.rows[shown], H[_GRID:])
 
@@ -127,7 +132,8 @@ def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any
     mismatch = InputError("basis(x) does not give the columns that were fitted.")
     if rows.source_positions.max() >= len(raw):
         raise mismatch
-    grid = np.linspace(*(span or (np.nanmin(raw), np.nanmax(raw))), _GRID)
+    start, end = (np.nanmin(raw), np.nanmax(raw)) if span is None else span
+    grid = np.linspace(start, end, _GRID)
     seen = raw.ravel()[rows.source_positions]
     H, again = (
         np.asarray(basis(values.reshape(-1, *raw.shape[1:])), float).reshape(len(values), -1)
@@ -146,7 +152,6 @@ def draw(
     label: object = None,
     curves: int = 0,
     seed: int = 0,
-    points: bool = True,
     own: bool = False,
 ) -> None:
     """One line and its bands. `own` gives the points its colour."""
@@ -154,7 +159,7 @@ def draw(
     colour, first = look.COLOURS[earlier % len(look.COLOURS)], int(result.design.intercept)
     grid, rows, discrete = profile.grid, profile.rows, profile.levels is not None
     if discrete:
-        grid = grid + 0.12 * earlier
+        grid = grid + 0.11 * earlier
 
     def line(beta: Array) -> Array:
         return profile.H @ beta[first:] + first * beta[0]
@@ -186,15 +191,16 @@ def draw(
     x = profile.x
     if discrete:
         x = grid[x] - 0.22 + np.random.default_rng(0).uniform(-0.1, 0.1, len(x))
-        ax.set_xticks(profile.grid, [look.text(level, 18) for level in profile.levels or ()])
+        ax.set_xticks(
+            profile.grid, [look.text(shown_value(level), 18) for level in profile.levels or ()]
+        )
         ax.set_xlim(-0.6, len(grid) - 0.4)
         if len(grid) * max(len(label.get_text()) for label in ax.get_xticklabels()) > 36:
             ax.tick_params(axis="x", labelrotation=90 if len(grid) > 6 else 20, labelsize="small")
     elif isinstance(grid, pd.DatetimeIndex):
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+        look.dated(ax)
     moved = rows.y + (profile.held - rows.H) @ beta[first:]
-    if points:
-        look.points(ax, x, moved, colour if own else look.INK, zorder=2)
-    response = look.text(result.design.response, 30)
+    look.points(ax, x, moved, colour if own else look.INK, zorder=2)
+    response = look.text(result.design.response, 22)
     adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

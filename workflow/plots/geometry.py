@@ -46,7 +46,8 @@ def contours(result: Fit | Posterior, *, ax: Axes | None = None) -> Axes:
     system, penalty, ax = summary.system(intercept), result.penalty, look.axes(ax, (4.6, 4.4))
     best = system.solution if system.full_rank else np.linalg.lstsq(system.R, system.z)[0]
     centre = in_column_order("center", getattr(penalty, "center", 0.0), names) / spreads
-    x, y = _window(ax, centre, best)
+    # A grid through the centre and the solution keeps the diamond's corners sharp.
+    x, y = np.sort(np.column_stack([_window(ax, centre, best), centre, found]))
     grid = np.stack(np.meshgrid(x, y), axis=-1)
     ax.axhline(0, color=look.GREY, linewidth=0.6)
     ax.axvline(0, color=look.GREY, linewidth=0.6)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from twinreg.problem.errors import InputError
 
@@ -66,6 +67,12 @@ def points(ax: Axes, x: Any, y: Any, colour: str = INK, **options: Any) -> None:
     size, alpha = (16, 0.8) if len(y) <= 60 else (10, 0.45) if few else (5, 0.3)
     style: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": not few}
     ax.scatter(x, y, color=colour, **style | options)
+
+
+def dated(ax: Axes) -> None:
+    """Read x as days since 1970."""
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def rows_of(ax: Axes, names: Sequence[object], most: int = 40) -> None:

@@ -18,11 +18,11 @@ from twinreg.problem.data.dataset import Dataset
 from twinreg.problem.rows import Array, Rows
 from twinreg.workflow.plots import curves, look
 from twinreg.workflow.posterior import Posterior
-from twinreg.workflow.predictors import Predictors
-from twinreg.workflow.report.findings import partner_values, shown_value
+from twinreg.workflow.predictors import Predictors, shown_value
+from twinreg.workflow.report.findings import partner_values
 from twinreg.workflow.report.patterns import groups_along
 from twinreg.workflow.report.predictive import cooks_distances
-from twinreg.workflow.report.residuals import Examined, Residuals, outlier_limit
+from twinreg.workflow.report.residuals import Examined, Residuals
 from twinreg.workflow.report.verdicts import Check
 from twinreg.workflow.simulation import replicate
 
@@ -35,7 +35,6 @@ _REPLICATES_SHOWN = 30
 class Picture:
     uri: str
     caption: str
-    width: int
 
 
 def picture(draw: Callable[..., Any], caption: str, size: tuple[float, float] = PANEL) -> Picture:
@@ -47,27 +46,27 @@ def picture(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
         draw(ax=look.axes(figure.add_subplot()))
         figure.savefig(svg, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
     uri = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-    return Picture(uri, caption, round(100 * size[0]))
+    return Picture(uri, caption)
 
 
 def effect(post: Posterior, known: Predictors, name: str) -> Picture:
     """The fit along one predictor: once, or for each value of the one that it interacts with."""
     partners = known.partners(name)
     values = partner_values(known, partners)
-    apart = bool(values) and known.levels(partners[0]) is not None
 
     def draw(ax: Axes) -> None:
         if not values:
             curves.draw(ax, post, curves.along(known, name, {}))
         for k, value in enumerate(values):
-            profile = curves.along(known, name, {partners[0]: value})
-            curves.draw(
-                ax, post, profile, label=shown_value(value), points=apart or k == 0, own=apart
-            )
+            column, among = known.frame[partners[0]], None
+            if known.levels(partners[0]) is None:
+                among = np.argmin([abs(column - other) for other in values], axis=0) == k
+            profile = curves.along(known, name, {partners[0]: value}, among=among)
+            curves.draw(ax, post, profile, label=shown_value(value), own=True)
         if values:
             look.legend(ax, title=look.text(partners[0], 20), title_fontsize="small")
 
-    caption = f"{post.design.response} along {name}"
+    caption = f"{post.design.response} against {name}"
     if len(known.levels(name) or ()) > curves.MOST_LEVELS_SHOWN:
         caption += ", for its commonest levels"
     return picture(draw, caption + (f", by {partners[0]}." if values else "."))
@@ -88,11 +87,11 @@ def of_check(check: Check, post: Posterior, examined: Examined, data: Dataset) -
         ]
     if check.key == "calibration":
         caption = (
-            "How far each level of probability is off. Chance stays in the band 99% of the time."
+            "How far each level of probability is off. By chance, 99% of points lie in the band."
         )
         return [picture(lambda ax: _calibration(ax, rows), caption)]
     if check.key == "influence":
-        caption = "Rows far from 0 fit badly, and rows on the right pull hardest."
+        caption = "Rows far from 0 fit badly; those on the right pull most. ◆ is past a limit."
         return [picture(lambda ax: _influence(ax, post, examined, data), caption)]
     if (along := check.along) is None:
         return []
@@ -100,7 +99,7 @@ def of_check(check: Check, post: Posterior, examined: Examined, data: Dataset) -
     caption = (
         f"{'Sizes of residuals' if sizes else 'Residuals'}, with group means that should lie level."
     )
-    return [picture(lambda ax: _pattern(ax, rows, *along, sizes), caption)]
+    return [picture(lambda ax: _pattern(ax, post, rows, *along, sizes), caption)]
 
 
 def _standardised(rows: Residuals) -> Array:
@@ -130,7 +129,9 @@ def _against_normal(ax: Axes, rows: Residuals) -> None:
     ax.set(xlabel="Normal quantile", ylabel="standardised residual")
 
 
-def _pattern(ax: Axes, rows: Residuals, name: str, values: Array, sizes: bool) -> None:
+def _pattern(
+    ax: Axes, post: Posterior, rows: Residuals, name: str, values: Array, sizes: bool
+) -> None:
     errors = np.abs(_standardised(rows)) if sizes else _standardised(rows)
     groups = groups_along(values)
     ax.axhline(errors.mean() if sizes else 0, color=look.GREY, linewidth=0.8)
@@ -139,6 +140,8 @@ def _pattern(ax: Axes, rows: Residuals, name: str, values: Array, sizes: bool) -
     ax.plot(*means.T, "o-", color=look.RED, markersize=4)
     ax.set(xlabel=look.text(name), ylabel="size of residual" if sizes else "standardised residual")
     ax.locator_params(axis="x", nbins=5)
+    if post.design.kinds.get(name) == "date":
+        look.dated(ax)
 
 
 def _calibration(ax: Axes, rows: Residuals) -> None:
@@ -153,14 +156,18 @@ def _calibration(ax: Axes, rows: Residuals) -> None:
 
 def _influence(ax: Axes, post: Posterior, examined: Examined, data: Dataset) -> None:
     n, rows = post.problem.summary.n, examined.extremes
-    for sign in (-1, 1):
-        ax.axhline(sign * outlier_limit(n), color=look.RED, linewidth=0.8, linestyle="--")
-    for some in {id(part): part for part in (examined.sample, rows)}.values():
-        look.points(ax, some.leverage, some.z)
-    strongest = np.nanargmax(cooks_distances(examined, n)[0]) if len(rows.defined) else None
-    for i in () if strongest is None else {strongest, np.nanargmax(np.abs(rows.z))}:
+    distances, limit = cooks_distances(examined, n)
+    ax.axhline(0, color=look.GREY, linewidth=0.8)
+    look.points(ax, examined.sample.leverage, examined.sample.z)
+    if rows is not examined.sample:
+        look.points(ax, rows.leverage, rows.z, s=5, alpha=0.3)
+    marked = examined.far | (distances > limit)
+    look.points(ax, rows.leverage[marked], rows.z[marked], look.RED, marker="D", s=22, alpha=1)
+    ax.margins(y=0.12)
+    for i in sorted({np.nan_to_num(values).argmax() for values in (distances, np.abs(rows.z))}):
         label = look.text(data.labels(rows.rows.source_positions[[i]])[0], 16)
         at = rows.leverage[i], rows.z[i]
-        ax.annotate(label, at, (-3, 3), textcoords="offset points", ha="right", size="small")
+        side, shift = ("right", -4) if at[0] > rows.leverage.max() / 2 else ("left", 4)
+        ax.annotate(label, at, (shift, 3), textcoords="offset points", ha=side, size="small")
     ax.set(xlabel="leverage", ylabel="leave-one-out z", xlim=(0, None))
     ax.locator_params(axis="x", nbins=4)

@@ -21,7 +21,7 @@ from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
 from twinreg.workflow.contrasts import contrast_quantiles
 from twinreg.workflow.posterior import Posterior
-from twinreg.workflow.predictors import Predictors
+from twinreg.workflow.predictors import Predictors, shown_value
 from twinreg.workflow.report.residuals import Residuals
 from twinreg.workflow.report.verdicts import joined
 from twinreg.workflow.rounding import rounded, width_of
@@ -154,7 +154,7 @@ def _by_number(known: Predictors, name: str, design_at: DesignAt) -> Iterator[tu
     H, dated = design_at(values), isinstance(values[0], pd.Timestamp)
     x = np.array([(v - values[0]) / pd.Timedelta(days=1) if dated else v for v in values], float)
     if (slope := _slope(x, H)) is not None:
-        step = 1.0 if 1 <= np.ptp(x) < 500 else 10 ** math.floor(math.log10(np.ptp(x) / 5))
+        step = 1.0 if 1 <= np.ptp(x) < 500 else 10 ** math.floor(math.log10(np.ptp(x) / 2))
         unit = "" if not dated else " day" if step == 1 else " days"
         yield f"an increase of {shown_value(step)}{unit} in {name}", step * slope
     elif x[0] > 0 and (slope := _slope(np.log(x), H)) is not None:
@@ -177,14 +177,6 @@ def _slope(x: Array, H: Array) -> Array | None:
     slope = (H[-1] - H[0]) / (x[-1] - x[0])
     gaps = np.abs(H - H[0] - np.outer(x - x[0], slope)).max(axis=0)
     return slope if (gaps <= 1e-7 * np.ptp(H, axis=0) + 1e-14 * np.abs(H[0])).all() else None
-
-
-def shown_value(value: Any) -> str:
-    if isinstance(value, pd.Timestamp):
-        return str(value.date() if value == value.normalize() else value.round("s"))
-    if isinstance(value, str | bool):
-        return str(value)
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 and value % 1 == 0 else f"{value:.6g}"
 
 
 def _quantiles(post: Posterior, changes: Array) -> Array:

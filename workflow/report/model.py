@@ -32,6 +32,8 @@ def data_facts(post: Posterior) -> Facts:
     if design.weighted:
         source = design.weights_column or "As given"
         facts.append(("Weights", f"{source}. A row of weight w has noise σ/√w."))
+    if dates := [name for name in design.predictors if design.kinds[name] == "date"]:
+        facts.append(("Dates", f"{joined(dates)}: counted in days since 1970-01-01"))
     # Without an intercept, one categorical has a column for each of its levels.
     widths = {
         names: len(design.term_columns[term]) for term, names in design.term_predictors.items()

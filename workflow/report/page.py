@@ -24,6 +24,7 @@ from twinreg.workflow.report.checks import run_checks
 from twinreg.workflow.report.figures import Picture
 from twinreg.workflow.report.verdicts import Check
 from twinreg.workflow.rounding import counted, rounded, width_of
+from twinreg.workflow.simulation import proper_coefficients
 
 MOST_TABLE_ROWS = 2000
 _CLEAREST = 20
@@ -104,8 +105,8 @@ def _notes(post: Posterior) -> list[str]:
 
 def _coefficients(post: Posterior) -> dict[str, Any]:
     problem, summary = post.problem, post.summary()
-    cells = display.coefficient_table(summary).replace({"nan": "none", "inf": "infinite"})
-    widths = width_of(summary["lower"], summary["upper"])
+    cells = display.coefficient_table(summary).replace({"nan": "–", "inf": "∞"})
+    widths = np.asarray(width_of(summary["lower"], summary["upper"]))
     if not ((summary["mean"] - summary["median"]).abs() <= 0.1 * widths).all():
         cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
     heading = ["", *cells.columns]
@@ -115,9 +116,12 @@ def _coefficients(post: Posterior) -> dict[str, Any]:
     many = len(problem.names) > MOST_NAMED
     shown = sorted({*range(first), *order[:_CLEAREST]}) if many else range(len(lines))
     kept = sorted({*range(first), *order[: MOST_TABLE_ROWS - first]})
+    compared = [
+        j for j in order if j >= first or len(names) == 1 or proper_coefficients(problem)[j]
+    ]
     densities = [
         figures.picture(partial(prior_posterior, post, names[j]), names[j], (3.7, 2.0))
-        for j in ([] if problem.collapses else sorted(order[:_MOST_DENSITIES]))
+        for j in ([] if problem.collapses else sorted(compared[:_MOST_DENSITIES]))
     ]
     return {
         "coefficients": len(lines),
@@ -126,6 +130,7 @@ def _coefficients(post: Posterior) -> dict[str, Any]:
         "heavy_tails": not np.isfinite(summary["sd"]).all(),
         "forests": _forests(post, [names[j] for j in shown if j >= first or len(names) == 1], many),
         "densities": densities,
+        "more_densities": len(compared) > len(densities),
     }
 
 

@@ -136,7 +136,8 @@ def spread(post: Posterior, rows: Residuals) -> Check:
     level, real = np.full((n, 1), n**-0.5), []
     for name, values in variables:
         place = stats.rankdata(values) / n - 0.5
-        if _gain(level, sizes, np.column_stack([place, place**2])).p < ALARMS / len(variables):
+        rising, bent = (_gain(level, sizes, place[:, None] ** powers).p for powers in ([1], [1, 2]))
+        if min(rising / 0.6, bent / 0.2) < ALARMS / len(variables):  # A trend is the usual fault.
             real.append((_spread_ratio(values, rows.errors), (name, values)))
     if not real:
         text = "The residuals are as wide in one place as in another, within chance."

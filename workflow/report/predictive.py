@@ -20,7 +20,7 @@ _FEATURES = {
     "residual sd, in units of σ": 0.15,
     "residual skewness": 0.5,
     "residual excess kurtosis": 1.0,
-    "% of values outside the observed range": 2.0,
+    "% of values well outside the data’s range": 2.0,
 }
 _FAULTS = (
     ("residuals smaller than σ says", "residuals larger than σ says"),
@@ -42,7 +42,9 @@ def _features(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
     variance = np.maximum(squares.mean(axis=1), 1e-100)
     skewness = np.mean(squares * errors, axis=1) / variance**1.5
     kurtosis = np.mean(squares * squares, axis=1) / variance**2 - 3
-    outside = 100 * np.mean((y < rows.y.min()) | (y > rows.y.max()), axis=1)
+    # The line's own uncertainty makes replicates wider than the rows that it was fitted to.
+    slack = 2 * sigma[:, None] * np.sqrt(min(1, (rows.H.shape[1] + 1) / len(rows)) / rows.w)
+    outside = 100 * np.mean((y < rows.y.min() - slack) | (y > rows.y.max() + slack), axis=1)
     return np.array([size, skewness, kurtosis, np.broadcast_to(outside, size.shape)])
 
 
@@ -120,6 +122,10 @@ def cooks_distances(examined: Examined, n: int) -> tuple[Array, float]:
     return distances, max(1.0, outlier_limit(n) ** 2 * usual / (1 - usual) / effective)
 
 
+def _short(value: float) -> str:
+    return f"{value:.2f}" if 0.01 <= value < 100 else f"{value:.0e}"
+
+
 def influence(post: Posterior, examined: Examined, data: Dataset) -> Check:
     """Whether some rows lie too far out, or move the coefficients by themselves."""
     n, rows = post.problem.summary.n, examined.extremes
@@ -127,17 +133,17 @@ def influence(post: Posterior, examined: Examined, data: Dataset) -> Check:
     labels = [str(label) for label in data.labels(rows.rows.source_positions)]
     concern = np.fmax(distances / limit, (rows.z / outlier_limit(n)) ** 2)
     order = np.argsort(-np.nan_to_num(concern, nan=-1.0), kind="stable")
-    table = [["row", "observed", "predicted", "z", "leverage", "Cook’s D"]]
+    table = [["row", "actual", "predicted", "z", "leverage", "Cook"]]
     for i in order[: min(5, len(rows.defined))]:
         values = (rounded(y, post.sigma.median()) for y in (rows.rows.y[i], rows.predicted[i]))
         z = f"{rows.z[i]:z.1f}" if abs(rows.z[i]) < 8 else "over 8" if rows.z[i] > 0 else "below -8"
-        table.append([labels[i], *values, z, f"{rows.leverage[i]:.2f}", f"{distances[i]:.2f}"])
+        table.append([labels[i], *values, z, *map(_short, (rows.leverage[i], distances[i]))])
     faults, notes = [], []
     if examined.outliers:
+        share = f"{examined.outlier_share:.0%}" if examined.outlier_share >= 0.01 else "under 1%"
         found = (
             f"{counted(examined.outliers, 'row')} {'lies' if examined.outliers == 1 else 'lie'} "
-            f"further from the line than chance explains, with {examined.outlier_share:.0%} of "
-            "the squared error"
+            f"further from the line than chance explains, with {share} of the squared error"
         )
         if examined.outlier_share >= LEAST_OUTLIER_SHARE:
             faults.append(f"{found}.")

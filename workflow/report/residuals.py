@@ -1,7 +1,7 @@
 """The rows that the checks look at, each as the other rows predict it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,10 +13,14 @@ from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array, Rows
 from twinreg.workflow.loo import left_out
 from twinreg.workflow.posterior import Posterior
+from twinreg.workflow.simulation import regression_line
+from twinreg.workflow.statement import solve
 
 MOST_ROWS = 5000
 _MOST_EXTREMES = 100
 _BLOCK_CELLS = 1 << 19
+# A histogram of |residual|/σ gives their median and their tail without keeping them.
+_BINS, _BIN_WIDTH = 2000, 0.005
 # The chance that a table with no outlier has a row past the limit.
 OUTLIER_ALARMS = 0.002
 
@@ -62,12 +66,14 @@ class Examined:
     Attributes:
         sample: all the rows, or `MOST_ROWS` of them at random.
         extremes: rows among which are the worst fitted and the most influential of all.
+        far: which of those are outliers.
         outliers: how many of all the rows are further out than chance explains.
         outlier_share: their share of the sum of squared errors.
     """
 
     sample: Residuals
     extremes: Residuals
+    far: np.ndarray
     outliers: int
     outlier_share: float
 
@@ -81,12 +87,13 @@ def examine(post: Posterior, data: Dataset) -> Examined:
         return _in_one_pass(post, data)
     found, pareto_k = left_out(post, data)
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
-    fitted, leverage, _ = _line(post, data.rows)
+    fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
     z[_alone(post, data.rows)] = np.nan
     every = Residuals(data.rows, fitted, found.mean, z, leverage, pareto_k)
-    squares = every.defined.errors**2
-    far = _far_out(every.defined)
-    return Examined(every, every, int(far.sum()), squares[far].sum() / (squares.sum() or 1.0))
+    far, squares = np.isfinite(z), every.errors**2
+    total = squares[far].sum()
+    far[far.copy()] = _far_out(every.defined)
+    return Examined(every, every, far, int(far.sum()), squares[far].sum() / (total or 1.0))
 
 
 def _alone(post: Posterior, rows: Rows) -> np.ndarray:
@@ -107,20 +114,25 @@ def _far_out(rows: Residuals) -> np.ndarray:
     return far
 
 
-def _line(post: Posterior, rows: Rows) -> tuple[Array, Array, Array]:
-    """Each row's fitted value, its leverage, and its noise σ/√w."""
-    parts = []
-    for block in rows.blocks(1024):
-        line, observation = post.solution.predict(block.H, block.w)
-        noise = observation.sd**2 - line.sd**2
-        parts.append([line.mean, np.minimum(line.sd**2 / noise, 1 - 1e-12), np.sqrt(noise)])
-    fitted, leverage, noise = np.concatenate(parts, axis=1)
-    return fitted, leverage, noise
+def _fitted(post: Posterior, rows: Rows) -> Array:
+    return regression_line(post.problem, post.solution.coefficients.mean, rows)
+
+
+def _leverage(post: Posterior, rows: Rows) -> Array:
+    """With σ and τ at their medians, and a Normal of equal variance in place of a Laplace prior."""
+    problem, sigma = post.problem.with_scale(post.solution.scale.median()), post.sigma.median()
+    prior = problem.prior
+    if prior.family == "laplace":
+        prior = replace(prior, family="gaussian", root=math.sqrt(2) * prior.root)
+    given = solve(replace(problem, prior=prior, sigma=sigma), post.seed)
+    spreads = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
+    return np.minimum(rows.w * (spreads / sigma) ** 2, 1 - 1e-12)
 
 
 def _given_sigma(post: Posterior, rows: Rows) -> Residuals:
     """Left out, a residual grows by 1/(1 − h). With this many rows, one row hardly moves σ."""
-    fitted, leverage, noise = _line(post, rows)
+    fitted, leverage = _fitted(post, rows), _leverage(post, rows)
+    noise = post.sigma.median() / np.sqrt(rows.w)
     error = np.where(_alone(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.y - fitted)
     error /= 1 - leverage
     return Residuals(rows, fitted, rows.y - error, error * np.sqrt(1 - leverage) / noise, leverage)
@@ -143,23 +155,26 @@ class _Highest:
 def _in_one_pass(post: Posterior, data: Dataset) -> Examined:
     """In memory that does not grow with the rows."""
     problem, rng = post.problem, np.random.default_rng(post.seed)
-    beta, first = post.solution.coefficients.mean, int(problem.has_intercept)
-    limit = outlier_limit(problem.summary.n) * post.sigma.median()
+    sigma = post.sigma.median()
     sample, worst, strongest = map(_Highest, (MOST_ROWS, _MOST_EXTREMES, _MOST_EXTREMES))
-    outliers, outlying, total = 0, 0.0, 0.0
+    counts, sums = np.zeros((2, _BINS))
     size = max(256, _BLOCK_CELLS // (problem.summary.p + 8))
     with progress("Checking each row", problem.summary.n) as advance:
         for rows in (block for chunk in data.chunks() for block in chunk.blocks(size)):
             h = np.minimum(rows.w * post.statement.reach.leverage(rows.H), 1 - 1e-6)
-            squares = rows.w * (rows.y - rows.H @ beta[first:] - first * beta[0]) ** 2
-            far = squares > limit**2
-            outliers, outlying = outliers + int(far.sum()), outlying + squares[far].sum()
-            total += squares.sum()
+            squares = rows.w * (rows.y - _fitted(post, rows)) ** 2
+            bins = np.minimum(np.sqrt(squares) / (sigma * _BIN_WIDTH), _BINS - 1).astype(int)
+            counts += np.bincount(bins, minlength=_BINS)
+            sums += np.bincount(bins, squares, _BINS)
             sample.offer(rows, rng.random(len(rows)))
             worst.offer(rows, squares / (1 - h))
             strongest.offer(rows, squares * h / (1 - h) ** 2)
             advance(len(rows))
     extremes = Rows.join(worst.parts + strongest.parts)
     extremes = extremes[np.unique(extremes.source_positions, return_index=True)[1]]
-    seen = (_given_sigma(post, rows) for rows in (sample.parts[0], extremes))
-    return Examined(next(seen), next(seen), outliers, outlying / (total or 1.0))
+    drawn, furthest = _given_sigma(post, sample.parts[0]), _given_sigma(post, extremes)
+    robust = 1.4826 * _BIN_WIDTH * (np.searchsorted(counts.cumsum(), counts.sum() / 2) + 0.5)
+    edge = math.ceil(max(2.0, min(1.0, robust) * outlier_limit(problem.summary.n)) / _BIN_WIDTH)
+    far = np.sqrt(extremes.w) * np.abs(extremes.y - furthest.fitted) >= sigma * _BIN_WIDTH * edge
+    share = sums[edge:].sum() / (sums.sum() or 1.0)
+    return Examined(drawn, furthest, far, int(counts[edge:].sum()), share)

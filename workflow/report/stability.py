@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from twinreg.problem.data.design import Design
 from twinreg.problem.priors import Normal
@@ -11,6 +11,7 @@ from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
 from twinreg.workflow.posterior import Posterior
+from twinreg.workflow.report.findings import clarity
 from twinreg.workflow.report.verdicts import Check, joined
 from twinreg.workflow.rounding import counted, rounded, width_of
 from twinreg.workflow.simulation import proper_coefficients
@@ -19,24 +20,37 @@ from twinreg.workflow.statement import solve
 MOST_INFLATION = 10.0
 MOST_SHIFT = 0.5
 MOST_WIDENING = 1.5
+# A coefficient this many widths of its interval from 0 is known to within a tenth.
+_SETTLED = 5.0
 _ROWS_SHOWN = 5
 
 
-def _families(design: Design) -> dict[str, list[int]]:
-    """Columns, grouped where they share a predictor: x and x² are meant to be alike."""
-    place = {name: k for k, name in enumerate(design.predictors)}
-    terms = {term: names for term, names in design.term_predictors.items() if names}
-    links = sparse.dok_array((len(place), len(place)))
-    for names in terms.values():
-        for name in names[1:]:
-            links[place[names[0]], place[name]] = 1
-    family = sparse.csgraph.connected_components(links, directed=False)[1]
-    members: dict[int, tuple[dict[str, None], list[int]]] = {}
+def _families(problem: Problem, design: Design) -> tuple[Array, dict[str, list[int]]]:
+    """A root of the columns' Gram matrix, and the columns of each predictor.
+
+    x, x² and x·z are meant to be alike, so the first two go together and the third is left out.
+    Columns that add up to an intercept are judged as if there were one.
+    """
+    system, centred, redundant = problem.system, problem.summary.system(True), []
+    if not (problem.has_intercept or centred.full_rank):
+        system, redundant = centred, np.flatnonzero(centred.collinear())[:1].tolist()
+    terms = design.term_predictors
+    alone = {names[0] for names in terms.values() if len(names) == 1}
+    families: dict[str, list[int]] = {}
     for term, names in terms.items():
-        predictors, columns = members.setdefault(family[place[names[0]]], ({}, []))
-        predictors.update(dict.fromkeys(names))
-        columns += design.term_columns[term]
-    return {" with ".join(names): columns for names, columns in members.values() if columns}
+        columns = [j for j in design.term_columns[term] if j not in redundant]
+        if columns and (len(names) == 1 or not alone.intersection(names)):
+            families.setdefault(" with ".join(sorted(names)), []).extend(columns)
+    return system.R, families
+
+
+def _inflation(root: Array, families: dict[str, list[int]]) -> dict[str, float]:
+    """For d columns together, the d-th root of Fox and Monette's generalised factor."""
+    R = np.linalg.qr(root[:, np.concatenate(list(families.values()))], mode="r")
+    ends = np.cumsum([len(columns) for columns in families.values()])[:-1]
+    parts = zip(np.hsplit(R, ends), np.hsplit(linalg.lapack.dtrtri(R)[0].T, ends), strict=True)
+    logs = [2 * (_log_volume(own) + _log_volume(inverse)) / own.shape[1] for own, inverse in parts]
+    return dict(zip(families, np.exp(logs), strict=True))
 
 
 def _log_volume(columns: Array) -> float:
@@ -44,7 +58,7 @@ def _log_volume(columns: Array) -> float:
 
 
 def collinearity(post: Posterior) -> Check:
-    """Variance inflation: for d columns together, the d-th root of Fox and Monette's GVIF."""
+    """How much the other predictors inflate the variance of each one's coefficients."""
     problem, system = post.problem, post.problem.system
     if len(problem.coef_names) > problem.summary.n:
         text = (
@@ -60,19 +74,19 @@ def collinearity(post: Posterior) -> Check:
             "of other columns, so its interval comes from the prior. Drop a column."
         )
         return Check("collinearity", "bad", text)
-    if len(families := _families(post.design)) < 2:
+    root, families = _families(problem, post.design)
+    if len(families) < 2:
         return Check("collinearity", "good", "There are no separate predictors to be confused.")
-    inverse = linalg.lapack.dtrtri(system.R)[0].T
-    inflation = {
-        name: np.exp(2 * (_log_volume(system.R[:, js]) + _log_volume(inverse[:, js])) / len(js))
-        for name, js in families.items()
-    }
+    inflation, clear = _inflation(root, families), clarity(post)
     order = sorted(inflation, key=lambda name: -inflation[name])
     table = [["predictor", "variance inflation"]]
     table += [[name, f"{inflation[name]:,.1f}"] for name in order[:_ROWS_SHOWN]]
     times = f"{inflation[order[0]] ** 0.5:,.1f} times as wide as with unrelated predictors"
     if not (high := [name for name in order if inflation[name] > MOST_INFLATION]):
         text = f"The predictors can be told apart. At worst, an interval is {times}."
+        return Check("collinearity", "good", text, table=table)
+    if problem.collapses or all(clear[families[name]].min() > _SETTLED for name in high):
+        text = f"Intervals are up to {times}, but the rows settle those coefficients even so."
         return Check("collinearity", "good", text, table=table)
     text = (
         f"The other predictors nearly determine {joined(high)}, so the data alone give intervals "
@@ -98,7 +112,7 @@ def sensitivity(post: Posterior) -> Check:
     low, median, high = np.stack(
         [s.coefficients.quantiles([0.025, 0.5, 0.975]) for s in (half, post.solution, double)], 1
     )
-    widths = width_of(low, high)
+    widths = np.asarray(width_of(low, high))
     shift = np.abs(median - median[1]).max(axis=0) / widths[1]
     widening = np.exp(np.abs(np.log(widths / widths[1])).max(axis=0))
     concern = np.maximum(shift / MOST_SHIFT, np.log(widening) / np.log(MOST_WIDENING))
@@ -109,8 +123,8 @@ def sensitivity(post: Posterior) -> Check:
     learned = isinstance(post.problem.prior.scale, ScalePrior)
     found = (
         f"Making the {'prior on the scale τ' if learned else 'prior'} half or twice as wide moves "
-        f"a coefficient by at most {shift.max():.2f} sd, and changes an interval’s width by at "
-        f"most {widening.max() - 1:.0%}."
+        f"a coefficient by at most {max(shift.max(), 0.01):.2f} sd, and changes an interval’s "
+        f"width by at most {max(widening.max() - 1, 0.01):.0%}."
     )
     if not (moved := [names[j] for j in order if concern[j] > 1]):
         return Check("sensitivity", "good", found, table=table)

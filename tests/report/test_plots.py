@@ -1,0 +1,180 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from scipy import stats
+
+import twinreg as tr
+
+
+@pytest.fixture(autouse=True)
+def settings_are_left_alone():
+    pyplot.close(pyplot.figure())
+    before = dict(matplotlib.rcParams)
+    yield
+    pyplot.close("all")
+    assert dict(matplotlib.rcParams) == before
+
+
+@pytest.fixture(scope="module")
+def pair():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(30, 2)) @ [[1, 0.5], [0, 1]]
+    return X, X @ [1.5, 0.3] + rng.normal(size=30)
+
+
+def line(ax, label):
+    return next(one for one in ax.lines if one.get_label().startswith(label)).get_xydata().T
+
+
+def edges(band, x):
+    vertices = band.get_paths()[0].vertices
+    heights = vertices[vertices[:, 0] == x, 1]
+    return heights.min(), heights.max()
+
+
+def test_the_fit_has_the_predicted_bands_and_adjusted_points(table):
+    post = tr.Regression("y ~ x + z + g", table).solve()
+    given = pyplot.figure().add_subplot()
+    ax = tr.plots.fit(post, "x", at={"z": 2.0, "g": "b"}, prob=0.8, curves=7, ax=given)
+    x, y = ax.lines[-1].get_xydata()[0]
+    expected = post.predict(table[:1].assign(x=x, z=2.0, g="b"), prob=0.8).iloc[0]
+    inner, outer, points = ax.collections
+    assert ax is given and len(ax.lines) == 8
+    assert y == pytest.approx(expected["mean"])
+    assert edges(inner, x) == pytest.approx((expected["mean_lower"], expected["mean_upper"]))
+    assert edges(outer, x) == pytest.approx((expected["lower"], expected["upper"]))
+    rows = table[table.g == "b"]
+    adjusted = rows.y + float(post.mean.sel(coef="z")) * (2 - rows.z)
+    np.testing.assert_allclose(points.get_offsets(), np.column_stack([rows.x, adjusted]))
+
+
+def test_a_fit_through_a_basis_is_numpys_polynomial(table):
+    x, y, basis = table.x.to_numpy(), table.y.to_numpy(), tr.Polynomial(3)
+    found = tr.least_squares(basis(x), y)
+    ax = tr.plots.fit(found, x, basis=basis, data=(basis(x), y), span=(-1, 7))
+    grid, curve = ax.lines[0].get_xydata().T
+    assert (grid[0], grid[-1]) == (-1, 7)
+    np.testing.assert_allclose(curve, np.polyval(np.polyfit(x, y, 3), grid), atol=1e-8)
+    with pytest.raises(tr.InputError, match="does not give the columns"):
+        tr.plots.fit(found, x[::-1], basis=basis, data=(basis(x), y))
+
+
+def test_the_forest_holds_students_intervals(pair):
+    X, y = pair
+    H = np.column_stack([np.ones(30), X])
+    beta, rss = np.linalg.lstsq(H, y)[:2]
+    scale = np.sqrt(rss / 27 * np.diag(np.linalg.inv(H.T @ H)))
+    ax = tr.plots.forest(tr.Regression(X, y, prior=tr.Flat()).solve(), prob=0.9)
+    drawn = np.array(ax.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(drawn.T, stats.t.interval(0.9, 27, beta[1:], scale[1:]))
+
+
+@pytest.mark.parametrize("solver", [tr.ridge, tr.lasso])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_ellipse_touches_the_penalty_at_the_solution(pair, solver, standardize):
+    X, y = pair[0] * [1, 2], pair[1]
+    found = solver(X, y, 20.0, standardize=standardize)
+    beta, centred = found.coef.to_numpy()[1:], X - X.mean(axis=0)
+    _, ellipse, _, outline = tr.plots.contours(found).collections
+    for drawn in (ellipse, outline):
+        assert np.linalg.norm(drawn.get_paths()[0].vertices - beta, axis=1).min() < 0.01
+    rss = np.sum((y - y.mean() - outline.get_paths()[0].vertices @ centred.T) ** 2, axis=1)
+    assert rss.min() == pytest.approx(found.rss, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("prior", "cost"),
+    [
+        (lambda s: tr.Normal(sd=s), lambda beta, s: 0.25 * beta**2 / s**2),
+        (tr.Laplace, lambda beta, s: 0.5 * np.abs(beta) / s),
+    ],
+)
+def test_the_sliders_panels_move_together_within_fixed_limits(pair, prior, cost):
+    x, y, limits, slopes = pair[0][:, 0], pair[1], [], []
+    for scale in (0.005, 2.0):
+        left, middle, right = tr.plots.prior_scale(x, y, prior(scale), 0.5)
+        beta, penalty = left.lines[0].get_xydata().T
+        np.testing.assert_allclose(penalty, cost(beta, scale))
+        slope, level = np.polyfit(*right.lines[1].get_xydata().T, 1)
+        np.testing.assert_allclose(middle.lines[-1].get_xydata()[0], [level, slope], atol=1e-9)
+        limits.append([ax.axis() for ax in (left, middle, right)])
+        slopes.append(slope)
+    assert limits[0] == limits[1] and slopes[0] < slopes[1] / 2
+
+
+def test_densities_are_those_of_the_conjugate_formula(pair):
+    X, y = pair
+    post = tr.Regression(X, y, prior=tr.Normal(0.5, 0.3), sigma=1, intercept=None).solve()
+    cov = np.linalg.inv(X.T @ X + np.eye(2) / 0.09)
+    mean = cov @ (X.T @ y + 0.5 / 0.09)
+    ax, draws = tr.plots.prior_posterior(post, "x1"), post.to_datatree(groups=())
+    for label, normal in (("posterior", (mean[1], cov[1, 1] ** 0.5)), ("prior", (0.5, 0.3))):
+        at, density = line(ax, label)
+        np.testing.assert_allclose(density, stats.norm.pdf(at, *normal), rtol=1e-6)
+    at, density = line(tr.plots.twins(post, draws), "analytic")
+    np.testing.assert_allclose(density, stats.norm.pdf(at, mean[0], cov[0, 0] ** 0.5), rtol=1e-6)
+    regions = tr.plots.twins(post, draws, ["x0", "x1"]).collections[-1].get_paths()
+    for region, share in zip(regions, (0.99, 0.9, 0.5), strict=True):
+        gaps = region.vertices - mean
+        radii = np.sqrt(np.sum(gaps @ np.linalg.inv(cov) * gaps, axis=1))
+        assert np.median(radii) == pytest.approx(stats.chi.ppf(share, 2), rel=0.03)
+
+
+def test_curves_over_lam_show_the_results_own_numbers(pair):
+    X, y = pair
+    cv = tr.cross_validate(X, y, "lasso")
+    order = np.argsort(cv.lams)
+    ax = tr.plots.cross_validation(cv)
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), cv.mse[order])
+    assert line(ax, "best")[0, 0] == cv.best and line(ax, "within")[0, 0] == cv.best_1se
+    np.testing.assert_array_equal(line(tr.plots.path(cv), "x1")[1], cv.path.sel(coef="x1")[order])
+    risk = tr.risk(X, [0.5, 0.3], 2.0, [0, 1, 10, 100])
+    ax = tr.plots.risk(risk)
+    np.testing.assert_allclose(line(ax, "bias")[1] + line(ax, "variance")[1], risk.mse)
+    assert ax.get_xlim()[0] <= 0
+    slow = tr.lasso(X, y, 5.0, method="subgradient")
+    excess = tr.plots.descent(slow).lines[0].get_ydata()
+    assert excess[0] == slow.history[0] - slow.history[-1] and (np.diff(excess) <= 0).all()
+
+
+def test_the_comparison_is_measured_from_the_best(table):
+    compared = tr.compare({f: tr.Regression(f, table).solve() for f in ("y ~ x", "y ~ x + z")})
+    points = tr.plots.comparison(compared).collections[-1].get_offsets()
+    np.testing.assert_allclose(points[:, 0], compared["elpd_diff"])
+    behind = tr.plots.comparison(compared, "log_evidence").collections[-1].get_offsets()[0, 0]
+    assert behind == pytest.approx(-compared["log_evidence"].diff().iloc[1])
+
+
+def test_names_are_never_read_as_mathematics(table):
+    names = [r"$\nonsense{$", "_cost in $"]
+    X = table[["x", "z"]].set_axis(names, axis=1)
+    post = tr.Regression(X, table.y).solve()
+    for ax in (
+        tr.plots.fit(post, label=names[1]),
+        tr.plots.forest(post),
+        tr.plots.path(tr.cross_validate(X, table.y)),
+        tr.plots.contours(post),
+    ):
+        with matplotlib.rc_context({"svg.fonttype": "none"}):
+            ax.figure.savefig(svg := io.StringIO(), format="svg")
+        assert all(f"{name}</text>" in svg.getvalue() for name in names)
+
+
+def test_what_cannot_be_drawn_is_refused_by_name(table):
+    post, fit = tr.Regression("y ~ x + g", table).solve(), tr.ridge("y ~ x", table, 1.0)
+    for draw, message in [
+        (lambda: tr.plots.fit(post, "xx"), "Did you mean 'x'"),
+        (lambda: tr.plots.fit(post, at={"gg": "a"}), "Did you mean 'g'"),
+        (lambda: tr.plots.fit(post, at={"g": "d"}), "'d'"),
+        (lambda: tr.plots.fit(post, span=3), "span"),
+        (lambda: tr.plots.fit(fit), "data="),
+        (lambda: tr.plots.forest(post, ["w"]), "no coefficient"),
+        (lambda: tr.plots.contours(post), "exactly two slopes"),
+        (lambda: tr.plots.descent(fit), "subgradient"),
+        (lambda: tr.plots.path(fit), "cross_validate"),
+    ]:
+        with pytest.raises(tr.InputError, match=message):
+            draw()
