@@ -11,9 +11,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import linalg
 
-from twinreg.models.coordinates import Coordinates, Rotation
+from twinreg.models.coordinates import HEAD, Coordinates, Rotation
 from twinreg.models.flat import Split
-from twinreg.models.typical import frame_at, typical_scales
+from twinreg.models.typical import frame_at, summits
 from twinreg.models.whitened import Data, likelihood_data, observe
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
@@ -30,9 +30,9 @@ def slopes(mean: Array, root: Array, kappa: Any, dim: str) -> Any:
 def coordinates(problem: Problem) -> Coordinates:
     split = Split.of(problem)
     rotation = Rotation.of(split.design, split.target)
-    scales = typical_scales(problem, rotation)
-    frame = frame_at(problem, rotation, *scales)
-    return Coordinates(split, np.ones(len(split.mean)), rotation.V, frame, *scales)
+    found = summits(problem, rotation)
+    frame = frame_at(problem, rotation, found)
+    return Coordinates(split, np.ones(len(split.mean)), rotation.V, frame, *found[0].scales)
 
 
 def fast_data(problem: Problem, coordinates: Coordinates) -> Data:
@@ -42,8 +42,8 @@ def fast_data(problem: Problem, coordinates: Coordinates) -> Data:
 def fast_model(data: Data, size: int) -> pm.Model:
     with pm.Model() as model:
         u = pm.Flat("u", shape=size)
-        end = 2 + pm.Data("k", data["k"])
-        seen = observe(data, u, a=u[2:end], rest=u[end:])
+        end = HEAD + pm.Data("k", data["k"])
+        seen = observe(data, u, a=u[HEAD:end], rest=u[end:])
         pm.Potential("slopes", -pt.sum(seen**2) / 2)
     return model
 
@@ -57,7 +57,7 @@ def unrotate(coordinates: Coordinates, u: Array) -> Array:
     if k == 0:
         return u
     (reflections, tau), triangle = linalg.qr(coordinates.V, mode="raw")
-    block = u[:, 2 : 2 + q].T.copy()
+    block = u[:, HEAD : HEAD + q].T.copy()
     block[:k] *= np.sign(np.diag(triangle))[:, None]
     turned = linalg.lapack.dormqr("L", "N", reflections, tau, block, lwork=64 * len(u) + 4160)[0]
-    return np.hstack([u[:, :2], turned.T, u[:, 2 + q :]])
+    return np.hstack([u[:, :HEAD], turned.T, u[:, HEAD + q :]])

@@ -83,7 +83,7 @@ def _run(
     compiled: Any, coordinates: Coordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
     # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
-    lopsided = coordinates.frame.steps.sigma_step > 0.25
+    lopsided = coordinates.frame.first.sigma_step > 0.25
     finished = [0]
 
     def note(chains: list[Any]) -> None:

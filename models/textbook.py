@@ -71,7 +71,7 @@ def _coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> 
     if len(free):
         model.add_coord("flat_slope", [problem.names[j] for j in free])
         parts.append(flat.slopes("flat_slope"))
-    beta = pt.concatenate(parts) if parts else pt.zeros(0)
+    beta = pt.concatenate(parts)
     order = np.argsort(np.append([-1] * problem.has_intercept, [*proper, *free]))
     return beta[order] if len(proper) and len(free) else beta
 

@@ -2,29 +2,37 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
-from twinreg.models.coordinates import Frame, Rotation, Steps
+from twinreg.models.coordinates import Frame, Peak, Rotation, Terms
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
 
 type Scales = tuple[float, float]
 
+# A peak this far below the highest, in log density, would not get one draw in a million.
+_NEGLIGIBLE = 16.0
 
-def typical_scales(problem: Problem, rotation: Rotation, near: Scales | None = None) -> Scales:
-    """The (σ, τ) of the highest peak that is found from `near`, or from the data and the priors."""
+
+class Summit(NamedTuple):
+    height: float
+    scales: Scales
+
+
+def summits(problem: Problem, rotation: Rotation, near: Scales | None = None) -> list[Summit]:
+    """The modes of (σ, τ), highest first, from `near` or from what data and priors suggest."""
     unknown = np.array([isinstance(x, ScalePrior) for x in (problem.sigma, problem.prior.scale)])
-    starts = [near] if near else _guesses(problem, rotation)
-    if not unknown.any():
-        return starts[0]
     axes = np.eye(2)[unknown]
 
-    def climb(start: Scales) -> tuple[float, Scales]:
+    def climb(start: Scales) -> Summit:
+        if not unknown.any():
+            return Summit(0.0, start)
         # Steps are in logarithms from the start, so the search is the same in any units.
-        peak = optimize.minimize(
+        top = optimize.minimize(
             lambda x: -_height(problem, rotation, np.log(start) + x @ axes),
             np.zeros(len(axes)),
             method="Nelder-Mead",
@@ -34,37 +42,67 @@ def typical_scales(problem: Problem, rotation: Rotation, near: Scales | None = N
                 "fatol": math.inf,
             },
         )
-        sigma, scale = start * np.exp(peak.x @ axes)
-        return peak.fun, (float(sigma), float(scale))
+        sigma, scale = start * np.exp(top.x @ axes)
+        return Summit(-top.fun, (float(sigma), float(scale)))
 
-    return min(map(climb, starts))[1]
+    return sorted(map(climb, [near] if near else _guesses(problem, rotation)), reverse=True)
 
 
-def frame_at(problem: Problem, rotation: Rotation, sigma: float, scale: float) -> Frame:
-    """A frame with its origin at (σ, τ), and steps that suit the curvature there."""
-    prior = problem.prior
-    noisy, learned = isinstance(problem.sigma, ScalePrior), isinstance(prior.scale, ScalePrior)
+def frame_at(problem: Problem, rotation: Rotation, found: list[Summit]) -> Frame:
+    """A frame about the highest summit, and about another if a valley parts the two."""
+    prior, (sigma, scale) = problem.prior, found[0].scales
+    both = isinstance(problem.sigma, ScalePrior) and isinstance(prior.scale, ScalePrior)
+    tied, rss = float(both and not prior.relative), problem.system.rss / sigma**2
     d, c = rotation.d * (prior.multiplier(sigma, scale) / sigma), rotation.c / sigma
-    tied, rss = noisy and learned and not prior.relative, problem.system.rss / sigma**2
-    steps = Steps(1.0, 1.0, 0.0, float(tied), float(prior.relative), rss, problem.free_rows)
+    terms = Terms(tied, float(prior.relative), rss, problem.free_rows)
 
-    def along(axis: int, steps: Steps) -> Callable[[float], float]:
-        def height(x: float) -> float:
-            moved = Frame(steps, d, c).log_scales(x * np.eye(2)[axis], np)
-            return _height(problem, rotation, np.log([sigma, scale]) + np.concatenate(moved[:2]))
+    def height(logs: Array) -> float:
+        return _height(problem, rotation, np.log([sigma, scale]) + logs)
 
-        return height
+    def peak_at(logs: Array) -> Peak:
+        start = Peak(logs[0], logs[1] - tied * logs[0])
+        return _fitted(problem, Frame(terms, start, start, d, c), height)
 
-    sigma_step = _width(along(0, steps)) if noisy else 0.0
-    # The likelihood's share of the curvature in log σ: the rest is the priors'.
-    share = 2 * (rss + float(np.sum(c**2 / (1 + d**2)))) * sigma_step**2
-    steps = steps._replace(sigma_step=sigma_step, follow=min(share, 1.0))
-    return Frame(steps._replace(scale_step=_width(along(1, steps)) if learned else 0.0), d, c)
+    first = peak_at(np.zeros(2))
+    for other in found[1:]:
+        path = np.linspace(0, np.log(other.scales) - np.log([sigma, scale]), 33)
+        heights = np.array([height(logs) for logs in path])
+        if other.height > max(heights[0] - _NEGLIGIBLE, heights.min() + 0.5):
+            ratios = path @ [prior.relative - 1, 1]
+            second, valley = peak_at(path[-1]), ratios[heights.argmin()]
+            odds = other.height + second.log_weight - heights[0] - first.log_weight
+            chances = special.expit([-odds, odds])
+            # Each peak gives up its share within a small part of the way to the valley.
+            side = np.sign(ratios[-1]) * 6 / min(abs(valley), abs(ratios[-1] - valley))
+            first, second = (
+                peak._replace(side=sign * side, log_weight=peak.log_weight - np.log(chance))
+                for peak, sign, chance in zip((first, second), (1, -1), chances, strict=True)
+            )
+            terms = terms._replace(cut=-special.ndtri(chances[1]), valley=valley)
+            return Frame(terms, first, second, d, c)
+    return Frame(terms, first, first, d, c)
 
 
-def _width(height: Callable[[float], float], h: float = 0.01) -> float:
-    curvature = (2 * height(0.0) - height(h) - height(-h)) / h**2
-    return 1 / math.sqrt(max(curvature, 1.0))
+def _fitted(problem: Problem, frame: Frame, height: Callable[[Array], float]) -> Peak:
+    """The frame's first peak, with steps that suit the curvature there."""
+
+    def curvature(peak: Peak, direction: list[int], h: float = 0.01) -> float:
+        u = np.outer([-h, 0, h], [*direction, 0])
+        logs = np.hstack(frame._replace(first=peak).log_scales(u, np)[:2])
+        return float(np.dot([-1, 2, -1], [height(point) for point in logs])) / h**2
+
+    peak, steps = frame.first, np.zeros(2)
+    if isinstance(problem.sigma, ScalePrior):
+        stiffness = max(curvature(peak, [1, 0]), 1.0)
+        # The likelihood's share of the curvature in log σ. The rest is the priors'.
+        share = 2 * frame.misfit(peak.t, np)[0] * np.exp(-2 * peak.log_sigma) / stiffness
+        peak = peak._replace(follow=min(share, 1.0))
+        coupling = (curvature(peak, [1, 1]) - curvature(peak, [1, -1])) / 4
+        peak, steps[0] = peak._replace(lean=-coupling / stiffness), stiffness**-0.5
+    if isinstance(problem.prior.scale, ScalePrior):
+        steps[1] = max(curvature(peak, [0, 1]), 1.0) ** -0.5
+    log_jacobian = np.log(steps[steps > 0]).sum()
+    return peak._replace(sigma_step=steps[0], t_step=steps[1], log_weight=log_jacobian)
 
 
 @np.errstate(all="ignore")

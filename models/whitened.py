@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from twinreg.models.coordinates import Coordinates, Frame, Steps
+from twinreg.models.coordinates import Coordinates, Frame, Peak, Terms
 from twinreg.models.scales import Shape
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
@@ -22,7 +22,8 @@ def likelihood_data(problem: Problem, coordinates: Coordinates) -> Data:
     frame = coordinates.frame
     sigma = Shape.of(problem.sigma, coordinates.sigma)
     scale = Shape.of(problem.prior.scale, coordinates.scale)
-    return {"d": frame.d, "c": frame.c, "numbers": np.array([*frame.steps, *sigma, *scale], float)}
+    numbers = [*frame.terms, *frame.first, *frame.second, *sigma, *scale]
+    return {"d": frame.d, "c": frame.c, "numbers": np.array(numbers, float)}
 
 
 def observe(data: Data, u: Any, a: Any, rest: Any) -> Any:
@@ -35,16 +36,19 @@ def observe(data: Data, u: Any, a: Any, rest: Any) -> Any:
     """
     numbers = pm.Data("numbers", data["numbers"])  # One vector compiles faster than its entries.
     entries = (numbers[i] for i in range(len(data["numbers"])))
-    steps = Steps(*islice(entries, len(Steps._fields)))
-    of_sigma, of_scale = (Shape(*islice(entries, len(Shape._fields))) for _ in range(2))
-    frame = Frame(steps, pm.Data("d", data["d"]), pm.Data("c", data["c"]))
+
+    def take(kind: Any) -> Any:
+        return kind(*islice(entries, len(kind._fields)))
+
+    terms, first, second, of_sigma, of_scale = map(take, (Terms, Peak, Peak, Shape, Shape))
+    frame = Frame(terms, first, second, pm.Data("d", data["d"]), pm.Data("c", data["c"]))
     log_sigma, log_scale, log_kappa = (x[0] for x in frame.log_scales(u, pt))
     seen, log_jacobian = frame.seen(a, log_sigma, log_kappa, pt)
 
     residuals = frame.c - frame.d * pt.exp(log_kappa) * seen
-    rss = frame.steps.rss + pt.sum(residuals**2)
-    pm.Potential("y", -frame.steps.free_rows * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
+    rss = terms.rss + pt.sum(residuals**2)
+    pm.Potential("y", -terms.free_rows * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
     pm.Potential("sigma", of_sigma.log_density(log_sigma))
     pm.Potential("scale", of_scale.log_density(log_scale))
-    pm.Potential("coordinates", log_jacobian + frame.idle(u, rest, pt))
+    pm.Potential("coordinates", log_jacobian + frame.auxiliary(u, rest, log_kappa - log_sigma, pt))
     return seen

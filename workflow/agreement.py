@@ -155,8 +155,6 @@ def agree(post: "Posterior", draws: Any) -> Agreement:
     scales = tuple(name for name in Analytic.unknown_scales(post.problem) if name in group)
     columns = [_coefficients(group["beta"], post.problem.coef_names)]
     columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
-    if not p + len(scales):
-        raise InputError("The model has no unknown quantity, so there is nothing to check.")
     diverging = draws.children.get("sample_stats", {}).get("diverging", 0)
     analytic = Analytic(post.problem, post.solution, scales)
     return judge(analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging))))

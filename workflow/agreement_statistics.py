@@ -14,8 +14,10 @@ from twinreg.problem.scales import ScalePrior
 from twinreg.workflow.batches import Batches, Estimate, effective_sizes, fisher, ranks
 
 LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
-# The 99.9% interval over the 50% one is 4.9 for a Gaussian, 7.1 for t₈ and 10 for a Laplace.
-_HEAVY_RATIO = 11.0
+# Tails are heavy if the interval that leaves out so much at each end is so many times the 50% one.
+# A Gaussian gives 4.9 and 7, t₈ gives 7.1 and 17, and a Laplace 10 and 19. The second is for a
+# far, faint mode, which sets the variance though no draw may reach it.
+_HEAVY_RATIOS = {5e-4: 11.0, 1e-6: 21.0}
 # The relative accuracy of an analytic result that has no Monte Carlo error.
 _ACCURACY = 1e-8
 _REFERENCE_SEED = 0x7717
@@ -94,10 +96,10 @@ class Analytic:
             <= 8
         ):
             return True
-        far, near = self.solution.coefficients.quantiles([0.0005, 0.9995, 0.25, 0.75]).reshape(
-            2, 2, -1
-        )
-        return bool((np.diff(far, axis=0) > _HEAVY_RATIO * np.diff(near, axis=0)).any())
+        levels = np.array([0.25, *_HEAVY_RATIOS])
+        lower, upper = np.split(self.solution.coefficients.quantiles([*levels, *1 - levels]), 2)
+        ratios = np.outer((upper - lower)[0], [*_HEAVY_RATIOS.values()]) < (upper - lower)[1:].T
+        return bool(ratios.any())
 
     @cached_property
     def _quantiles(self) -> Array:
@@ -108,9 +110,9 @@ class Analytic:
 
     def compare(self, sample: Sample) -> Iterator[Comparison]:
         p = len(self.problem.coef_names)
-        if p and self.heavy:
+        if self.heavy:
             yield self._rank_correlations(sample, p)
-        elif p:
+        else:
             yield from self._moments(sample, p)
         if self._quantiles.size:
             yield from self._shares(sample)

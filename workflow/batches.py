@@ -78,8 +78,10 @@ class Batches:
         return Estimate(mean, self._variance(np.sum(sums**2, axis=0)))
 
     def log_sd(self, values: Array) -> Estimate:
-        squares = self.mean((values - values.mean(axis=0)) ** 2)
-        return Estimate(np.log(squares.value) / 2, squares.variance / squares.value**2 / 4)
+        sd = values.std(axis=0)
+        return Estimate(
+            np.log(sd), self.mean(((values - values.mean(axis=0)) / sd) ** 2).variance / 4
+        )
 
     def correlation(self, values: Array, pairs: tuple[np.ndarray, ...]) -> Estimate:
         """Fisher's atanh ρ for pairs of columns. A draw moves ρ by x_i x_j − ρ(x_i² + x_j²)/2."""

@@ -127,15 +127,15 @@ class Contents:
         held = {"held_fixed": simulation.held_fixed(problem, later.typical_sigma)}
         axes = {dim: _axis(dim, index) for dim, index in indexes.items()}
         prior_axes = axes | {"coef": _axis("coef", indexes["coef"][proper])}
-        return xr.DataTree(
-            children={
-                name: _node(variables, prior_axes, held)
-                if name.startswith("prior")
-                else _node(variables, axes, {})
-                for name, variables in groups.items()
-                if variables
-            }
-        )
+        tree = xr.DataTree()
+        tree.children = {  # The constructor would copy each one.
+            name: _node(
+                variables, *((prior_axes, held) if name.startswith("prior") else (axes, {}))
+            )
+            for name, variables in groups.items()
+            if variables
+        }
+        return tree
 
 
 @dataclass(frozen=True, eq=False)

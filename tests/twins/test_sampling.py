@@ -127,3 +127,16 @@ def test_a_constant_column_keeps_its_laplace_prior():
     reg = tr.Regression(np.ones((len(Y), 1)), Y, prior=tr.Laplace(2.0), sigma=1.0)
     slope = reg.sample().posterior["beta"].sel(coef="x0")
     assert float(abs(slope).mean()) == pytest.approx(2.0, abs=5 * 2.0 / 1000**0.5)
+
+
+def test_draws_visit_both_modes_of_a_conflict():
+    reg = regression("normal, two modes")
+    slope = reg.sample().posterior["beta"].sel(coef="x0")
+    assert ((slope > 7).mean("draw") > 0.02).all()
+    assert ((slope < 4).mean("draw") > 0.02).all()
+
+
+def test_two_modes_under_a_laplace_prior_are_warned_of():
+    reg = tr.Regression(X, Y + 215 * X[:, 1], prior=tr.Laplace(1.0))
+    with pytest.warns(tr.TwinregWarning, match="conflict"):
+        reg.sample(draws=10)

@@ -68,10 +68,11 @@ def test_the_correction_is_the_jacobian_of_the_coordinates(name):
         point = coordinates.point(u)
         return np.column_stack([point.beta, np.log(point.sigma), np.log(point.scale)])
 
-    steps = 1e-6 * np.eye(coordinates.size)
+    steps = 1e-6 * np.delete(np.eye(coordinates.size), 2, axis=0)  # u[2] only chooses a peak.
     gaps = [
         np.linalg.slogdet(parameters(u + steps) - parameters(u - steps)).logabsdet
         - coordinates.point(u).correction
+        - u[2] ** 2 / 2
         for u in np.random.default_rng(0).normal(size=(5, coordinates.size))
     ]
     assert np.ptp(gaps) < 1e-5

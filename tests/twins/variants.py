@@ -22,6 +22,8 @@ EXACT = X, 2 + X @ [1.0, 2.0, 3.0]
 UNITS = X * [1e-9, 1.0, 1e9], Y * 1e12
 YEAR = np.linspace(2000, 2020, 40)
 YEARS = np.column_stack([YEAR, YEAR**2]), Y
+# Under Normal(sd=1), either a large slope or much noise explains these rows.
+CONFLICT = X[:10, :1], 8 * X[:10, 0] + 0.3 * np.sin(5 * np.arange(10))
 WEIGHTS = np.random.default_rng(2).uniform(0.2, 5, 40)
 COV = [[1.0, 0.3, -0.2], [0.3, 0.5, 0.1], [-0.2, 0.1, 2.0]]
 INF = np.inf
@@ -73,6 +75,11 @@ VARIANTS = {
         {"prior": tr.Normal(sd=tr.SqrtInverseGamma(2, 1)), "sigma": 1.0, "intercept": None},
     ),
     "normal, exact fit, known sigma": (EXACT, {"prior": tr.Normal(sd=1), "sigma": 0.5}),
+    "normal, two modes": (CONFLICT, {"prior": tr.Normal(sd=1)}),
+    "normal, learned, two modes": (CONFLICT, {"prior": tr.Normal(sd=tr.HalfNormal(0.27))}),
+    "normal, nearly exact fit": ((X, EXACT[1] + 1e-9 * Y), {"prior": tr.Normal(sd=1)}),
+    "normal, tight scale": (TALL, {"prior": tr.Normal(sd=tr.SqrtInverseGamma(1e4, 1e2))}),
+    "weak, extreme units": ((X * 1e-50, Y * 1e50), {}),
     "normal, wide": (WIDE, {"prior": tr.Normal(sd=1), "sigma": tr.HalfNormal(1)}),
     "normal, wide, learned": (WIDE, {"prior": tr.Normal.learned()}),
     "laplace, one column": ((X[:, :1], Y), {"prior": tr.Laplace(0.02), "sigma": 2.0}),
@@ -89,7 +96,8 @@ VARIANTS = {
     "laplace, learned": (TALL, {"prior": tr.Laplace.learned()}),
     "laplace, learned, odd units": (UNITS, {"prior": tr.Laplace.learned()}),
     "laplace, learned, not relative": (TALL, {"prior": tr.Laplace(tr.Exponential(2))}),
-    "laplace, far from zero": ((X, Y + X @ [900, -700, 0]), {"prior": tr.Laplace(1.0)}),
+    "laplace, far from zero": ((X, Y + 30 * X[:, 1]), {"prior": tr.Laplace(1.0)}),
+    "laplace, overruling the data": ((X, Y + X @ [900, -700, 0]), {"prior": tr.Laplace(1.0)}),
     "laplace, collinear": (COLLINEAR, {"prior": tr.Laplace(0.5)}),
     "laplace, wide": (WIDE, {"prior": tr.Laplace(0.5), "sigma": 0.5}),
     "laplace, wide, learned": (WIDE, {"prior": tr.Laplace.learned()}),
