@@ -17,3 +17,5 @@ MOST_FORMULA_DEPTH = 50
 MOST_INTERACTION_ORDER = 10
 MOST_DEGREE = 100
 MOST_KNOTS = 1_000
+# Chains × (draws + tune), all of which nutpie holds in memory with their statistics.
+MOST_NUTS_DRAWS = 2_000_000

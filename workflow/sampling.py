@@ -15,6 +15,7 @@ from twinreg.models.rows_check import density_gap
 from twinreg.models.textbook import row_data, textbook_model
 from twinreg.problem.data.dataset import Dataset
 from twinreg.problem.errors import InputError, warn, whole
+from twinreg.problem.limits import MOST_NUTS_DRAWS
 from twinreg.problem.rows import Array
 from twinreg.workflow.agreement import LEAST_ESS, Agreement, agree
 from twinreg.workflow.datatree import Contents, row_labels
@@ -89,6 +90,11 @@ def _sample(
         nuts.TUNE if tune is None else whole("tune", tune),
         whole("seed", seed, least=0),
     )
+    if (total := chains * (draws + settings.tune)) > MOST_NUTS_DRAWS:
+        raise InputError(
+            f"chains × (draws + tune) is {total:,}, and the limit is {MOST_NUTS_DRAWS:,}. "
+            "Ask for fewer draws, or use solve().to_datatree()."
+        )
     if form not in ("summary", "textbook"):
         raise InputError(f"form must be 'summary' or 'textbook', not {form!r}.")
     contents = Contents.of(reg.problem, chains * draws, groups, partial(_fitted_data, reg))

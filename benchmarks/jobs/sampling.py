@@ -5,22 +5,17 @@ Every contender fits the same model: slopes N(0, 10²), a flat intercept, σ ~ H
 
 import time
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from benchmarks.job import Contender, Job, Timed
+from benchmarks.jobs.bayesian_lasso import Answer, agree
 
 SLOPE_SD, SIGMA_SD = 10.0, 5.0
 _compiled: dict[Any, Any] = {}
 
 type Data = tuple[np.ndarray, np.ndarray]
-
-
-class Answer(NamedTuple):
-    mean: np.ndarray
-    mcse: np.ndarray
-    effective: float
 
 
 def simulated(n: int, p: int) -> Data:
@@ -83,10 +78,6 @@ def with_bambi(data: Data) -> Timed:
         inference_method="nutpie", chains=4, tune=400, random_seed=0, progressbar=False
     ).posterior
     return judged(start, np.dstack([posterior[name] for name in names]), posterior["sigma"].values)
-
-
-def agree(one: Answer, other: Answer) -> bool:
-    return bool((np.abs(one.mean - other.mean) < 5 * np.hypot(one.mcse, other.mcse)).all())
 
 
 def draws_job(key: str, n: int, p: int, target: float, slow: bool) -> Job:

@@ -108,7 +108,15 @@ def test_an_interrupt_is_not_swallowed():
 
 @pytest.mark.parametrize(
     "options",
-    [{"draws": 0}, {"chains": 1.5}, {"tune": -1}, {"seed": -1}, {"form": "x"}, {"groups": 3}],
+    [
+        {"draws": 0},
+        {"tune": 10**9},
+        {"chains": 1.5},
+        {"tune": -1},
+        {"seed": -1},
+        {"form": "x"},
+        {"groups": 3},
+    ],
 )
 def test_bad_options_are_refused_by_name(options):
     with pytest.raises(tr.InputError, match=next(iter(options))):
