@@ -114,3 +114,10 @@ def test_the_stated_shrinkage_is_that_of_the_mode(table):
     text = dict(model.prior_facts(post))["Equivalent penalty"]
     shrunk = 100 * (1 - post.mode[1] / smf.ols("y ~ x + z", table[:12]).fit().params["x"])
     assert f"slope by {float(shrunk):.2g}%" in text
+
+
+def test_a_flag_too_rare_for_the_drawn_rows_still_has_its_finding():
+    rng = np.random.default_rng(0)
+    flag = np.isin(np.arange(20_000), [3, 4, 5]).astype(float)
+    table = pd.DataFrame({"flag": flag, "y": 5 * flag + rng.normal(size=len(flag))})
+    assert_says(said("y ~ flag", table, "flag")[0], "y ~ flag", table, {"flag": 1})

@@ -96,7 +96,7 @@ def test_the_penguins_read_on_a_phone_and_in_print(opened):
         ("y ~ poly(x, 2) * g", 150, {"intercept": tr.Normal(0, 9)}, "Where g is b"),
         ("y ~ 1", 150, {}, "The mean of y is"),
         ("y ~ x + I(2 * x)", 150, {}, "exactly collinear"),
-        ("I(2 * x) ~ x", 150, {}, "higher by 2."),
+        ("I(2 * x) ~ x + z", 150, {}, "x\t2\nz\t0\n"),
     ],
 )
 def test_every_kind_of_fit_has_a_page(opened, table, formula, rows, options, words):

@@ -72,6 +72,12 @@ def test_the_forest_holds_students_intervals(pair):
     np.testing.assert_allclose(drawn.T, stats.t.interval(0.9, 27, beta[1:], scale[1:]))
 
 
+def test_a_standardised_forest_scales_numbers_but_not_levels(table):
+    post = tr.Regression("y ~ z + g", table).solve()
+    medians = tr.plots.forest(post, standardize=True).lines[-1].get_xdata()
+    np.testing.assert_allclose(medians, post.summary()["median"][1:] * [table.z.std(ddof=0), 1, 1])
+
+
 @pytest.mark.parametrize("solver", [tr.ridge, tr.lasso])
 @pytest.mark.parametrize("standardize", [False, True])
 def test_the_ellipse_touches_the_penalty_at_the_solution(pair, solver, standardize):

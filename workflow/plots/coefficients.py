@@ -11,6 +11,7 @@ from twinreg.problem.errors import InputError, equal_tails, suggestion
 from twinreg.problem.priors import Normal
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
+from twinreg.problem.summary import Summary
 from twinreg.workflow.contrasts import contrast_quantiles
 from twinreg.workflow.plots import look
 from twinreg.workflow.posterior import Posterior
@@ -34,6 +35,15 @@ def _chosen(post: Posterior, coefs: str | Sequence[str] | None) -> list[str]:
     return [coefs] if isinstance(coefs, str) else list(coefs)
 
 
+def _steps(summary: Summary) -> Array:
+    """Each column's sd, or 1 for a column of 0s and 1s, whose variance is mean·(1 − mean)."""
+    variance, mean = (
+        summary.sums_of_squares(centred=True)[:-1] / summary.total_weight,
+        summary.x_mean,
+    )
+    return np.where(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0), 1, variance**0.5)
+
+
 def forest(
     post: Posterior | Mapping[str, Posterior],
     coefs: Sequence[str] | None = None,
@@ -47,7 +57,7 @@ def forest(
     Args:
         post: a Posterior, or several by name.
         coefs: by default the slopes.
-        standardize: multiply each slope by its column's standard deviation.
+        standardize: multiply each slope by its column's sd, unless that holds only 0 and 1.
     """
     fits = dict(post) if isinstance(post, Mapping) else {"": post}
     names = list(dict.fromkeys(name for one in fits.values() for name in _chosen(one, coefs)))
@@ -63,8 +73,7 @@ def forest(
     for k, (label, one) in enumerate(fits.items()):
         problem, values = one.problem, one.solution.coefficients.quantiles(levels)
         if standardize:
-            squares = problem.summary.sums_of_squares(centred=True)[:-1]
-            values[:, problem.has_intercept :] *= np.sqrt(squares / problem.summary.total_weight)
+            values[:, problem.has_intercept :] *= _steps(problem.summary)
         places = np.array([place_of.get(name, np.nan) for name in problem.coef_names])
         shown, colour = ~np.isnan(places), look.COLOURS[k % len(look.COLOURS)]
         places, values = places[shown] + 0.6 * ((k + 0.5) / len(fits) - 0.5), values[:, shown]
@@ -77,7 +86,7 @@ def forest(
             ax.hlines(places, *values[3:], colour, linewidth=1.2)
             ax.hlines(places, *values[1:3], colour, linewidth=3.5)
             ax.plot(values[0], places, look.MARKERS[k % 6], markerfacecolor="white", **style)
-    title = "slope × sd of its column" if standardize else "coefficient"
+    title = "difference per sd, or per level" if standardize else "coefficient"
     if upright:
         ticks = np.linspace(0, len(names) - 1, 6).astype(int)
         ax.set_xticks(ticks, [look.text(names[j], 12) for j in ticks], size="small")

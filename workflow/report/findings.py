@@ -149,7 +149,9 @@ def _by_number(known: Predictors, name: str, design_at: DesignAt) -> Iterator[tu
     if len(values) < 3:  # Most rows have one value.
         distinct = sorted(known.frame[name].unique())
         values = sorted({distinct[0], distinct[len(distinct) // 2], distinct[-1]})
-    if len(values) < 2:
+    if len(values) < 2:  # Constant in these rows, as a rare flag can be.
+        if name in known.design.names and len(known.columns(name)) == 1:
+            yield f"an increase of 1 in {name}", np.equal(known.design.names, name).astype(float)
         return
     H, dated = design_at(values), isinstance(values[0], pd.Timestamp)
     x = np.array([(v - values[0]) / pd.Timedelta(days=1) if dated else v for v in values], float)
@@ -179,13 +181,17 @@ def _slope(x: Array, H: Array) -> Array | None:
     return slope if (gaps <= 1e-7 * np.ptp(H, axis=0) + 1e-14 * np.abs(H[0])).all() else None
 
 
+def is_rounding(post: Posterior, changes: Array) -> np.ndarray:
+    """Which changes in the response are too small to be told from 0 in an exact fit."""
+    summary = post.problem.summary
+    return np.abs(changes) <= summary.rounding(centred=False)[-1] / math.sqrt(summary.total_weight)
+
+
 def _quantiles(post: Posterior, changes: Array) -> Array:
     """A change in one column is read from its coefficient, so that it matches the table."""
     found = contrast_quantiles(post.solution, changes, _LEVELS)
     if post.problem.collapses:
-        summary = post.problem.summary
-        size = math.sqrt(summary.sums_of_squares(centred=False)[-1] / summary.total_weight)
-        return np.where(np.abs(found) > 1e-12 * size, found, 0.0)
+        return np.where(is_rounding(post, found), 0.0, found)
     if post.problem.prior.family == "laplace":
         slopes = post.solution.coefficients.quantiles(_LEVELS)[:, post.design.intercept :]
         single = np.count_nonzero(changes, axis=1) == 1

@@ -109,6 +109,10 @@ def _coefficients(post: Posterior) -> dict[str, Any]:
     widths = np.asarray(width_of(summary["lower"], summary["upper"]))
     if not ((summary["mean"] - summary["median"]).abs() <= 0.1 * widths).all():
         cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
+    if problem.collapses:
+        steps = [1.0] * problem.has_intercept + list(problem.summary.spreads(centred=False))
+        real = ~findings.is_rounding(post, summary["mean"].to_numpy() * steps)
+        cells = cells["mean"].where(real, "0").to_frame("value")
     heading = ["", *cells.columns]
     lines = [[name, *row] for name, row in zip(cells.index, cells.to_numpy().tolist(), strict=True)]
     first, names = int(problem.has_intercept), problem.coef_names
@@ -139,8 +143,8 @@ def _forests(post: Posterior, names: list[str], many: bool) -> list[Picture]:
     caption = "Medians, with 50% and 95% intervals."
     if standardize:
         caption += (
-            " Each is multiplied by the standard deviation of its column, which puts them all in "
-            f"the units of {post.design.response}."
+            f" To put them all in the units of {post.design.response}, a number’s slope is "
+            "multiplied by its standard deviation."
         )
     draw = partial(forest, post, standardize=standardize)
     pictures = [figures.picture(partial(draw, names), caption, (4.4, 0.75 + 0.23 * len(names)))]
