@@ -120,8 +120,21 @@ class Spectrum:
     def _unseen_part(self, on_proper: Array) -> Array:
         whitened = self._whiten(on_proper)
         rest = whitened - (whitened @ self._Vt.T) @ self._Vt
-        rest[_squares(rest) < 1e-24 * _squares(whitened)] = 0.0
+        small = np.flatnonzero(_squares(rest) < 1e-12 * _squares(whitened))
+        rest[small] -= (rest[small] @ self._Vt.T) @ self._Vt
+        # What is left is rounding only if it is negligible in each column's own units too.
+        whole, left = whitened[small], rest[small]
+        rounding = _squares(left) < 1e-24 * _squares(whole)
+        rounding &= _squares(left / self._units) < 1e-18 * _squares(whole / self._units)
+        rest[small[rounding]] = 0.0
         return rest
+
+    @cached_property
+    def _units(self) -> Array:
+        """The lengths of the whitened columns, as shares of the longest."""
+        R = _unknowns(self.problem)[0][:, ~self._flat]
+        lengths = np.sqrt(_squares(self._whiten(R).T))
+        return np.where(lengths > 0, lengths / max(lengths.max(), 1e-300), 1.0)
 
     def combinations(self, H: Array, ones: Array | None = None) -> Combinations:
         """ones·β₀ + Hβ for each row of H. By default, the regression line there."""
