@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from twinreg.models.flat import Split
+from twinreg.models.split import Split
 from twinreg.problem.rows import Array
 
 HEAD = 3

@@ -12,9 +12,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import linalg, optimize
 
-from twinreg.models import gaussian
+from twinreg.models import fast_gaussian
 from twinreg.models.coordinates import Point
-from twinreg.models.flat import summary_rows
+from twinreg.models.split import summary_rows
 from twinreg.models.textbook import INTERPRETED, in_coordinates, log_density_at, textbook_model
 from twinreg.problem.errors import InputError
 from twinreg.problem.priors import Normal
@@ -47,7 +47,7 @@ def find_mode(problem: Problem) -> Array:
 
 def _smooth_mode(model: pm.Model, problem: Problem) -> Array:
     """In whitened coordinates the Hessian is −I, so a Newton step is the gradient itself."""
-    coordinates = gaussian.coordinates(problem)
+    coordinates = fast_gaussian.coordinates(problem)
     gradient = in_coordinates(model, problem, coordinates).compile_dlogp(mode=INTERPRETED)
     u = np.zeros(coordinates.size)
     for _ in range(_NEWTON_STEPS):

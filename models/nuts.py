@@ -2,14 +2,16 @@
 
 import threading
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import nutpie
 import pyarrow as pa
 
+from twinreg.models import fast_gaussian, fast_laplace
 from twinreg.models.coordinates import Coordinates, Point
-from twinreg.models.textbook import family_of, in_coordinates, row_data, textbook_model
+from twinreg.models.textbook import in_coordinates, require_noise, row_data, textbook_model
 from twinreg.problem.problem import Problem
 from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array, Rows
@@ -47,9 +49,15 @@ class Run:
     statistics: dict[str, np.ndarray]
 
 
+def fast_form(problem: Problem) -> ModuleType:
+    """The module for the proper part of the prior. Under `Flat()` that is at most an intercept."""
+    require_noise(problem)
+    return fast_laplace if problem.prior.family == "laplace" else fast_gaussian
+
+
 def sample_summary(problem: Problem, settings: Settings) -> Run:
     """The fast form. It is compiled once for each family and each of a few sizes."""
-    family = family_of(problem)
+    family = fast_form(problem)
     coordinates = family.coordinates(problem)
     data, size = family.fast_data(problem, coordinates), _padded(coordinates.size)
     with _compiling:
@@ -66,7 +74,7 @@ def sample_summary(problem: Problem, settings: Settings) -> Run:
 
 def sample_textbook(problem: Problem, rows: Rows, settings: Settings) -> Run:
     """The textbook model, whose every gradient reads every row."""
-    coordinates = family_of(problem).coordinates(problem)
+    coordinates = fast_form(problem).coordinates(problem)
     model = in_coordinates(textbook_model(problem, row_data(problem, rows)), problem, coordinates)
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)

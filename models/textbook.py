@@ -1,7 +1,6 @@
 """The model as a textbook writes it: priors, then a Normal likelihood for every row."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,12 @@ from twinreg.problem.rows import Array, Rows
 INTERPRETED = "FAST_COMPILE"
 
 
-def family_of(problem: Problem) -> ModuleType:
-    """The module for the proper part of the prior. Under `Flat()` that is at most an intercept."""
+def require_noise(problem: Problem) -> None:
     if problem.collapses:
         raise InputError(
             "The fit is exact, so σ's posterior is a point at 0, which the PyMC twin cannot "
             "sample. Give sigma as a number, or use solve()."
         )
-    return laplace if problem.prior.family == "laplace" else gaussian
 
 
 def row_data(problem: Problem, rows: Rows) -> dict[str, Array]:
@@ -41,6 +38,7 @@ def textbook_model(
     problem: Problem, data: dict[str, Array], labels: Sequence[Any] | None = None
 ) -> pm.Model:
     """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`."""
+    require_noise(problem)
     coords = {"coef": problem.coef_names} | ({} if labels is None else {"obs": labels})
     with pm.Model(coords=coords) as model:
         X = pm.Data("X", data["X"], dims=("obs", "coef"))
@@ -55,7 +53,7 @@ def textbook_model(
 
 
 def _coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> Any:
-    prior, intercept, family = problem.prior, problem.intercept, family_of(problem)
+    prior, intercept = problem.prior, problem.intercept
     columns = np.arange(len(problem.names))
     free, proper = columns[prior.flat], columns[~prior.flat]
     parts = []
@@ -67,6 +65,7 @@ def _coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> 
     if len(proper):
         model.add_coord("slope", [problem.names[j] for j in proper])
         kappa = prior.multiplier(sigma, scale)
+        family = laplace if prior.family == "laplace" else gaussian
         parts.append(family.slopes(prior.mean[proper], prior.root[proper], kappa, "slope"))
     if len(free):
         model.add_coord("flat_slope", [problem.names[j] for j in free])

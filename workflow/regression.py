@@ -94,7 +94,7 @@ class Regression:
         """The PyMC twin: NUTS draws, with the groups and names of `Posterior.to_datatree`.
 
         The `"summary"` form is an equivalent model whose gradient costs the same for any number
-        of rows. The `"textbook"` form is `to_pymc()` itself.
+        of rows. The `"textbook"` form samples the log density of `to_pymc()`, row by row.
         """
         from twinreg.workflow.sampling import sample
 

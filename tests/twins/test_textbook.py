@@ -7,7 +7,8 @@ from scipy import stats
 from twins.variants import WEIGHTS, X, Y, regression
 
 import twinreg as tr
-from twinreg.models.textbook import INTERPRETED, family_of
+from twinreg.models.nuts import fast_form
+from twinreg.models.textbook import INTERPRETED
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_the_model_can_be_extended_and_given_new_rows():
 )
 def test_the_correction_is_the_jacobian_of_the_coordinates(name):
     problem = regression(name).problem
-    coordinates = family_of(problem).coordinates(problem)
+    coordinates = fast_form(problem).coordinates(problem)
 
     def parameters(u):
         point = coordinates.point(u)
