@@ -80,11 +80,13 @@ def forest(
         style: dict[str, Any] = {"color": colour, "label": look.entry(label) or None}
         if upright:
             width = min(2.0, 300 / len(names))
-            ax.vlines(places, *values[3:], colour, linewidth=width, alpha=0.35, rasterized=True)
+            ax.vlines(
+                places, values[3], values[4], colour, linewidth=width, alpha=0.35, rasterized=True
+            )
             ax.plot(places, values[0], ".", markersize=3, rasterized=len(names) > 500, **style)
         else:
-            ax.hlines(places, *values[3:], colour, linewidth=1.2)
-            ax.hlines(places, *values[1:3], colour, linewidth=3.5)
+            ax.hlines(places, values[3], values[4], colour, linewidth=1.2)
+            ax.hlines(places, values[1], values[2], colour, linewidth=3.5)
             ax.plot(values[0], places, look.MARKERS[k % 6], markerfacecolor="white", **style)
     title = "difference per sd, or per level" if standardize else "coefficient"
     if upright:
@@ -188,7 +190,7 @@ def twins(
         ax.plot(values, density, color=look.BLUE, linewidth=2, label="analytic")
         _as_density(ax, names[0])
         return ax
-    look.points(ax, *sampled, look.ORANGE, label="draws", alpha=0.45)
+    look.points(ax, sampled[0], sampled[1], look.ORANGE, label="draws", alpha=0.45)
     _regions(ax, post, places)
     ax.plot([], [], color=look.BLUE, label="analytic: 50%, 90%, 99%")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))

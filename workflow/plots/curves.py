@@ -105,6 +105,7 @@ def along(
     for other, value in at.items():
         if known.levels(known.named(other)) is not None:
             shown &= (known.frame[other] == value).to_numpy()
+    grid: Any
     if (levels := known.levels(name)) is not None and (span is None or name in known.design.levels):
         if len(levels) > MOST_LEVELS_SHOWN:
             common = {*column.value_counts().index[:MOST_LEVELS_SHOWN]}
@@ -174,18 +175,20 @@ def draw(
         for spread, what, alpha, width in zip(
             spreads, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
         ):
-            band = spread.quantiles(equal_tails(prob))
-            named = f"{100 * prob:g}% for {what}" if label is None and not earlier else None
+            low, high = spread.quantiles(equal_tails(prob))
+            named = f"{100 * prob:g}% for {what}" if label is None and not earlier else ""
             if discrete:
                 alpha = 1.0 if what == "the line" else 0.2
-                ax.vlines(grid, *band, colour, linewidth=width, alpha=alpha, label=named)
+                ax.vlines(grid, low, high, colour, linewidth=width, alpha=alpha, label=named)
             else:
-                ax.fill_between(grid, *band, color=colour, alpha=alpha, linewidth=0, label=named)
+                ax.fill_between(
+                    grid, low, high, color=colour, alpha=alpha, linewidth=0, label=named
+                )
         if curves:
             sampled = result.solution.draw(1, curves, seed).beta[0]
             ax.plot(grid, line(sampled.T), color=colour, linewidth=0.6, alpha=0.5)
     style: dict[str, Any] = {"marker": "_", "markersize": 18, "linestyle": ""} if discrete else {}
-    named = None if label is None else look.entry(label)
+    named = "" if label is None else look.entry(label)
     ax.plot(grid, line(beta), color=colour, gid=_FITTED, label=named, zorder=3, **style)
 
     x = profile.x
