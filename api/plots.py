@@ -4,17 +4,23 @@ from twinreg.workflow.plots.choosing import comparison, cross_validation, descen
 from twinreg.workflow.plots.coefficients import forest, prior_posterior, twins
 from twinreg.workflow.plots.curves import fit
 from twinreg.workflow.plots.geometry import contours, prior_scale
+from twinreg.workflow.plots.lessons import basis, estimates, narrowing, projection, subgradients
 
 __all__ = [
+    "basis",
     "comparison",
     "contours",
     "cross_validation",
     "descent",
+    "estimates",
     "fit",
     "forest",
+    "narrowing",
     "path",
     "prior_posterior",
     "prior_scale",
+    "projection",
     "risk",
+    "subgradients",
     "twins",
 ]
