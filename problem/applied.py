@@ -75,7 +75,7 @@ def column_spreads(summary: Summary, names: Sequence[str], intercept: bool) -> A
     """The s_j that `standardize=True` divides by. A constant column is refused."""
     spreads = summary.spreads(intercept)
     if not spreads.all():
-        constant = listing(names[j] for j in np.flatnonzero(spreads == 0))
+        constant = listing(names[j] for j in np.flatnonzero(spreads == 0).tolist())
         raise InputError(f"A constant column cannot be standardised: remove {constant}.")
     return spreads
 

@@ -151,13 +151,17 @@ def _require_flat_intercept(intercept: Flat | Normal | None) -> None:
         )
 
 
+def _typical(value: float | ScalePrior) -> Any:
+    return value.typical if isinstance(value, ScalePrior) else value
+
+
 @np.errstate(divide="ignore", over="ignore")
 def _require_comparable_sizes(problem: Problem) -> None:
     """The solvers square these lengths, all in the response's units, and their ratios."""
     prior, summary, intercept = problem.prior, problem.summary, problem.intercept
     lengths = np.log10(summary.sums_of_squares(problem.has_intercept)) / 2
     columns, response, proper = lengths[:-1], lengths[-1], ~prior.flat
-    sigma, scale = (getattr(value, "typical", value) for value in (problem.sigma, prior.scale))
+    sigma, scale = _typical(problem.sigma), _typical(prior.scale)
     noise = response if sigma is None else math.log10(sigma)
     unit = noise if prior.relative and np.isfinite(noise) else 0.0
     root = prior.root if prior.root.ndim == 1 else np.abs(prior.root).max(axis=1)

@@ -122,6 +122,9 @@ def replicate(family: Family, seed: int, fault: Fault | None) -> dict[tuple[str,
         ranked["σ"] = sigmas
     if isinstance(problem.prior.scale, tr.ScalePrior):
         ranked["scale"] = np.append(scale, draws.scale)
+    if problem.prior.family != "flat":  # The others barely notice a prior of the wrong width.
+        sizes = np.abs(betas[:, 1:] - problem.prior.mean).sum(axis=1)
+        ranked["size"] = sizes / sigmas if problem.prior.relative else sizes
     return {
         ("rank", name): (np.sum(values < values[0]) + rng.random()) / len(values)
         for name, values in ranked.items()
@@ -143,10 +146,12 @@ def calibrate(family: Family, replications: int, fault: Fault | None = None) -> 
             runs.append(replicate(family, seed, fault))
             advance(1)
     table = pd.DataFrame(runs, columns=pd.MultiIndex.from_tuples(runs[0]))
-    of_ranks = [uniformity(ranks.to_numpy()) for _, ranks in table["rank"].items()]
+    p_values = table["rank"].apply(lambda ranks: uniformity(ranks.to_numpy()))
+    of_ranks = p_values.drop("size", errors="ignore")
     of_cover = [stats.binomtest(int(k), replications, 0.95).pvalue for k in table["covers"].sum()]
     return table["covers"].mean().to_dict() | {
         "p of ranks": min(1.0, min(of_ranks) * len(of_ranks)),
+        "p of size": p_values.get("size", np.nan),
         "p of coverage": min(1.0, min(of_cover) * len(of_cover)),
     }
 

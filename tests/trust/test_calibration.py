@@ -9,23 +9,27 @@ from verification.calibration import FAMILIES, PLANTED, calibrate, uniformity
 from verification.coverage import DESIGNS, coverage, one_effect
 
 # One false alarm in 100 over the whole file.
-LEVEL = 0.01 / (2 * len(FAMILIES) + 2 * len(DESIGNS))
+LEVEL = 0.01 / (3 * len(FAMILIES) + 2 * len(DESIGNS))
+
+
+def least_p(found):
+    return np.nanmin([value for name, value in found.items() if name.startswith("p of")])
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_ranks_are_uniform_and_intervals_cover(name):
     slow = name.startswith("Laplace") or "absolute" in name
     found = calibrate(FAMILIES[name], 25 if slow else 100)
-    assert min(found["p of ranks"], found["p of coverage"]) > LEVEL, found
+    assert least_p(found) > LEVEL, found
 
 
 @pytest.mark.parametrize(
     ("name", "replications"),
-    [("a lost degree of freedom", 500), ("a factor of 2 in the Laplace scale", 100)],
+    [("a lost degree of freedom", 500), ("a factor of 2 in the Laplace scale", 150)],
 )
 def test_a_planted_error_is_caught(name, replications):
     family, fault = PLANTED[name]
-    assert calibrate(FAMILIES[family], replications, fault)["p of ranks"] < LEVEL
+    assert least_p(calibrate(FAMILIES[family], replications, fault)) < LEVEL
 
 
 def test_the_test_of_uniformity_has_its_stated_level():

@@ -69,12 +69,13 @@ def test_a_vague_inverse_gamma_keeps_its_whole_tail():
     assert post.sd[0] == pytest.approx(np.sqrt((0.001 + 14 / 2) / 0.001 / 3), rel=1e-7)
 
 
-def test_one_heavy_row_does_not_hide_collinearity():
+def test_heavy_rows_at_the_origin_do_not_hide_collinearity():
     rng = np.random.default_rng(0)
-    X, w = rng.integers(1, 1000, (1000, 2)) / 8, np.ones(1000)
-    X[501], w[501] = 0, 1e12
+    X, w = rng.normal(3, 1, (1000, 2)), np.ones(1000)
+    X[501:503], w[501:503] = 0, [1e12, 3e11]
+    X = X @ [[1, 0, 0.3], [0, 1, 0.7]]
     with pytest.raises(tr.InputError, match="collinear"):
-        tr.Regression(X @ [[1, 0, 1], [0, 1, 1]], rng.normal(size=1000), weights=w, prior=tr.Flat())
+        tr.Regression(X, rng.normal(size=1000), weights=w, prior=tr.Flat())
 
 
 @pytest.mark.parametrize("size", [1e-300, 1e-100, 1e100, 1e300])
@@ -111,7 +112,7 @@ def test_empty_cells_with_rows_to_spare_keep_the_weak_prior():
 
 def test_the_remedy_for_a_constant_response_on_wide_data_works():
     case = simulated(5, 8)
-    with pytest.raises(tr.InputError, match="prior mean fits.*SqrtInverseGamma"):
+    with pytest.raises(tr.InputError, match=r"prior mean fits.*SqrtInverseGamma"):
         tr.Regression(case.X, np.ones(5))
     with pytest.warns(tr.TwinregWarning, match="learned"):
         post = tr.Regression(case.X, np.ones(5), sigma=tr.SqrtInverseGamma(2, 1)).solve()
