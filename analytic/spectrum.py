@@ -121,6 +121,8 @@ class Spectrum:
         whitened = self._whiten(on_proper)
         rest = whitened - (whitened @ self._Vt.T) @ self._Vt
         small = np.flatnonzero(_squares(rest) < 1e-12 * _squares(whitened))
+        if not len(small):
+            return rest
         rest[small] -= (rest[small] @ self._Vt.T) @ self._Vt
         # What is left is rounding only if it is negligible in each column's own units too.
         whole, left = whitened[small], rest[small]
