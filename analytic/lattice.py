@@ -113,7 +113,8 @@ def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray,
             break
         before = np.arange(index[0] - stride * left, index[0])
         after = np.arange(index[-1], index[-1] + stride * right) + 1
-        more = np.atleast_2d(log_density(np.multiply(_FIRST_STEP, np.append(before, after))))
+        added: np.ndarray = np.append(before, after)
+        more = np.atleast_2d(log_density(_FIRST_STEP * added))
         index = np.concatenate([before, index, after])
         values = np.hstack([more[:, : len(before)], values, more[:, len(before) :]])
     return index, values
