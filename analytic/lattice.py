@@ -105,7 +105,7 @@ def integrate(log_density: LogDensity, landmarks: Sequence[float]) -> Lattice:
 def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray, Array]:
     """Coarse values from `low` to `high`, and onwards for as long as the tails matter."""
     stride = 80
-    index = np.arange(int(low // _FIRST_STEP), int(high // _FIRST_STEP) + 1)
+    index: np.ndarray = np.arange(int(low // _FIRST_STEP), int(high // _FIRST_STEP) + 1)
     values = np.atleast_2d(log_density(_FIRST_STEP * index))
     for _ in range(int(_FURTHEST / _FIRST_STEP / stride)):
         left, right = (values[:, [0, -1]] > values.max(axis=1)[:, None] - DROP).any(axis=0)
@@ -113,8 +113,7 @@ def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray,
             break
         before = np.arange(index[0] - stride * left, index[0])
         after = np.arange(index[-1], index[-1] + stride * right) + 1
-        added: np.ndarray = np.append(before, after)
-        more = np.atleast_2d(log_density(_FIRST_STEP * added))
+        more = np.atleast_2d(log_density(_FIRST_STEP * np.append(before, after)))
         index = np.concatenate([before, index, after])
         values = np.hstack([more[:, : len(before)], values, more[:, len(before) :]])
     return index, values
