@@ -78,7 +78,8 @@ def estimates(repeated: Mapping[str, Any], truth: Any, *, ax: Axes | None = None
     ax = look.axes(ax, (4.6, 4.4))
     for k, (name, one) in enumerate(repeated.items()):
         colour = look.COLOURS[k % len(look.COLOURS)]
-        look.points(ax, *np.asarray(one).T, colour, label=look.entry(name))
+        first, second = np.asarray(one).T
+        look.points(ax, first, second, colour, label=look.entry(name))
     ax.plot(*truth, "+", color=look.INK, markersize=12, markeredgewidth=2, label="truth")
     ax.set(xlabel="β₁", ylabel="β₂", aspect="equal")
     look.legend(ax)
