@@ -68,6 +68,8 @@ class Delimited(Source):
             raise InputError(f"{path.name!r} is empty.")
         require_few_columns(len(header.names) - 2)
         self.columns, self._header_row, self._skip = header.names, header.row, head[header.row][1]
+        if _has_row_names(rows[header.row + 1 :], len(header.names)):
+            self.columns = ["", *header.names]
         elsewhere = decimal_in(rows[header.row + 1 :])
         expects_point = self.delimiter in ", " or len(self.columns) == 1
         if self.delimiter == elsewhere:  # A quoted "1,2" may be a list, so it only casts doubt.
@@ -207,6 +209,13 @@ def _delimiter(lines: list[str], wanted: Sequence[str]) -> str:
     rows = [line[:_SNIFFED_WIDTH].rstrip("\n").replace("\0", "") for line in lines if line.strip()]
     dialect = clevercsv.Sniffer().sniff("\n".join(rows[-30:]), delimiters=choices) if rows else None
     return dialect.delimiter if dialect and dialect.delimiter in choices else choices[0]
+
+
+def _has_row_names(rows: list[list[str]], width: int) -> bool:
+    """R's write.table gives each row a name, and the header no cell above those."""
+    rows = [row for row in rows if row]
+    longer = all(len(row) == width + 1 for row in rows) and any(row[-1].strip() for row in rows)
+    return longer and [row[0] for row in rows] == [str(i + 1) for i in range(len(rows))]
 
 
 def _blank_rows(table: pa.Table) -> np.ndarray:

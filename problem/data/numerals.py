@@ -18,6 +18,8 @@ type Cite = Callable[[int], str]
 
 MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "nat", "#n/a", "#na", r"\n"}
 MISSING |= {".", "..", "?"}
+# Excel's #N/A, as it is saved in other languages.
+MISSING |= {"#nv", "#n/d", "#n/b", "#i/t", "#saknas!", "#puuttuu!", "#н/д"}
 # Among words these may be levels, such as the treatment "none" or the sign "-".
 MISSING_AMONG_NUMBERS = {"none", "nil", "missing", "unknown", "-", "--", "---", "–", "—", "n.d."}
 

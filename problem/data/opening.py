@@ -55,9 +55,10 @@ def open_formulas(
         raise InputError("Several formulas need several passes. Pass a path or a list of frames.")
     drafts = [_draft(formula, source, weights, intercept) for formula in formulas]
     shared = {name: kind for draft in drafts for name, kind in draft.kinds.items()}
-    opened = []
+    opened: list[tuple[Design, Reading]] = []
     for design in drafts:
         reading = _reading(design, source, None, weights, missing, shared)
+        reading.warns = not opened  # They all drop the same rows.
         assert design.outcome is not None
         factors = [design.outcome, *design.factors]
         design.states.update(learn_states(factors, design.kinds, source.notation, reading.survey))

@@ -27,6 +27,7 @@ class Reading:
         self.source, self.intake = source, intake
         self.used: int | None = None
         self.dropped = Dropped()
+        self.warns = True
 
     @cached_property
     def unchecked(self) -> Block:
@@ -96,7 +97,7 @@ class Reading:
             reason = "; ".join(filter(None, causes)) if dropped.incomplete else "all have weight 0"
             raise InputError(f"None of the {total:,} rows can be used: {reason}.")
         self.used, self.dropped = used, dropped
-        if dropped.incomplete:
+        if dropped.incomplete and self.warns:
             warn(
                 f"Dropped {dropped.incomplete:,} of {total:,} rows as incomplete: "
                 f"{dropped.causes()}."

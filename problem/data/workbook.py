@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from twinreg.problem.data.chunk import Chunk, Notation
 from twinreg.problem.data.options import ReadOptions, option
@@ -23,10 +23,21 @@ def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> In
         raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: _cells(book, name) for name in _candidates(book, options.sheet)}
+            # The reader cannot tell merged cells in an OpenDocument file.
+            merges = path.suffix.lower() != ".ods"
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                for name in _candidates(book, options.sheet)
+            }
     except CalamineError as error:
         raise InputError(f"Cannot read {path.name!r} as a workbook: {error}.") from None
-    rows, header = _choose(sheets, wanted, path)
+    contents = {name: _cells(sheet) for name, sheet in sheets.items()}
+    name, header = _choose(contents, wanted, path)
+    rows = contents[name]
+    for (top, left), (bottom, _) in (merges and sheets[name].merged_cell_ranges) or ():
+        if top > header.row and left < len(header.names):  # A value for several rows.
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
     body = {
         line: row
         for line, row in enumerate(rows[header.row + 1 :], header.row + 2)
@@ -50,14 +61,13 @@ def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
     return [by_name[str(sheet)]]
 
 
-def _cells(book: CalamineWorkbook, name: str) -> _Cells:
-    sheet = book.get_sheet_by_name(name)
+def _cells(sheet: CalamineSheet) -> _Cells:
     if sheet.total_height * sheet.total_width > MOST_CELLS // 8:
-        raise InputError(f"The sheet {name!r} spans too many cells. Save it as CSV.")
+        raise InputError(f"The sheet {sheet.name!r} spans too many cells. Save it as CSV.")
     return sheet.to_python(skip_empty_area=False)
 
 
-def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tuple[_Cells, Header]:
+def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tuple[str, Header]:
     """The one sheet that has the model's columns."""
     headers = {name: h for name, rows in sheets.items() if (h := find_header(rows, wanted))}
     if not headers:
@@ -69,4 +79,4 @@ def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tup
             f"The sheets {listing(best)} of {path.name!r} could each be the table. Choose one, "
             f"as in {option('sheet', best[0])}."
         )
-    return sheets[best[0]], headers[best[0]]
+    return best[0], headers[best[0]]

@@ -39,6 +39,10 @@ SAVED = {
     "plain": text(),
     "tabs": text("\t"),
     "bars": text("|"),
+    "row names from R": "".join(
+        f"{number} " * (number > 0) + " ".join(f'"{cell}"' for cell in row) + "\n"
+        for number, row in enumerate(ROWS)
+    ),
     "windows line ends": text().replace("\n", "\r\n"),
     "mac line ends": text().replace("\n", "\r"),
     "no last line end": text().rstrip(),
@@ -210,6 +214,17 @@ def test_a_stray_word_in_a_frame_makes_no_category():
     with pytest.raises(InputError, match="'x' holds 'oops' in row 'q'"):
         _ = Dataset.open("y ~ x", table).summary
     assert Dataset.open("y ~ C(x)", table).design.levels == {"x": ["1.5", "2", "oops"]}
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning:twinreg")
+def test_a_merged_cell_is_the_value_of_every_row_that_it_spans(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "book.xlsx"
+    for row in ["Yields"], ["farm", "y"], ["a", 1], [None, 2], [None, 3], ["b", 4], [None, 5]:
+        book.active.append(row)
+    for cells in "A1:B1", "A3:A5", "A6:A7":
+        book.active.merge_cells(cells)
+    book.save(path)
+    assert Dataset.open("y ~ farm", path).rows.H.ravel().tolist() == [0, 0, 0, 1, 1]
 
 
 def test_a_workbook_with_titles_notes_and_numbers_as_text(tmp_path):

@@ -210,8 +210,9 @@ def test_new_weights_come_from_the_argument_or_the_same_column(frame):
 
 def test_several_formulas_share_the_rows_complete_for_all(frame):
     frame.loc[3, "x"], frame.loc[5, "a"] = np.nan, None
-    with pytest.warns(TwinregWarning, match="Dropped 2 of 120"):
+    with pytest.warns(TwinregWarning, match="Dropped 2 of 120") as warned:
         first, second = Dataset.open_together(["y ~ scale(x)", "log(y) ~ a"], frame)
+    assert len(warned) == 1
     kept = np.delete(np.arange(120), [3, 5])
     assert first.rows.positions.tolist() == second.rows.positions.tolist() == kept.tolist()
 
