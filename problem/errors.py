@@ -6,6 +6,7 @@ import functools
 import math
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,6 +20,9 @@ _OWN_FRAMES = (
 
 class InputError(ValueError):
     """The input has no answer. The message names the cause and what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(re.sub(r"\s*\n\s*", " ", message))  # An array's repr spans lines.
 
 
 class TwinregWarning(UserWarning):
@@ -38,16 +42,20 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest known name, or else says `otherwise` or lists them."""
     by_folded = {option.casefold(): option for option in known}
     close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if close:
         return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"The choices are {listing(by_folded.values())}." if by_folded else "There are none."
+    choices = f"The choices are {listing(by_folded.values())}." if by_folded else "There are none."
+    return otherwise or choices
 
 
 def is_number(value: object) -> bool:
+    """A sum over a DataArray such as `coef` has no dimensions, and counts too."""
+    if getattr(value, "shape", None) == ():
+        return getattr(getattr(value, "dtype", None), "kind", None) in ("i", "u", "f")
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
@@ -69,4 +77,4 @@ def equal_tails(prob: float) -> tuple[float, float]:
     """The quantile levels of the central interval that holds `prob`."""
     if not (is_number(prob) and 0 < prob < 1):
         raise InputError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
-    return (1 - prob) / 2, (1 + prob) / 2
+    return (1 - float(prob)) / 2, (1 + float(prob)) / 2

@@ -22,7 +22,7 @@ TOOLS = ("sklearn", "statsmodels", "glmnet")
 class _Penalty:
     lam: Any
 
-    def to_tool(self, name: str, *, n: int | None = None, y_sd: float | None = None) -> float:
+    def to_tool(self, name: str, n: int | None = None, y_sd: float | None = None) -> float:
         """The value that gives the same fit in "sklearn", "statsmodels" or "glmnet".
 
         The columns must not be standardised there. `n` is the number of rows, and `y_sd` is the
@@ -30,19 +30,22 @@ class _Penalty:
         """
         if not isinstance(self.lam, float) or self != type(self)(self.lam):
             raise InputError(f"Only a single λ, centred at 0, can be translated, not {self!r:.60}.")
-        return self.lam * self._tool_factor(name, n, y_sd)
+        times, over = self._tool_ratio(name, n, y_sd)
+        return self.lam * times / over
 
     @classmethod
     def from_tool(
-        cls, name: str, value: float, *, n: int | None = None, y_sd: float | None = None
+        cls, name: str, value: float, n: int | None = None, y_sd: float | None = None
     ) -> Self:
         """The penalty that another tool's `alpha` or `lambda` stands for."""
         if not is_number(value):
             raise InputError(f"value must be a single number, not {value!r:.60}.")
-        return cls(value / cls._tool_factor(name, n, y_sd))
+        times, over = cls._tool_ratio(name, n, y_sd)
+        return cls(float(value) * over / times)
 
     @staticmethod
-    def _tool_factor(name: str, n: int | None, y_sd: float | None) -> float:
+    def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:
+        """The tool's value over λ, as a fraction: 1/n would be rounded before it is used."""
         raise NotImplementedError
 
     def _key(self) -> tuple[Any, ...]:
@@ -87,10 +90,10 @@ class L2(_Penalty):
         return Normal(self.center, cov=_inverse("To give a prior, lam", self.lam, sigma**2))
 
     @staticmethod
-    def _tool_factor(name: str, n: int | None, y_sd: float | None) -> float:
+    def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:
         if _tool(name) == "sklearn":
-            return 1.0
-        return (positive("y_sd", y_sd) if name == "glmnet" else 1.0) / whole("n", n)
+            return 1.0, 1
+        return positive("y_sd", y_sd) if name == "glmnet" else 1.0, whole("n", n)
 
     def __str__(self) -> str:
         beta = "β" if _is_zero(self.center) else "β − c"
@@ -126,9 +129,9 @@ class L1(_Penalty):
         return Laplace(_each(self.lam, lambda lam: 2 * sigma**2 / lam))
 
     @staticmethod
-    def _tool_factor(name: str, n: int | None, y_sd: float | None) -> float:
+    def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:
         _tool(name)
-        return 1 / (2 * whole("n", n))
+        return 1.0, 2 * whole("n", n)
 
     def __str__(self) -> str:
         clause = "" if self.intercept is None else f", and on the intercept {self.intercept}"

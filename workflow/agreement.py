@@ -146,16 +146,11 @@ def agree(post: "Posterior", draws: Any) -> Agreement:
             f"agree compares every pair of at most {MOST_COMPARED_COLUMNS:,} coefficients, "
             f"not {p:,}. Check a model with fewer columns."
         )
-    if "beta" not in getattr(draws, "children", {}).get("posterior", ()):
-        raise InputError(
-            "The draws must be a DataTree with 'beta' in its posterior group, as from sample() "
-            "or arviz.from_dict({'posterior': {'beta': …}})."
-        )
-    group = draws["posterior"]
+    group = posterior_group(draws)
     scales = tuple(name for name in Analytic.unknown_scales(post.problem) if name in group)
-    columns = [_coefficients(group["beta"], post.problem.coef_names)]
+    columns = [coefficients(group["beta"], post.problem.coef_names)]
     columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
-    diverging = draws.children.get("sample_stats", {}).get("diverging", 0)
+    diverging = getattr(draws, "children", {}).get("sample_stats", {}).get("diverging", 0)
     analytic = Analytic(post.problem, post.solution, scales)
     return judge(analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging))))
 
@@ -171,6 +166,17 @@ def judge(analytic: Analytic, chains: Array, divergences: int = 0) -> Agreement:
     return Agreement(table, float(threshold), sample.ess, len(sample.values), divergences)
 
 
+def posterior_group(draws: Any) -> Any:
+    """The group of a DataTree that holds `beta`, unless the draws are that group already."""
+    group = getattr(draws, "children", {}).get("posterior", draws)
+    if "beta" not in getattr(group, "data_vars", ()):
+        raise InputError(
+            "The draws must be a DataTree with 'beta' in its posterior group, as from sample() "
+            "or arviz.from_dict({'posterior': {'beta': …}})."
+        )
+    return group
+
+
 def _by_chain(variable: Any, extra: int) -> Any:
     if not {"chain", "draw"} <= {*variable.dims} or variable.ndim != 2 + extra:
         wanted = "chain, draw and one for the coefficients" if extra else "chain and draw"
@@ -180,7 +186,7 @@ def _by_chain(variable: Any, extra: int) -> Any:
     return variable.transpose("chain", "draw", ...)
 
 
-def _coefficients(beta: Any, names: tuple[str, ...]) -> Array:
+def coefficients(beta: Any, names: tuple[str, ...]) -> Array:
     """Matched by name where they have names, and else by position."""
     beta = _by_chain(beta, extra=1)
     labels = beta[beta.dims[-1]].to_numpy().tolist()

@@ -79,8 +79,8 @@ class CrossValidation(Printed):
 
 
 def cross_validate(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     penalty: Kind = "ridge",
     *,
     cv: Any = 10,

@@ -74,12 +74,12 @@ class Fit(Printed):
     def _slopes(self) -> Array:
         return self._values[int(self.design.intercept) :]
 
-    def predict(self, new: Any) -> pd.Series:
+    def predict(self, new: Any, **read_options: Any) -> pd.Series:
         """The fitted value for each row of `new`, with its index. An incomplete row gives NaN."""
         level = self._values[0] if self.design.intercept else 0.0
         parts = [
             pd.Series(np.where(rows.complete, level + rows.H @ self._slopes, np.nan), rows.index)
-            for rows in self.design.encode(new)
+            for rows in self.design.encode(new, **read_options)
         ]
         return (pd.concat(parts) if parts else pd.Series([], dtype=float)).rename("mean")
 

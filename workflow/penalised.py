@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 
 def least_squares(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     *,
     weights: Any = None,
     intercept: bool = True,
@@ -36,8 +36,8 @@ def least_squares(
     """Minimise RSS = Σ w(y − ŷ)². Where there are many minimisers, the slopes have least norm.
 
     Args:
-        X: a formula, or the columns.
-        y: the table for that formula, or the response.
+        X: the columns, or a formula (also as `formula=`).
+        y: the response, or that formula's table (also as `data=` or `table=`).
         weights: precisions, as values or a column's name.
         intercept: whether to fit one. It is never penalised.
         standardize: measure each slope in standard deviations s_j of its column, in the norm and
@@ -49,8 +49,8 @@ def least_squares(
 
 
 def ridge(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     lam: Any = None,
     *,
     budget: float | None = None,
@@ -70,7 +70,7 @@ def ridge(
     summary, names = summary_of(data, always=True), data.design.names
     spreads = standardising(procedure, summary, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(summary).within(budget)
+        lam, slopes = procedure.path(summary).within(float(budget))
         if lam > 0:
             return labelled(data, procedure, summary, slopes, L2(lam) if lam < math.inf else None)
         penalty = L2(0.0)
@@ -91,8 +91,8 @@ def ridge(
 
 
 def lasso(
-    X: Any,
-    y: Any,
+    X: Any = None,
+    y: Any = None,
     lam: Any = None,
     *,
     budget: float | None = None,
@@ -119,7 +119,7 @@ def lasso(
     summary = summary_of(data, always=False)
     spreads = standardising(procedure, summary, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(summary).within(budget)
+        lam, slopes = procedure.path(summary).within(float(budget))
         penalty = L1(lam)
     strengths = in_column_order("lam", penalty.lam, data.design.names) * spreads
     if not strengths.any() and not summary.system(procedure.intercept).full_rank:

@@ -42,7 +42,7 @@ class Regression:
 
     def __init__(
         self,
-        formula: Any,
+        formula: Any = None,
         data: Any = None,
         *,
         prior: Prior | None = None,
@@ -83,9 +83,9 @@ class Regression:
 
     def sample(
         self,
-        *,
         draws: int = 1000,
         chains: int = 4,
+        *,
         tune: int | None = None,
         seed: int = 0,
         form: Literal["summary", "textbook"] = "summary",

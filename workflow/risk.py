@@ -1,5 +1,6 @@
 """How far least squares and ridge fall from a known β, on average."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from twinreg.analytic.risk import ridge_risk
 from twinreg.problem.data.dataset import Dataset
+from twinreg.problem.data.frames import as_frame
 from twinreg.problem.errors import InputError, is_number
 from twinreg.problem.penalties import lam_values
 from twinreg.problem.values import freeze, in_column_order
@@ -56,9 +58,13 @@ def risk(X: Any, beta: Any, sigma: float, lam: Any = 0.0, *, weights: Any = None
         raise InputError(f"sigma must be a finite number, 0 or more, not {sigma!r:.60}.")
     if isinstance(X, str) or not hasattr(X, "__len__"):
         raise InputError(f"X must be an array or a frame of numbers, not {X!r:.60}.")
+    if isinstance(X, Mapping):
+        X = as_frame(X)
     data = Dataset.open(X, np.zeros(len(X)), weights=weights, intercept=False, missing="raise")
+    if getattr(beta, "shape", ())[1:] == (1,):
+        beta = beta.squeeze(1)
     truth = in_column_order("beta", freeze("beta", beta), data.design.names)
     if not np.isfinite(truth).all():
         raise InputError("beta must be finite.")
-    parts = ridge_risk(data.summary.system(False).R, truth, sigma, np.atleast_1d(lam))
+    parts = ridge_risk(data.summary.system(False).R, truth, float(sigma), np.atleast_1d(lam))
     return Risk(lam, *(float(part[0]) if isinstance(lam, float) else part for part in parts))

@@ -51,10 +51,15 @@ def open_new(design: "Design", new: Any, also: Sequence[str], options: ReadOptio
     if _is_table(new) and (design.formula is not None or not isinstance(new, pd.DataFrame)):
         return open_table(new, [*wanted, *also], options)
     if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
-        return open_table(new.to_frame().T.infer_objects(), wanted, options)
+        return open_table(new, wanted, options)
     source, named = open_matrix(new, options)
     by_name = design.named and not getattr(new, "names_are_made_up", False)
     if named and (by_name or not isinstance(new, np.ndarray | pd.Series)):
+        if not design.named and wanted and set(wanted).isdisjoint(source.columns):
+            raise InputError(
+                "The fitted X had no column names, so these cannot be matched by name. Pass "
+                "them as an array, in the fitted order, or fit on a frame."
+            )
         return source
     frame = source.chunk.frame
     if design.formula is not None and len(wanted) > 1:

@@ -20,7 +20,7 @@ from twinreg.problem.data.options import ReadOptions
 from twinreg.problem.data.reading import Reading
 from twinreg.problem.data.source import merged, rows_per_chunk
 from twinreg.problem.data.typed import frame_of
-from twinreg.problem.errors import InputError, whole
+from twinreg.problem.errors import InputError, listing, whole
 from twinreg.problem.limits import MOST_CELLS, MOST_DENSE_COLUMNS
 from twinreg.problem.rows import Array, Rows
 from twinreg.problem.summarise import summarise
@@ -57,7 +57,12 @@ class Dataset:
         missing: str = "drop",
         **read: Any,
     ) -> "Dataset":
-        """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`."""
+        """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`.
+
+        Every entry point takes both forms, so either form's keywords may arrive in `read`.
+        """
+        first = _one_of(first, ("formula", "X"), read)
+        second = _one_of(second, ("data", "table", "y"), read)
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
         if isinstance(first, str):
             return Dataset(*open_formulas([first], second, *settings)[0])
@@ -207,6 +212,15 @@ class _Joined(Dataset):
 
     def _count(self) -> int:
         return sum(part._count() for part in self._parts)
+
+
+def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
+    given = [value] * (value is not None) + [read.pop(name) for name in keywords if name in read]
+    if len(given) != 1:
+        raise InputError(
+            f"Give exactly one of {listing(keywords)}: the call takes (formula, table) or (X, y)."
+        )
+    return given[0]
 
 
 def _require_room(n: int, p: int) -> None:

@@ -246,6 +246,8 @@ class _Builder:
             raise InputError(f"In {label!r}, {name} needs a column first.")
         if not (outermost or kind.one_column):
             raise InputError(f"{label!r} makes several columns, so it cannot stand in a function.")
+        if name == "C" and any(isinstance(self.build(a), Column) for a in node.args[1:]):
+            raise InputError(f"Only treatment contrasts are supported. Write {kind.usage}.")
         settings = [self.setting(argument) for argument in node.args[len(inputs) :]]
         named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in node.keywords}
         try:

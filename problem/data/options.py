@@ -42,7 +42,8 @@ class ReadOptions:
         known = [field.name for field in fields(ReadOptions)]
         for name in given:
             if name not in known:
-                raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")
+                hint = suggestion(name, known, otherwise="Its help() lists those that it has.")
+                raise InputError(f"This call has no option {name!r}. {hint}")
         given = {name: value for name, value in given.items() if value is not None}
         for name, choices in _CHOICES.items():
             if name in given and given[name] not in choices:

@@ -1,5 +1,6 @@
 """Opening any table."""
 
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,10 @@ def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Sourc
         return DaskFrame(table, options)
     if options.scheduler is not None:
         raise InputError("A scheduler's workers read a path or a Dask frame: pass one of those.")
+    if isinstance(table, io.IOBase):
+        raise InputError("An open file is no table. Pass its path, or read it into a frame first.")
+    if isinstance(table, pd.Series):  # One row, as from `frame.iloc[0]`.
+        table = table.to_frame().T.infer_objects()
     if (frame := as_frame(table)) is not None:
         return InMemory(Chunk(frame, Notation(options)), isinstance(table, pd.DataFrame))
     return Frames(table, Notation(options))
@@ -43,8 +48,7 @@ def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Sourc
     try:
         if not path.exists():
             near = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []
-            hint = suggestion(path.name, near)
-            hint = hint if hint.startswith("Did") else "Check the path."
+            hint = suggestion(path.name, near, otherwise="Check the path.")
             raise InputError(f"There is no file {str(path)!r:.200}. {hint}")
         path = path.absolute()
         if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:

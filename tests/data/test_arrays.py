@@ -88,7 +88,7 @@ def test_a_masked_value_is_missing():
     [
         ((X, Y[:4]), {}, "y has 4 values for 5 rows"),
         ((X, X), {}, r"shape \(n,\) or \(n, 1\)"),
-        ((X, None), {}, "y must be an array"),
+        ((X, None), {}, "exactly one of"),
         ((X[None], Y), {}, "one or two dimensions"),
         ((X[:0], Y[:0]), {}, "no rows"),
         (([[1, 2], [3]], [1, 2]), {}, "rows of one length"),
