@@ -35,7 +35,7 @@ def find_mode(problem: Problem) -> Array:
             "which sets it to its posterior median."
         )
     X, y = summary_rows(problem)
-    model = textbook_model(problem, {"X": X, "response": y, "weights": np.ones(len(y))})
+    model = textbook_model(problem, {"X": X, "response": y})
     if problem.prior.family != "laplace":
         return _smooth_mode(model, problem)
     curvature = X / sigma

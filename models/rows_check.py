@@ -41,7 +41,7 @@ def textbook_log_density(problem: Problem, points: Point, chunks: Iterable[Rows]
         model.compile_fn(
             model.logp(terms), inputs=model.value_vars, mode=INTERPRETED, on_unused_input="ignore"
         )
-        for terms in (model.free_RVs + model.potentials, model.observed_RVs)
+        for terms in (model.free_RVs, model.observed_RVs)
     )
     total = np.array([prior(value) for value in values])
     for chunk in chunks:

@@ -26,9 +26,14 @@ def positive_variable(name: str, prior: float | ScalePrior) -> Any:
             square = pm.InverseGamma(f"{name}_squared", alpha=_double(a), beta=_double(b))
             return pm.Deterministic(name, pt.sqrt(square))
         case scales.Jeffreys():
-            variable = pm.HalfFlat(name)
-            pm.Potential(f"{name}_jeffreys", -pt.log(variable))
-            return variable
+            # As a Potential, it would make PyMC warn that posterior predictive draws are biased.
+            return pm.CustomDist(
+                name,
+                logp=lambda x: pt.switch(x > 0, -pt.log(x), -math.inf),
+                support_point=lambda x, size: pt.ones_like(x),
+                default_transform=pm.distributions.transforms.log,
+                class_name="Jeffreys",
+            )
         case Flat():
             return pm.HalfFlat(name)
     return pm.Data(name, prior)

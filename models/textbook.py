@@ -43,7 +43,7 @@ def textbook_model(
     with pm.Model(coords=coords) as model:
         X = pm.Data("X", data["X"], dims=("obs", "coef"))
         response = pm.Data("response", data["response"], dims="obs")
-        weights = pm.Data("weights", data["weights"], dims="obs")
+        weights = pm.Data("weights", data["weights"], dims="obs") if "weights" in data else 1.0
 
         sigma = positive_variable("sigma", problem.sigma)
         scale = positive_variable("scale", problem.prior.scale) if problem.prior.has_scale else 1.0

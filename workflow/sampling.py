@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 def to_pymc(reg: "Regression") -> pm.Model:
     data = _fitted_data(reg)
     rows = data.rows
-    return textbook_model(reg.problem, row_data(reg.problem, rows), row_labels(data, rows))
+    values = row_data(reg.problem, rows)
+    if not reg.design.weighted:  # Or `pm.set_data` would need weights for every new X.
+        del values["weights"]
+    return textbook_model(reg.problem, values, row_labels(data, rows))
 
 
 def find_map(reg: "Regression") -> Array:

@@ -93,6 +93,17 @@ def test_a_short_run_is_too_poor_to_tell():
     assert "too poor" in result.verdict
 
 
+def test_a_run_that_is_too_short_is_repeated_unless_its_length_was_given(monkeypatch):
+    reg = regression("weak")
+    short = reg.check()
+    monkeypatch.setattr("twinreg.workflow.sampling.LEAST_ESS", 1.5 * short.ess)
+    longer = reg.check()
+    assert longer.draws == pytest.approx(3 * short.draws, abs=4)
+    assert longer.ok
+    assert longer.ess > 1.5 * short.ess
+    assert reg.check(draws=1000).draws == short.draws
+
+
 def test_an_interrupt_is_not_swallowed():
     reg = regression("weak")
     reg.sample(draws=10)

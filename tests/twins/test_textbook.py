@@ -47,11 +47,31 @@ def test_variables_have_the_names_and_dims_of_the_draws():
     assert "scale" not in regression("weak").to_pymc().named_vars
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_default_model_predicts_from_a_new_design_alone():
+    reg = tr.Regression(X, Y)
+    post = reg.solve()
+    draws = post.to_datatree(200, 1, groups=())
+    with reg.to_pymc():
+        pm.set_data({"X": np.ones((2, 4))}, coords={"obs": ["a", "b"]})
+        line = pm.sample_posterior_predictive(
+            draws,
+            freeze_vars=["beta"],
+            predictions=True,
+            random_seed=0,
+            progressbar=False,
+            compile_kwargs={"mode": INTERPRETED},
+        )
+    y, expected = line["predictions"]["y"].to_numpy()[0], post.predict(np.ones((1, 3))).iloc[0]
+    assert y.shape == (200, 2)
+    assert (abs(y.mean(axis=0) - expected["mean"]) < 4.5 * expected["sd"] / np.sqrt(200)).all()
+
+
 def test_the_model_can_be_extended_and_given_new_rows():
     model = regression("normal, inverse gamma").to_pymc()
     with model:
         contrast = pm.Deterministic("contrast", model["beta"][1] - model["beta"][2])
-        new = {"X": np.ones((2, 4)), "response": np.zeros(2), "weights": np.ones(2)}
+        new = {"X": np.ones((2, 4)), "response": np.zeros(2)}
         pm.set_data(new, coords={"obs": ["a", "b"]})
     beta, gap, y = pm.draw([model["beta"], contrast, model["y"]], random_seed=0, mode=INTERPRETED)
     assert gap == beta[1] - beta[2]
