@@ -64,6 +64,11 @@ def converge(reduced: Reduced, seed: int) -> Run:
             f"{effective:,.0f} independent draws, short of {enough:,}, so the results are rough. "
             "The prior may be far too narrow for these data: try Laplace.learned()."
         )
+    elif effective < ENOUGH:
+        warn(
+            f"With {reduced.A.shape[1]:,} columns, the Gibbs draws that fit in memory are worth "
+            f"{effective:,.0f} independent ones, not the usual {ENOUGH:,}. mcse allows for that."
+        )
     return Run(sampler, record, effective, CHAINS * length * thin)
 
 

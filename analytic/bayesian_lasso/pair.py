@@ -24,18 +24,19 @@ class Pair:
     method = "quadrature"
 
     def __init__(self, A: Array, z: Array) -> None:
-        self._A, self._z, self._mode = A, z, _mode(A, z)
+        self._A, self._mode = A, _mode(A, z)
         residual = z - A @ self._mode
         self._slope = residual @ A
         self._widths = 1 / (1 + np.linalg.norm(A, axis=0))
         self._margins = first, second = [self._margin(axis) for axis in np.eye(2)]
-        self.mean = self._mode + np.array([first.mean, second.mean])
         self.sd = np.sqrt([first.variance, second.variance])
         height = -residual @ residual / 2 - np.abs(self._mode).sum() - math.log(4)
         self.log_mass = float(height + first.log_mass)
 
         given, moved = self._second_given(first.nodes), first.nodes - first.mean
-        follows = given.mean - np.sum(first.weights * given.mean)
+        # Not second.mean: along a narrow ridge, its error would not match the first's.
+        self.mean = np.array([self._mode[0] + first.mean, np.sum(first.weights * given.mean)])
+        follows = given.mean - self.mean[1]
         slope = np.sum(first.weights * moved * follows) / first.variance
         rest = np.sum(first.weights * (given.variance + (follows - slope * moved) ** 2))
         self._root = np.array([[self.sd[0], 0.0], [slope * self.sd[0], math.sqrt(rest)]])

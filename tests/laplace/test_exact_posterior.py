@@ -60,6 +60,14 @@ def test_it_matches_brute_force(form):
         assert abs(found.quantiles([1 - found.above_zero()[j]])[0, j]) < 1e-8
 
 
+def test_a_nearly_collinear_pair_keeps_its_intercept():
+    first = X[:, 0] + 3
+    columns = np.column_stack([first, first + 1e-11 * X[:, 1]])
+    apart = np.column_stack([np.ones(15), first, 1e11 * (columns[:, 1] - first)])
+    found = solve(problem_of(columns, Y, Laplace(1e20), 1.0), 0).coefficients
+    assert abs(found.mean[0] - np.linalg.lstsq(apart, Y)[0][0]) < 1e-2 * found.sd[0]
+
+
 @pytest.mark.parametrize("name", ["orthogonal", "correlated"])
 def test_predictions_match_brute_force(name):
     form = FORMS[name]

@@ -69,7 +69,8 @@ def test_very_wide_data_stay_within_memory(monkeypatch):
     problem = problem_of(*correlated(8, 4000), Laplace(0.02), 1.0)
     tracemalloc.start()
     try:
-        solution = solve(problem, 0)
+        with pytest.warns(TwinregWarning, match="not the usual 4,000"):
+            solution = solve(problem, 0)
         assert np.isfinite(solution.coefficients.sd).all()
         assert tracemalloc.get_traced_memory()[1] < 8 * 4000**2
     finally:
