@@ -122,11 +122,24 @@ def test_densities_are_those_of_the_conjugate_formula(pair):
         np.testing.assert_allclose(density, stats.norm.pdf(at, *normal), rtol=1e-6)
     at, density = line(tr.plots.twins(post, draws), "analytic")
     np.testing.assert_allclose(density, stats.norm.pdf(at, mean[0], cov[0, 0] ** 0.5), rtol=1e-6)
-    regions = tr.plots.twins(post, draws, ["x0", "x1"]).collections[-1].get_paths()
-    for region, share in zip(regions, (0.99, 0.9, 0.5), strict=True):
-        gaps = region.vertices - mean
+    # A prior on σ that pins it leaves the same posterior, which is then found by quadrature.
+    pinned = tr.SqrtInverseGamma(1e6, 1e6)
+    mixture = tr.Regression(X, y, prior=tr.Normal(0.5, 0.3), sigma=pinned, intercept=None).solve()
+    exact, smoothed = (tr.plots.twins(one, draws, ["x0", "x1"]) for one in (post, mixture))
+    regions = [ellipse.get_xydata() for ellipse in exact.lines[:3]]
+    regions += [contour.get_paths()[0].vertices for contour in smoothed.collections[1:]]
+    for region, share in zip(regions, 2 * (0.99, 0.9, 0.5), strict=True):
+        gaps = region - mean
         radii = np.sqrt(np.sum(gaps @ np.linalg.inv(cov) * gaps, axis=1))
-        assert np.median(radii) == pytest.approx(stats.chi.ppf(share, 2), rel=0.03)
+        np.testing.assert_allclose(radii, stats.chi.ppf(share, 2), rtol=0.03)
+
+
+def test_an_exact_laplace_density_keeps_its_corner():
+    x, y = np.array([-1.0, 1.0]), np.array([-0.5, 0.5])
+    post = tr.Regression(x, y, prior=tr.Laplace(0.2), sigma=1).solve()
+    at, density = line(tr.plots.prior_posterior(post), "posterior")
+    shape = np.exp(-((at - 0.5) ** 2) - np.abs(at) / 0.2)
+    np.testing.assert_allclose(density / density[0], shape / shape[0], rtol=0.01)
 
 
 def test_curves_over_lam_show_the_results_own_numbers(pair):

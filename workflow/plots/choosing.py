@@ -25,8 +25,8 @@ def _over_lam(ax: Axes | None, lams: Array, ylabel: str) -> tuple[Axes, np.ndarr
 
 
 def _mark_choices(ax: Axes, cv: CrossValidation) -> None:
-    ax.axvline(cv.best, color=look.INK, linewidth=1, label=f"best, λ = {cv.best:.3g}")
-    within = f"within 1 se, λ = {cv.best_1se:.3g}"
+    ax.axvline(cv.best, color=look.INK, linewidth=1, label=f"best, λ = {look.number(cv.best)}")
+    within = f"within 1 se, λ = {look.number(cv.best_1se)}"
     ax.axvline(cv.best_1se, color=look.INK, linewidth=1, linestyle=":", label=within)
 
 
@@ -41,7 +41,7 @@ def cross_validation(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
         ax.set_yscale("log")
         ax.set_ylim(bottom=mse.min() / 3)
     _mark_choices(ax, cv)
-    look.legend(ax)
+    look.legend(ax, framealpha=1.0)
     return ax
 
 
@@ -78,7 +78,7 @@ def risk(risk: Risk, *, bayes: bool = False, ax: Axes | None = None) -> Axes:
     ax.plot(lams, risk.mse[order], color=look.INK, linewidth=2, label="their sum")
     if bayes:
         ax.plot(lams, risk.bayes_risk[order], ":", color=look.GREEN, label="Bayes risk")
-    least = f"least, λ = {risk.lam[best]:.3g}"
+    least = f"least, λ = {look.number(risk.lam[best])}"
     ax.plot(risk.lam[best], risk.mse[best], "o", color=look.INK, label=least)
     if 0 < 3 * risk.mse[order[0]] < risk.mse.max():  # The bias would flatten the dip.
         ax.set_ylim(top=3 * risk.mse[order[0]])

@@ -12,6 +12,7 @@ from twinreg.problem.priors import Normal
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
 from twinreg.problem.summary import Summary
+from twinreg.workflow.agreement import coefficients, posterior_group
 from twinreg.workflow.contrasts import contrast_quantiles
 from twinreg.workflow.plots import look
 from twinreg.workflow.posterior import Posterior
@@ -94,7 +95,7 @@ def forest(
         ax.set_xticks(ticks, [look.text(names[j], 12) for j in ticks], size="small")
         ax.set_ylabel(title)
     else:
-        look.rows_of(ax, names, most=28)
+        look.rows_of(ax, names, most=36)
         ax.set_xlabel(title)
     look.legend(ax)
     return ax
@@ -106,13 +107,16 @@ def _density(post: Posterior, name: str) -> tuple[Array, Array]:
         raise InputError("The fit is exact, so its posterior is a point, with no density to draw.")
     problem, scores = post.problem, np.linspace(-3.3, 3.3, 265)
     j, levels = _position(post, name) - problem.has_intercept, special.ndtr(scores).tolist()
-    if j < 0:
+    laplace, sampled = problem.prior.family == "laplace", post.solution.chains is not None
+    if laplace and not sampled:  # Its predictions are not exact, and would round off the corner.
+        values = post.solution.coefficients.quantiles(levels)[:, _position(post, name)]
+    elif j < 0:
         line, _ = post.solution.predict(np.zeros((1, len(problem.names))), np.ones(1))
         values = line.quantiles(levels)[:, 0]
     else:
         values = contrast_quantiles(post.solution, np.eye(1, len(problem.names), j), levels)[:, 0]
     slope = np.gradient(values, scores)
-    if problem.prior.family == "laplace":  # These quantiles are read from draws.
+    if sampled:
         slope = ndimage.gaussian_filter1d(slope, 5, mode="nearest")
     density = np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi) / slope
     visible = density > 0.005 * density.max()
@@ -170,18 +174,16 @@ def twins(
     """A sampler's draws laid over the analytic posterior.
 
     Args:
-        draws: a DataTree with `beta` over `coef`, as from `Regression.sample`.
+        draws: a DataTree with `beta`, as `agree` takes it.
         coefs: one name, for a histogram and the density; or two, for a scatter and the regions
             that hold 50%, 90% and 99%. By default the first slope.
     """
     names = _chosen(post, coefs)[: 1 if coefs is None else None]
     if len(names) not in (1, 2) or len({*names}) < len(names):
         raise InputError("coefs must name one coefficient, or two different ones.")
-    if "beta" not in getattr(draws, "children", {}).get("posterior", ()):
-        raise InputError("The draws must be a DataTree with 'beta' in its posterior group.")
     places, (values, density) = [_position(post, name) for name in names], _density(post, names[0])
-    beta = draws["posterior"]["beta"].sel(coef=names)
-    sampled = beta.transpose("coef", ...).to_numpy().reshape(len(names), -1)
+    beta = coefficients(posterior_group(draws)["beta"], post.problem.coef_names)
+    sampled = beta[..., places].reshape(-1, len(names)).T
     ax = look.axes(ax)
     if len(names) == 1:
         counts, edges = np.histogram(sampled[0], 40, (values[0], values[-1]))
@@ -199,23 +201,33 @@ def twins(
 
 
 def _regions(ax: Axes, post: Posterior, places: list[int]) -> None:
-    """Contours of highest density, from a fine histogram of the analytic twin's own draws."""
+    """Contours of highest density, from the analytic twin's own draws."""
     count = 20_000 if post.solution.chains is not None else 400_000
     count = max(4000, min(count, 8_000_000 // len(post.problem.coef_names)))
     pairs = post.solution.draw(1, count, post.seed).beta[0][:, places]
     centre, edges = np.median(pairs, axis=0), np.linspace(-8, 8, 321)
     # Whitened, so that a narrow ridge is resolved as well as a round hill.
-    core = pairs[
-        (abs(pairs - centre) <= np.quantile(abs(pairs - centre), 0.99, axis=0)).all(axis=1)
-    ]
-    root = np.linalg.qr(core - centre, mode="r") / np.sqrt(len(core))
-    u, v = np.linalg.solve(root.T, (pairs - centre).T)
+    moved = pairs - centre
+    u, v = (moved / np.median(abs(moved), axis=0)).T
+    for _ in range(4):  # Far draws are left out, since heavy tails have no covariance.
+        radii = np.hypot(u, v)
+        core = moved[radii <= np.quantile(radii, 0.99)]
+        root = np.linalg.qr(core, mode="r") / np.sqrt(len(core))
+        u, v = np.linalg.solve(root.T, moved.T)
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    if post.method == "closed form" and post.problem.prior.family != "laplace":
+        angles = np.linspace(0, 2 * np.pi, 200)  # A Gaussian's or a t's contours are ellipses.
+        ellipse = np.column_stack([np.cos(angles), np.sin(angles)]) @ root
+        for radius in np.quantile(np.hypot(u, v), _SHARES):
+            ax.plot(*(centre + radius * ellipse).T, color=look.BLUE)
+        return
     counts = np.histogram2d(u, v, bins=(edges, edges))[0]
-    counts = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6))
-    falling = np.sort(counts, axis=None)[::-1]
-    held = np.searchsorted(np.cumsum(falling), np.multiply(_SHARES, count))
     middles = (edges[1:] + edges[:-1]) / 2
     x, y = (centre + np.stack(np.meshgrid(middles, middles, indexing="ij"), -1) @ root).T
-    limits = ax.get_xlim(), ax.get_ylim()
-    ax.contour(x, y, counts.T, np.unique(falling.take(held, mode="clip")), colors=look.BLUE)
-    ax.set(xlim=limits[0], ylim=limits[1])
+    for share in _SHARES:  # The fewer draws lie near a contour, the more it is smoothed.
+        density = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6) / (1 - share) ** 0.25)
+        falling = np.argsort(-density, axis=None)
+        edge = falling.take(
+            np.searchsorted(counts.flat[falling].cumsum(), share * count), mode="clip"
+        )
+        ax.contour(x, y, density.T, [density.flat[edge]], colors=look.BLUE)

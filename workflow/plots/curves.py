@@ -29,6 +29,7 @@ class Profile:
         levels: the names of the places on the grid, for a categorical.
         x: where each row stands.
         held: each row's design with the other predictors held as on the grid.
+        crowd: the number of rows that these were selected from, or 0 if they are all.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Profile:
     x: Any
     rows: Rows
     held: Array
+    crowd: int = 0
 
 
 def fit(
@@ -91,7 +93,7 @@ def fit(
         name = source.design.predictors[0] if x is None else x
         profile = along(Predictors.of(source), name, at or {}, span)
     ax = look.axes(ax)
-    draw(ax, result, profile, prob, label, curves, seed)
+    draw(ax, result, profile, prob, label, curves, seed, own=profile.crowd > 0)
     look.legend(ax)
     return ax
 
@@ -105,6 +107,7 @@ def along(
     for other, value in at.items():
         if known.levels(known.named(other)) is not None:
             shown &= (known.frame[other] == value).to_numpy()
+    crowd = 0 if shown.all() else len(shown)
     grid: Any
     if (levels := known.levels(name)) is not None and (span is None or name in known.design.levels):
         if len(levels) > MOST_LEVELS_SHOWN:
@@ -114,7 +117,7 @@ def along(
         shown &= places >= 0
         H = known.along(name, levels, at)
         grid, x = np.arange(len(levels)), places[shown]
-        return Profile(name, grid, H, levels, x, known.rows[shown], H[x])
+        return Profile(name, grid, H, levels, x, known.rows[shown], H[x], crowd)
     seen = column[shown] if shown.any() else column
     start, end = (seen.min(), seen.max()) if span is None else span
     if pd.api.types.is_datetime64_any_dtype(column):
@@ -122,7 +125,7 @@ def along(
     else:
         grid = np.linspace(start, end, _GRID)
     H = known.along(name, [*grid, *column[shown]], at)
-    return Profile(name, grid, H[:_GRID], None, column[shown], known.rows[shown], H[_GRID:])
+    return Profile(name, grid, H[:_GRID], None, column[shown], known.rows[shown], H[_GRID:], crowd)
 
 
 def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any) -> Profile:
@@ -203,7 +206,7 @@ def draw(
     elif isinstance(grid, pd.DatetimeIndex):
         look.dated(ax)
     moved = rows.y + (profile.held - rows.H) @ beta[first:]
-    look.points(ax, x, moved, colour if own else look.INK, zorder=2)
+    look.points(ax, x, moved, colour if own else look.INK, crowd=profile.crowd, zorder=2)
     response = look.text(result.design.response, 22)
     adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

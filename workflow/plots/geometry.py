@@ -68,7 +68,8 @@ def contours(result: Fit | Posterior, *, ax: Axes | None = None) -> Axes:
     ax.plot(*best, "+", color=look.BLUE, markersize=9, markeredgewidth=2, label="least squares")
     ax.plot(*found, "o", color=look.INK, label=f"{kind} ({found[0]:z.3g}, {found[1]:z.3g})")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
-    look.legend(ax, loc="lower left" if best[1] > centre[1] else "upper left")
+    right, up = best > centre  # The legend takes a corner between the penalty's and the data's.
+    look.legend(ax, loc=f"{'upper' if up else 'lower'} {'left' if right else 'right'}")
     return ax
 
 
@@ -131,7 +132,7 @@ def prior_scale(
     left.plot(beta, _cost(single, ["β"], beta[:, None]), color=look.RED, linewidth=2)
     explained = float(np.sum((X @ free.coef.to_numpy()) ** 2)) or 1.0
     left.set(xlabel="β", ylabel="penalty", xlim=(-reach, reach), ylim=(0, explained))
-    left.set_title(f"{formula} = {penalty.lam:.3g}", size="medium")
+    left.set_title(f"{formula} = {look.number(penalty.lam)}", size="medium")
 
     contours(shrunk, ax=middle)
     labels = ("level", "slope") if basis is _level_and_slope else ("β₁", "β₂")

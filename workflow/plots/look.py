@@ -48,6 +48,11 @@ def text(value: object, most: int = 40) -> str:
     return words.replace("$", r"\$")
 
 
+def number(value: float) -> str:
+    """Three digits, and 6220 in place of 6.22e+03."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def legend(ax: Axes, **options: Any) -> None:
     """Of everything labelled on these axes, once each."""
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
@@ -61,10 +66,11 @@ def entry(name: object) -> str:
     return f" {text(name)}" if str(name).startswith("_") else text(name)
 
 
-def points(ax: Axes, x: Any, y: Any, colour: str = INK, **options: Any) -> None:
-    """A scatter that fades as it gets crowded."""
-    few = len(y) <= _MOST_VECTOR_POINTS
-    size, alpha = (16, 0.8) if len(y) <= 60 else (10, 0.45) if few else (5, 0.3)
+def points(ax: Axes, x: Any, y: Any, colour: str = INK, *, crowd: int = 0, **options: Any) -> None:
+    """A scatter that fades as it gets crowded. `crowd` counts the points, if others will join."""
+    crowd = crowd or len(y)
+    few = crowd <= _MOST_VECTOR_POINTS
+    size, alpha = (16, 0.8) if crowd <= 60 else (10, 0.45) if few else (5, 0.3)
     style: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": not few}
     ax.scatter(x, y, color=colour, **style | options)
 
