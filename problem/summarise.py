@@ -103,7 +103,7 @@ def _by_gram(rows: Rows, shift: Array) -> Summary | None:
             if block.weights is not None:
                 A[:, 0] = 1.0
                 A *= np.sqrt(block.weights)[:, None]
-            gram += A.T @ A
+            gram += np.dot(A.T, A)  # Unlike @, this lets go of the GIL for a small result.
         return gram
 
     gram = np.sum(in_parallel(gram_of, _tasks(rows)), axis=0)

@@ -129,7 +129,8 @@ def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -
 def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
     if set(batch.schema.types) != {pa.float64()}:
         return from_arrow(batch)
-    numbers = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    gaps = any(column.null_count for column in batch.columns)
+    numbers = batch.to_tensor(null_to_nan=gaps, row_major=False).to_numpy()
     return pd.DataFrame(numbers, columns=pd.Index(batch.schema.names, dtype=object), copy=False)
 
 
