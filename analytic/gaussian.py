@@ -23,6 +23,8 @@ from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
 from twinreg.problem.scales import ScalePrior
 
+_CACHED_CELLS = 1 << 14
+
 
 def solve(problem: Problem, seed: int = 0) -> "GaussianSolution":
     """The exact posterior. Nothing in it is random, so the seed is not used."""
@@ -35,7 +37,8 @@ def shrink(spectrum: Spectrum, sigma: Array, kappa: Array) -> tuple[Array, Array
     With λ = σ²/κ², they are d·u/(d² + λ), which is ridge, and σ²/(d² + λ).
     """
     d, u, lam = spectrum.d, spectrum.u, (sigma / kappa)[:, None] ** 2
-    return d * u / (d**2 + lam), sigma[:, None] ** 2 / (d**2 + lam)
+    inverse = 1 / (d**2 + lam)
+    return d * u * inverse, sigma[:, None] ** 2 * inverse
 
 
 class GaussianSolution(Solution):
@@ -119,8 +122,11 @@ class GaussianSolution(Solution):
         rng = np.random.default_rng(seed)
         sigma, scale = self.hyper.draw(chains * draws, rng)
         kappa = self._kappa(sigma, scale)
-        means, variances = shrink(self.spectrum, sigma, kappa)
-        gamma = means + np.sqrt(variances) * rng.standard_normal(means.shape)
+        gamma = rng.standard_normal((len(sigma), len(self.spectrum.d)))
+        size = 1 + _CACHED_CELLS // (1 + gamma.shape[1])
+        for some in (slice(start, start + size) for start in range(0, len(sigma), size)):
+            means, variances = shrink(self.spectrum, sigma[some], kappa[some])
+            gamma[some] = means + np.sqrt(variances) * gamma[some]
         beta = self.spectrum.draw(gamma, sigma, kappa, rng)
         shape = (chains, draws)
         return Draws(beta.reshape(*shape, -1), sigma.reshape(shape), scale.reshape(shape))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from twinreg.problem.rows import Array
 from twinreg.problem.summarise import MOST_INFLATION, inflation
@@ -62,8 +63,7 @@ class Pool:
         except np.linalg.LinAlgError:
             return Summary.merge(parts)
         # The rounding error is that of the sum before the subtraction.
-        cancelled = before[varying] / np.diag(gram)[varying]
-        if not (between.n > len(gram) and inflation(triangle) @ cancelled <= MOST_INFLATION):
+        if not (between.n > len(gram) and _keeps_digits(triangle / np.sqrt(before[varying]))):
             return Summary.merge(parts)
         if not varying.all():
             factor = np.zeros_like(gram)
@@ -88,6 +88,14 @@ class Pool:
         left, right = tested[:middle], tested[middle:]
         for half, other in ((left, right), (right, left)):
             yield from Pool([*half, Summary.merge([*other, *behind])]).folds(len(half))
+
+
+def _keeps_digits(scaled: Array) -> bool:
+    """An estimate of ‖(RᵀR)⁻¹‖₁ costs O(p²), and settles all but the close cases."""
+    reciprocal = linalg.lapack.dpocon(scaled, 1.0)[0]
+    if reciprocal * MOST_INFLATION > 10 * np.sqrt(len(scaled)):
+        return True
+    return bool(inflation(scaled) @ (1 / np.sum(scaled**2, axis=0)) <= MOST_INFLATION)
 
 
 def _gram(summary: Summary) -> Array:

@@ -209,7 +209,8 @@ class Spectrum:
             summary = self.problem.summary
             level = sigma * rng.standard_normal(size) / math.sqrt(summary.total_weight)
             change = np.column_stack([level - change @ summary.x_mean, change])
-        return self.coefficients.offset + change
+        change += self.coefficients.offset
+        return change
 
 
 def _unknowns(problem: Problem) -> tuple[Array, Array, Array, Array]:

@@ -105,7 +105,7 @@ def _shown(post: "Posterior", prob: float) -> tuple[pd.DataFrame, Facts, list[st
     summary, notes = post.summary(prob), advice(post.statement)
     method = f"{post.method}, exact"
     if post.solution.chains is not None:
-        error = np.fmax.reduce(post.solution.mcse / summary["sd"].to_numpy())
+        error = (post.solution.mcse / summary["sd"]).max()
         method = post.method + (f", Monte Carlo error at most {error:.2g} sd" if error > 0 else "")
     if len(summary) > MOST_ROWS_SHOWN:
         clarity = (summary["median"] / (summary["upper"] - summary["lower"])).abs().to_numpy()

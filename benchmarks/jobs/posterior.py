@@ -27,6 +27,8 @@ print(json.dumps(table.loc["flipper_length_mm", ["mean", "sd"]].tolist()))
 def arrays(n, p):
     rng = np.random.default_rng(1)
     X = rng.standard_normal((n, p))
+    if p > n:  # Our default prior standardises and the peer's does not, so make them the same.
+        X /= X.std(axis=0)
     X += rng.normal(size=p)
     return X, 3 + X @ rng.normal(size=p) / np.sqrt(p) + 0.5 * rng.standard_normal(n)
 
