@@ -10,6 +10,6 @@ from typing import Any
 import pymc as pm
 
 
-def slopes(dim: str) -> Any:
+def prior(name: str, dim: str) -> Any:
     """Add the prior to the current model."""
-    return pm.Flat("flat_slopes", dims=dim)
+    return pm.Flat(name, dims=dim)

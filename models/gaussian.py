@@ -13,9 +13,9 @@ import pymc as pm
 from twinreg.problem.rows import Array
 
 
-def slopes(mean: Array, root: Array, kappa: Any, dim: str) -> Any:
+def prior(name: str, mean: Array, root: Array, kappa: Any, dim: str) -> Any:
     """Add the prior to the current model. `root` is the sds, or a matrix with Σ = root rootᵀ."""
     if root.ndim == 1:
-        return pm.Normal("slopes", mu=mean, sigma=kappa * root, dims=dim)
+        return pm.Normal(name, mu=mean, sigma=kappa * root, dims=dim)
     # Forming Σ would square the condition number.
     return mean + root @ pm.Normal("delta", mu=0.0, sigma=kappa, dims=dim)

@@ -13,6 +13,6 @@ import pymc as pm
 from twinreg.problem.rows import Array
 
 
-def slopes(mean: Array, root: Array, kappa: Any, dim: str) -> Any:
+def prior(name: str, root: Array, kappa: Any, dim: str) -> Any:
     """Add the prior to the current model, with b = κ · root."""
-    return pm.Laplace("slopes", mu=mean, b=kappa * root, dims=dim)
+    return pm.Laplace(name, mu=0.0, b=kappa * root, dims=dim)

@@ -58,8 +58,11 @@ def _smooth_mode(model: pm.Model, problem: Problem) -> Array:
 def _kinked_mode(model: pm.Model, problem: Problem, A: Array) -> Array:
     """Split β = β⁺ − β⁻, so that the kink becomes the bounds β⁺, β⁻ ≥ 0. The Hessian is −AᵀA."""
     kinked = np.append([False] * problem.has_intercept, ~problem.prior.flat) > 0
-    smooth = _gradient(model, problem, [x for x in model.basic_RVs if x.name != "slopes"])
-    force = -_gradient(model, problem, [model["slopes"]])(np.ones(len(kinked)))
+    likelihood, prior = (_gradient(model, problem, x) for x in (model.observed_RVs, model.free_RVs))
+    force = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
+
+    def smooth(beta: Array) -> Array:
+        return likelihood(beta) + np.where(kinked, 0.0, prior(beta))
 
     # Follow the best values of the other coefficients as the kinked ones leave zero.
     beta, f = _newton(smooth, A, np.zeros(len(kinked)), ~kinked), int((~kinked).sum())

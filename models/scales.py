@@ -23,8 +23,16 @@ def positive_variable(name: str, prior: float | ScalePrior) -> Any:
         case scales.Exponential(rate):
             return pm.Exponential(name, lam=_double(rate))
         case scales.SqrtInverseGamma(a, b):
-            square = pm.InverseGamma(f"{name}_squared", alpha=_double(a), beta=_double(b))
-            return pm.Deterministic(name, pt.sqrt(square))
+            # Not a function of a variable for its square, which our draws would not hold.
+            return pm.CustomDist(
+                name,
+                _double(a),
+                _double(b),
+                dist=lambda a, b, size: pt.sqrt(pm.InverseGamma.dist(a, b, size=size)),
+                support_point=lambda x, size, a, b: pt.sqrt(b / a),
+                default_transform=pm.distributions.transforms.log,
+                class_name="SqrtInverseGamma",
+            )
         case scales.Jeffreys():
             # As a Potential, it would make PyMC warn that posterior predictive draws are biased.
             return pm.CustomDist(

@@ -8,11 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from twinreg.models import flat, gaussian, laplace
+from twinreg.models.coefficients import coefficients
 from twinreg.models.coordinates import Coordinates, Point
 from twinreg.models.scales import positive_variable
 from twinreg.problem.errors import InputError
-from twinreg.problem.priors import Flat, Normal
+from twinreg.problem.priors import Normal
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array, Rows
 
@@ -47,46 +47,22 @@ def textbook_model(
 
         sigma = positive_variable("sigma", problem.sigma)
         scale = positive_variable("scale", problem.prior.scale) if problem.prior.has_scale else 1.0
-        beta = pm.Deterministic("beta", _coefficients(model, problem, sigma, scale), dims="coef")
+        beta = coefficients(model, problem, sigma, scale)
         pm.Normal("y", mu=X @ beta, sigma=sigma / pt.sqrt(weights), observed=response, dims="obs")
     return model
-
-
-def _coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> Any:
-    prior, intercept = problem.prior, problem.intercept
-    columns = np.arange(len(problem.names))
-    free, proper = columns[prior.flat], columns[~prior.flat]
-    parts = []
-    if isinstance(intercept, Flat):
-        parts.append(pm.Flat("intercept")[None])
-    elif isinstance(intercept, Normal):
-        sd = prior.multiplier(sigma, np.float64(intercept.sd))
-        parts.append(pm.Normal("intercept", mu=np.float64(intercept.mean), sigma=sd)[None])
-    if len(proper):
-        model.add_coord("slope", [problem.names[j] for j in proper])
-        kappa = prior.multiplier(sigma, scale)
-        family = laplace if prior.family == "laplace" else gaussian
-        parts.append(family.slopes(prior.mean[proper], prior.root[proper], kappa, "slope"))
-    if len(free):
-        model.add_coord("flat_slope", [problem.names[j] for j in free])
-        parts.append(flat.slopes("flat_slope"))
-    beta = pt.concatenate(parts)
-    order = np.argsort(np.append([-1] * problem.has_intercept, [*proper, *free]))
-    return beta[order] if len(proper) and len(free) else beta
 
 
 def values_at(model: pm.Model, problem: Problem, point: Point, xp: Any = np) -> dict[str, Any]:
     """The model's free variables at one point, on the scale on which PyMC samples them."""
     first, is_flat = int(problem.has_intercept), problem.prior.flat
     values = {
+        "beta": lambda: point.beta,
         "intercept": lambda: point.beta[0],
         "slopes": lambda: point.beta[first + np.flatnonzero(~is_flat)],
         "flat_slopes": lambda: point.beta[first + np.flatnonzero(is_flat)],
         "delta": lambda: point.delta[int(isinstance(problem.intercept, Normal)) :],
         "sigma_log__": lambda: xp.log(point.sigma),
         "scale_log__": lambda: xp.log(point.scale),
-        "sigma_squared_log__": lambda: 2 * xp.log(point.sigma),
-        "scale_squared_log__": lambda: 2 * xp.log(point.scale),
     }
     return {variable.name: values[variable.name]() for variable in model.value_vars}
 

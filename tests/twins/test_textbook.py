@@ -67,6 +67,47 @@ def test_the_default_model_predicts_from_a_new_design_alone():
     assert (abs(y.mean(axis=0) - expected["mean"]) < 4.5 * expected["sd"] / np.sqrt(200)).all()
 
 
+@pytest.mark.parametrize(
+    "priors",
+    [
+        {
+            "prior": tr.Normal(sd=9),
+            "intercept": tr.Normal(1, 9),
+            "sigma": tr.SqrtInverseGamma(2, 90),
+        },
+        {"prior": tr.Normal(sd=tr.SqrtInverseGamma(2, 90)), "intercept": None},
+        {"intercept": tr.Normal(1, 9)},
+        {"prior": tr.Laplace(9), "intercept": None, "sigma": 1},
+        {"prior": tr.Laplace(9), "intercept": tr.Normal(1, 9), "sigma": tr.HalfNormal(9)},
+    ],
+)
+def test_pymc_predicts_from_our_draws_and_not_from_the_prior(priors):
+    reg = tr.Regression(X, Y, **priors)
+    post, size = reg.solve(), 200
+    options = {"random_seed": 0, "progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+    draws = pm.sample_posterior_predictive(post.to_datatree(size, 1), reg.to_pymc(), **options)
+    y, expected = (
+        draws["posterior_predictive"]["y"].to_numpy()[0, :, 0],
+        post.predict(X[:1]).iloc[0],
+    )
+    for terms in (z := (y - expected["mean"]) / expected["sd"], z**2 - 1):
+        assert abs(terms.mean()) < 4.5 * stats.sem(terms)
+
+
+def test_a_joint_prior_has_its_density_and_its_draws():
+    cov = np.array([[2, 0.6, -0.3], [0.6, 1, 0.2], [-0.3, 0.2, 0.5]])
+    beta, stated = np.array([2.0, 1.0, -0.5, 0.25]), {"intercept": tr.Normal(1, 3), "sigma": 1}
+    for prior, slopes, variances in [
+        (tr.Normal(cov=cov), stats.multivariate_normal(cov=cov), np.diag(cov)),
+        (tr.Laplace(2), stats.laplace(0, 2), [8, 8, 8]),
+    ]:
+        variable = tr.Regression(X, Y, prior=prior, **stated).to_pymc()["beta"]
+        expected = stats.norm(1, 3).logpdf(2) + slopes.logpdf(beta[1:]).sum()
+        assert pm.logp(variable, beta).eval(mode=INTERPRETED) == pytest.approx(expected)
+        squares = (pm.draw(variable, 1000, random_seed=0, mode=INTERPRETED) - [1, 0, 0, 0]) ** 2
+        assert (abs(squares.mean(axis=0) - [9, *variances]) < 4.5 * stats.sem(squares)).all()
+
+
 def test_the_model_can_be_extended_and_given_new_rows():
     model = regression("normal, inverse gamma").to_pymc()
     with model:
