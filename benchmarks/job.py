@@ -36,7 +36,7 @@ class Job:
         key: a short name for the command line.
         data: makes the seeded input. It is not timed.
         target: the least ratio that we aim for, against the fastest peer.
-        agree: whether our answer and a peer's agree.
+        agree: whether our answer and a peer's agree, or None if the peer's is too rough to tell.
         work: how much an answer is worth, such as its effective sample size, if not 1.
     """
 
@@ -46,5 +46,5 @@ class Job:
     ours: Contender
     peers: tuple[Contender, ...]
     target: float
-    agree: Callable[[Any, Any], bool]
+    agree: Callable[[Any, Any], bool | None]
     work: Callable[[Any], float] | None = None

@@ -9,6 +9,7 @@ from typing import Any
 
 DOCS = Path(__file__).parent.parent / "docs"
 PACKAGES = "twinreg numpy scipy numba pyarrow scikit-learn statsmodels pymc nutpie bambi"
+_VERDICTS = {True: "yes", False: "**no**", None: "the peer did not converge"}
 HEADER = (
     "| job | peer | times faster | goal | twinreg: cold, warm, peak | peer: cold, warm, peak "
     "| answers agree |\n|---|---|--:|--:|---|---|---|"
@@ -16,7 +17,7 @@ HEADER = (
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"
+    return f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.1f}" if ratio >= 10 else f"{ratio:.2f}"
 
 
 def seconds(value: float) -> str:
@@ -30,7 +31,7 @@ def table_row(row: dict[str, Any]) -> str:
     ]
     ratio = f"**{times(row['ratio'])}**" + " (short)" * (row["ratio"] < row["target"])
     cells = [row["job"], row["peer"], ratio, f"{row['target']:,.4g}", *sides]
-    return "| " + " | ".join([*cells, "yes" if row["agree"] else "**no**"]) + " |"
+    return "| " + " | ".join([*cells, _VERDICTS[row["agree"]]]) + " |"
 
 
 def machine() -> str:

@@ -22,12 +22,13 @@ def compare(job: Job, slow: bool) -> list[dict[str, Any]]:
     for i, peer in peers:
         theirs = measure(job.key, i)
         worth = job.work(ours.answer) / job.work(theirs.answer) if job.work else 1.0
+        agree = job.agree(ours.answer, theirs.answer)
         row = {
             "job": job.title,
             "peer": peer.name,
             "ratio": worth * theirs.warm / ours.warm,
             "target": job.target,
-            "agree": bool(job.agree(ours.answer, theirs.answer)),
+            "agree": None if agree is None else bool(agree),
             "ours": [ours.cold, ours.warm, ours.peak_mb],
             "theirs": [theirs.cold, theirs.warm, theirs.peak_mb],
         }
@@ -55,7 +56,7 @@ def main(*keys: str, slow: bool = False) -> None:
         RESULTS.write_text(json.dumps(results))
     if all(len(results.get(key, ())) == len(job.peers) for key, job in jobs.items()):
         page.write([row for key in jobs for row in results[key]])
-    if not all(row["agree"] for job in chosen for row in results[job.key]):
+    if any(row["agree"] is False for job in chosen for row in results[job.key]):
         raise SystemExit("Some answers do not agree.")
 
 

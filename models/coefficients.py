@@ -29,12 +29,9 @@ def coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> A
         mean = np.append(intercept.mean, mean)
         root = np.append(sd, root) if root.ndim == 1 else linalg.block_diag(sd, root)
     if prior.family != "laplace":
-        plain = root.ndim == 1
-        return (
-            gaussian.prior("beta", mean, root, kappa, "coef")
-            if plain
-            else _joint(mean, root, kappa, len(mean))
-        )
+        if root.ndim == 1:
+            return gaussian.prior("beta", mean, root, kappa, "coef")
+        return _joint(mean, root, kappa, normals=len(mean))
     if intercept is None:
         return laplace.prior("beta", root, kappa, "coef")
     return _joint(mean, root, kappa, normals=1)

@@ -23,15 +23,21 @@ def digits(found: Any, certified: Any) -> float:
     return float(-np.log10(max(worst, 1e-15)))
 
 
+def nist_sets(folder: Path) -> dict[str, tuple[Any, Any, dict[str, Any]]]:
+    """X, y and the certified values, by name."""
+    sets = {}
+    for name, truth in json.loads((folder / "certified.json").read_text()).items():
+        if (folder / f"{name}.csv").exists():
+            X = pd.read_csv(folder / f"{name}.csv")
+            y, X = X.pop("y"), X.to_numpy(float)
+            sets[name] = X ** np.arange(1, truth["degree"] + 1) if truth["degree"] else X, y, truth
+    return sets
+
+
 def nist(folder: Path) -> pd.DataFrame:
     """For each set, the digits of the flat prior's mean and of the classical standard errors."""
     found = {}
-    for name, truth in json.loads((folder / "certified.json").read_text()).items():
-        if not (folder / f"{name}.csv").exists():
-            continue
-        X = pd.read_csv(folder / f"{name}.csv")
-        y, X = X.pop("y"), X.to_numpy(float)
-        X = X ** np.arange(1, truth["degree"] + 1) if truth["degree"] else X
+    for name, (X, y, truth) in nist_sets(folder).items():
         with warnings.catch_warnings(action="ignore", category=tr.TwinregWarning):
             post = tr.Regression(X, y, prior=tr.Flat(), intercept=truth["intercept"]).solve()
         found[name] = {"coefficients": digits(post.mean, truth["estimates"])}

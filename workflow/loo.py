@@ -1,17 +1,19 @@
 """Leave-one-out predictions of a Posterior, and their form for ArviZ."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from twinreg.analytic.gaussian import GaussianSolution
-from twinreg.analytic.lattice import log_sum_exp
 from twinreg.analytic.leave_one_out import LeftOut, leave_one_out
+from twinreg.analytic.pareto import reweigh
 from twinreg.problem.data.dataset import Dataset
 from twinreg.problem.errors import listing, warn
 from twinreg.problem.progress import progress
 from twinreg.problem.rows import Array
+from twinreg.problem.threads import in_parallel
 
 if TYPE_CHECKING:
     from arviz_stats import ELPDDataLOO
@@ -22,40 +24,26 @@ _CHAINS, _DRAWS = 4, 1000
 GOOD_K = min(0.7, 1 - 1 / math.log10(_CHAINS * _DRAWS))
 
 
-def left_out(post: "Posterior", data: Dataset) -> tuple[LeftOut, Array | None]:
-    """Each row as predicted from the others, and its Pareto k where that is not exact."""
+def left_out(
+    post: "Posterior", data: Dataset, calibration: bool = False
+) -> tuple[LeftOut, Array | None]:
+    """Each row as predicted from the others, and its Pareto k where that is not exact.
+
+    From draws, the PIT is worked out only for `calibration`.
+    """
     if isinstance(post.solution, GaussianSolution):
         return leave_one_out(post.solution, data.chunks), None
-    return _by_importance_sampling(post, data)
-
-
-def _by_importance_sampling(post: "Posterior", data: Dataset) -> tuple[LeftOut, Array]:
-    from arviz_stats.base import array_stats
-    from scipy import special
-
     draws = post.solution.draw(_CHAINS, _DRAWS, post.seed)
-    beta, sigma = draws.beta.reshape(_CHAINS * _DRAWS, -1), draws.sigma.ravel()
-    first = int(post.problem.has_intercept)
+    beta = draws.beta.reshape(_CHAINS * _DRAWS, -1).T
+    beta = np.pad(beta, [(int(not post.problem.has_intercept), 0), (0, 0)])
+    work = partial(
+        reweigh, np.ascontiguousarray(beta), draws.sigma.ravel(), calibration=calibration
+    )
     parts = []
     with progress("Leaving out each row", post.problem.summary.n) as advance:
-        for rows in (block for chunk in data.chunks() for block in chunk.blocks(128)):
-            line = rows.H @ beta[:, first:].T + first * beta[:, 0]
-            noise = sigma / np.sqrt(rows.w)[:, None]
-            z = (rows.y[:, None] - line) / noise
-            log_likelihood = -0.5 * z**2 - np.log(noise * math.sqrt(2 * math.pi))
-            log_weights, k = array_stats.psislw(log_likelihood)
-            log_weights = log_weights - log_sum_exp(log_weights)[:, None]
-            weights = np.exp(log_weights)
-            parts.append(
-                [
-                    log_sum_exp(log_weights + log_likelihood),
-                    log_sum_exp(log_likelihood) - math.log(len(sigma)),
-                    (weights * line).sum(axis=1),
-                    (weights * special.ndtr(z)).sum(axis=1),
-                    k,
-                ]
-            )
-            advance(len(rows))
+        for batch in (batch for chunk in data.chunks() for batch in chunk.blocks(2048)):
+            parts += in_parallel(work, batch.blocks(32))
+            advance(len(batch))
     *found, pareto_k = np.concatenate(parts, axis=1)
     return LeftOut(*found), pareto_k
 
@@ -89,9 +77,9 @@ def warn_of_doubtful_rows(
     return bool(undefined.any() or unreliable.any())
 
 
-def standard_error(pointwise: Array) -> float:
-    """Of a sum over rows, as ArviZ has it."""
-    return float(np.sqrt(len(pointwise) * pointwise.var()))
+def standard_error(pointwise: Array, ddof: int = 0) -> float:
+    """Of a sum over rows. ArviZ has `ddof` 1 for an elpd, and 0 for a difference."""
+    return float(np.sqrt(len(pointwise) * pointwise.var(ddof=min(ddof, len(pointwise) - 1))))
 
 
 def loo(post: "Posterior", data: Any) -> "ELPDDataLOO":
@@ -107,7 +95,7 @@ def loo(post: "Posterior", data: Any) -> "ELPDDataLOO":
         sampling = {"n_samples": _CHAINS * _DRAWS, "good_k": GOOD_K, "pareto_k": k}
     return ELPDDataLOO(
         elpd=float(found.log_density.sum()),
-        se=standard_error(found.log_density),
+        se=standard_error(found.log_density, ddof=1),
         p=float((found.fitted_log_density - found.log_density).sum()),
         n_data_points=len(found.log_density),
         scale="log",

@@ -79,14 +79,16 @@ def by_hand(data: tuple[np.ndarray, np.ndarray], centred: bool) -> Timed:
     return judged(seconds, beta, np.exp(trace["log_sigma"].values), trace["scale"].values)
 
 
-def agree(one: Answer, other: Answer) -> bool:
+def agree(one: Answer, other: Answer) -> bool | None:
+    if other.effective < 40:  # Ten a chain are too few to trust their own standard error.
+        return None
     return bool((np.abs(one.mean - other.mean) < 5 * np.hypot(one.mcse, other.mcse)).all())
 
 
 def job(key: str, title: str, data: Any, target: float, slow: bool) -> Job:
     return Job(
         key=f"laplace-{key}",
-        title=f"Bayesian lasso, {title}",
+        title=f"Bayesian lasso, effective samples a second, {title}",
         data=data,
         ours=Contender("twinreg", ours),
         peers=(

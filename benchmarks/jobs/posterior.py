@@ -97,7 +97,7 @@ OURS, RIDGE = Contender("twinreg", twinreg), Contender("BayesianRidge", bayesian
 
 
 def _from_arrays(key, n, p, target, peer=RIDGE, agree=close):
-    title = f"posterior and summary, {n:,} × {p:,}"
+    title = f"Default posterior and summary, {n:,} × {p:,}"
     return Job(key, title, partial(arrays, n, p), OURS, (peer,), target, agree)
 
 
@@ -111,7 +111,7 @@ JOBS = [
     ),
     Job(
         "posterior-formula",
-        "the same from a formula and a frame",
+        "Default posterior and summary from a formula, 1,000,000 × 100",
         partial(frame, 1_000_000, 100),
         OURS,
         (Contender("statsmodels OLS", statsmodels),),

@@ -72,7 +72,7 @@ def same_rows_and_true_slopes(ours, rows):
 def _job(key, kind, millions, read):
     return Job(
         key,
-        f"default posterior from {kind}, {millions * ROWS_A_GROUP:,} × {COLUMNS}",
+        f"Default posterior from {kind}, {millions * ROWS_A_GROUP:,} × {COLUMNS}",
         partial(file_of, millions, f".{kind.lower()}"),
         Contender("twinreg", twinreg),
         (Contender("pyarrow, only reading", read),),

@@ -94,6 +94,26 @@ def test_leave_one_out_for_laplace_matches_exact_refits():
     assert found.pareto_k.max() < found.good_k
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape")
+def test_importance_sampling_gives_arvizs_numbers_and_names_a_rough_row():
+    X, y, w = sample_data(n=40, p=4)
+    y[7] += 30
+    post = fit(X, y, weights=w, prior=tr.Laplace.learned())
+    with pytest.warns(tr.TwinregWarning, match="unreliable at rows 7,"):
+        found = post.loo()
+    peer = az.loo(post.to_datatree(), pointwise=True, reff=1.0)
+    assert_allclose(found.elpd_i, peer.elpd_i, rtol=1e-9)
+    assert_allclose(found.pareto_k, peer.pareto_k, atol=1e-9)
+    assert (found.se, found.p) == pytest.approx((peer.se, peer.p))
+
+
+def test_a_row_that_no_draw_affects_needs_no_smoothing():
+    X, y, _ = sample_data(n=30)
+    X[0] = 0
+    found = fit(X, y, prior=tr.Laplace(1), sigma=3, intercept=None).loo()
+    assert found.elpd_i[0] == pytest.approx(stats.norm.logpdf(y[0], scale=3))
+
+
 def test_a_huge_outlier_is_left_out_exactly():
     X, y, _ = sample_data()
     y[3] = 1e9

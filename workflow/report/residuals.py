@@ -85,7 +85,7 @@ def outlier_limit(n: int) -> float:
 def examine(post: Posterior, data: Dataset) -> Examined:
     if post.problem.summary.n > MOST_ROWS:
         return _in_one_pass(post, data)
-    found, pareto_k = left_out(post, data)
+    found, pareto_k = left_out(post, data, calibration=True)
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
     fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
     z[_alone(post, data.rows)] = np.nan
