@@ -23,7 +23,7 @@ from twinreg.workflow.reach import Reach, read_once
 
 # Up to this many cells, rows are read now rather than later, when they may have changed.
 _SMALL = 200_000
-# A chain of updates lets go of its rows in memory past this many cells.
+# Each update copies the rows in memory, so a chain lets go of them past this many cells × updates.
 _MOST_KEPT = 20_000_000
 
 
@@ -48,6 +48,7 @@ class Statement:
     data: Dataset | None
     inputs: tuple[Path, ...]
     reach: Reach
+    updates: int = 0
 
     @staticmethod
     def of(stated: Stated, data: Dataset) -> "Statement":
@@ -110,14 +111,14 @@ class Statement:
             # Without the old rows, a bound on their leverage is all that can be known.
             old = self.reach.most * new.reach.leverage.shrinkage(earlier)
             new.reach.settle(more.chunks() if outlying is None else [outlying], at_least=old)
-        return replace(new, inputs=(*self.inputs, *more.paths))
+        return replace(new, inputs=(*self.inputs, *more.paths), updates=self.updates + 1)
 
     def _joined(self, more: Dataset, summary: Summary) -> Dataset | None:
         if self.data is None or not (self.data.repeatable and more.repeatable):
             return None
         if not (self.data.in_memory or more.in_memory):
             return self.data + more
-        if summary.n * (summary.p + 1) > _MOST_KEPT:
+        if summary.n * (summary.p + 1) * (self.updates + 1) > _MOST_KEPT:
             return None
         try:
             return self.rows() + more

@@ -152,3 +152,13 @@ def test_a_source_read_once_knows_where_extrapolation_starts():
     new = pd.concat([table[:500], 1.3 * table[:500]])
     assert 0 < whole.predict(new)["extrapolated"].sum() < 500
     assert_frame_equal(post.predict(new), whole.predict(new), rtol=1e-8)
+
+
+def test_a_long_chain_of_updates_lets_go_of_its_rows():
+    tall, y, _ = sample_data(n=400_000, p=4)
+    post = tr.Regression(tall[:20_000], y[:20_000]).solve()
+    for start in range(20_000, len(y), 20_000):
+        post = post.update(tall[start : start + 20_000], y[start : start + 20_000])
+    assert_frame_equal(post.summary(), tr.Regression(tall, y).solve().summary(), rtol=1e-8)
+    with pytest.raises(tr.InputError, match="data="):
+        post.dataset()
