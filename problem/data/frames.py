@@ -31,6 +31,9 @@ def as_frame(table: Any) -> pd.DataFrame | None:
         import polars as pl
 
         frame = from_arrow(table.lazy().cast({pl.Int128: pl.Float64}).collect().to_arrow())
+        for name, dtype in table.collect_schema().items():
+            if isinstance(dtype, pl.Enum):  # Older polars does not tell Arrow the order.
+                frame[name] = frame[name].cat.set_categories(dtype.categories.to_list())
     elif isinstance(table, Mapping) or (isinstance(table, np.ndarray) and table.dtype.names):
         frame = _from_columns(table)
     else:
