@@ -19,9 +19,7 @@ class Leverage:
         if system.full_rank:
             self._inverse = linalg.lapack.dtrtri(system.R)[0] if system.rank else system.R
         else:
-            spreads = summary.spreads(intercept)
-            self._units = np.where(spreads > 0, spreads, np.abs(summary.x_mean))
-            self._units[self._units == 0] = 1.0
+            self._units = summary.units(intercept)
             _, self._lengths, self._span = accurate_svd(system.R / self._units)
 
     def _whitened(self, ones: Array, H: Array) -> Array:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy import linalg
 
 from twinreg.models import flat, gaussian, laplace
+from twinreg.models.split import proper_prior
 from twinreg.problem.priors import Flat, Normal
 from twinreg.problem.problem import Problem
 from twinreg.problem.rows import Array
@@ -23,11 +23,7 @@ def coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> A
     kappa = prior.multiplier(sigma, scale)
     if isinstance(intercept, Flat) or prior.flat.any():
         return pm.Deterministic("beta", _in_parts(model, problem, sigma, kappa), dims="coef")
-    mean, root = prior.mean, prior.root
-    if intercept is not None:
-        sd = intercept.sd / prior.scale  # κ holds τ, which is not to reach the intercept.
-        mean = np.append(intercept.mean, mean)
-        root = np.append(sd, root) if root.ndim == 1 else linalg.block_diag(sd, root)
+    mean, root = proper_prior(problem)
     if prior.family != "laplace":
         if root.ndim == 1:
             return gaussian.prior("beta", mean, root, kappa, "coef")

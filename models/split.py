@@ -31,6 +31,18 @@ def summary_rows(problem: Problem) -> tuple[Array, Array]:
     return X, np.append(weight * summary.y_mean, system.z)
 
 
+def proper_prior(problem: Problem) -> tuple[Array, Array]:
+    """The mean and root of the coefficients that are not flat, led by a Normal intercept."""
+    prior, intercept = problem.prior, problem.intercept
+    mean = prior.mean[~prior.flat]
+    root = prior.root if prior.root.ndim == 2 else prior.root[~prior.flat]
+    if isinstance(intercept, Normal):
+        sd = intercept.sd / prior.scale  # κ holds τ, which is not to reach the intercept.
+        mean = np.append(intercept.mean, mean)
+        root = linalg.block_diag(sd, root) if root.ndim == 2 else np.append(sd, root)
+    return mean, root
+
+
 @dataclass(frozen=True, eq=False)
 class Split:
     """A problem with its flat coefficients taken out.
@@ -57,12 +69,7 @@ class Split:
     def of(problem: Problem) -> "Split":
         prior, intercept = problem.prior, problem.intercept
         flat = np.append([isinstance(intercept, Flat)] * problem.has_intercept, prior.flat) > 0
-        mean = prior.mean[~prior.flat]
-        root = prior.root if prior.root.ndim == 2 else prior.root[~prior.flat]
-        if isinstance(intercept, Normal):
-            sd = intercept.sd / prior.scale  # κ holds τ, which is not to reach the intercept.
-            mean = np.append(intercept.mean, mean)
-            root = linalg.block_diag(sd, root) if root.ndim == 2 else np.append(sd, root)
+        mean, root = proper_prior(problem)
 
         X, y = summary_rows(problem)
         Q, T = np.linalg.qr(X[:, flat], mode="complete")

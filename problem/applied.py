@@ -131,11 +131,8 @@ def _weak(summary: Summary, intercept: bool, sigma: float | ScalePrior) -> Appli
     if system.full_rank:
         root = linalg.lapack.dtrtri(system.R)[0]
     else:
-        # A constant column has no spread, so its own value sets its units.
-        spreads = summary.spreads(intercept)
-        spreads = np.where(spreads > 0, spreads, np.abs(summary.x_mean))
-        spreads[spreads == 0] = 1.0
-        _, lengths, Vt = np.linalg.svd(system.R / spreads)
+        units = summary.units(intercept)
+        _, lengths, Vt = np.linalg.svd(system.R / units)
         unseen = np.full(summary.p - system.rank, np.sqrt(summary.n))
-        root = Vt.T / np.append(lengths, unseen) / spreads[:, None]
+        root = Vt.T / np.append(lengths, unseen) / units[:, None]
     return AppliedPrior("gaussian", np.zeros(summary.p), width * root)

@@ -84,6 +84,12 @@ class Summary:
         spreads = np.sqrt(self.sums_of_squares(centred) / self.n)
         return np.where(self.constant(centred), 0.0, spreads)[:-1]
 
+    def units(self, centred: bool) -> Array:
+        """The spreads, but positive: a constant column's own value sets its units, or else 1."""
+        spreads = self.spreads(centred)
+        units = np.where(spreads > 0, spreads, np.abs(self.x_mean))
+        return np.where(units > 0, units, 1.0)
+
     def system(self, intercept: bool) -> System:
         """The least-squares problem for the slopes, with a free intercept or with none."""
         if intercept not in self._systems:
