@@ -6,8 +6,9 @@ Given σ the posterior is N(β̂, σ²(HᵀH)⁻¹), where β̂ is least squares
 it is Student t with n − p degrees of freedom, so its intervals are the classical ones.
 """
 
-from twinreg.analytic.gaussian import GaussianSolution
 from twinreg.problem.problem import Problem
+
+from .gaussian import GaussianSolution
 
 
 def solve(problem: Problem, seed: int = 0) -> GaussianSolution:

@@ -12,16 +12,17 @@ from functools import cached_property
 
 import numpy as np
 
-from twinreg.analytic.conditionals import Conditionals, InBlocks
-from twinreg.analytic.hyperposterior import Hyperposterior, Nodes, NoiseFree
-from twinreg.analytic.marginals import Marginal
-from twinreg.analytic.mixture import Mixture, second_moments
-from twinreg.analytic.solution import Draws, Solution
-from twinreg.analytic.spectrum import Spectrum
-from twinreg.analytic.thinning import thinned
+from twinreg.common.types import Array
+from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array
-from twinreg.problem.scales import ScalePrior
+
+from .exact.conditionals import Conditionals, InBlocks
+from .exact.gauss_rules import thinned
+from .exact.mixture import Mixture, second_moments
+from .exact.scale_posterior import Nodes, NoiseFree, ScalePosterior
+from .exact.svd_form import SVDForm
+from .marginals import Marginal
+from .solution import Draws, Solution
 
 _CACHED_CELLS = 1 << 14
 
@@ -31,7 +32,7 @@ def solve(problem: Problem, seed: int = 0) -> "GaussianSolution":
     return GaussianSolution(problem)
 
 
-def shrink(spectrum: Spectrum, sigma: Array, kappa: Array) -> tuple[Array, Array]:
+def shrink(spectrum: SVDForm, sigma: Array, kappa: Array) -> tuple[Array, Array]:
     """The posterior mean and variance of each seen direction, one row for each (σ, κ).
 
     With λ = σ²/κ², they are d·u/(d² + λ), which is ridge, and σ²/(d² + λ).
@@ -45,13 +46,13 @@ class GaussianSolution(Solution):
     """A mixture of Gaussians, or of Student t, over the nodes of a `Hyperposterior`."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.spectrum = problem, Spectrum(problem)
+        self.problem, self.spectrum = problem, SVDForm(problem)
         scale = problem.prior.scale
-        self.hyper: Hyperposterior | NoiseFree
-        if problem.collapses:
+        self.hyper: ScalePosterior | NoiseFree
+        if problem.noise_free:
             self.hyper = NoiseFree(math.nan if isinstance(scale, ScalePrior) else scale)
         else:
-            self.hyper = Hyperposterior(self.spectrum, scale)
+            self.hyper = ScalePosterior(self.spectrum, scale)
 
     @property
     def method(self) -> str:
@@ -108,7 +109,7 @@ class GaussianSolution(Solution):
         return cov
 
     def _kappa(self, sigma: Array, scale: Array) -> Array:
-        if self.problem.collapses:
+        if self.problem.noise_free:
             return np.broadcast_to(self.hyper.nodes.kappa, sigma.shape)
         return self.problem.prior.multiplier(sigma, scale)
 

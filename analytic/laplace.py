@@ -7,11 +7,12 @@ for every other case:
     v_j ~ Exponential(mean 2),    β_j | v_j ~ N(0, b²v_j),    y | β ~ N(Hβ, σ²/w).
 """
 
-from twinreg.analytic.bayesian_lasso.orthants import exact
-from twinreg.analytic.bayesian_lasso.reduced import reduce
-from twinreg.analytic.bayesian_lasso.scale_search import search
-from twinreg.analytic.solution import Solution
 from twinreg.problem.problem import Problem
+
+from .bayesian_lasso.best_scale import search
+from .bayesian_lasso.orthants import exact
+from .bayesian_lasso.reduced import reduce
+from .solution import Solution
 
 
 def solve(problem: Problem, seed: int) -> Solution:
@@ -19,7 +20,7 @@ def solve(problem: Problem, seed: int) -> Solution:
     reduced = reduce(problem)
     if (posterior := exact(reduced)) is not None:
         return posterior
-    from twinreg.analytic.bayesian_lasso.gibbs import gibbs  # Only this needs Numba.
+    from .gibbs.posterior import gibbs
 
     return gibbs(reduced, seed)
 

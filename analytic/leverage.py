@@ -3,31 +3,31 @@
 import numpy as np
 from scipy import linalg
 
-from twinreg.analytic.decompose import accurate_svd
-from twinreg.problem.rows import Array, Rows
-from twinreg.problem.summary import Summary
-from twinreg.problem.threads import in_parallel
+from twinreg.common.rows import Rows
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+from twinreg.problem.stats.sufficient import SufficientStats
+
+from .linear_algebra import accurate_svd
 
 
 class Leverage:
     """x ↦ x(HᵀWH)⁻¹xᵀ, which is infinite outside the span of the fitted rows."""
 
-    def __init__(self, summary: Summary, intercept: bool) -> None:
-        self.summary, self.intercept = summary, intercept
-        system = summary.system(intercept)
+    def __init__(self, stats: SufficientStats, intercept: bool) -> None:
+        self.stats, self.intercept = stats, intercept
+        system = stats.system(intercept)
         self._span = None
         if system.full_rank:
             self._inverse = linalg.lapack.dtrtri(system.R)[0] if system.rank else system.R
         else:
-            self._units = summary.units(intercept)
+            self._units = stats.units(intercept)
             _, self._lengths, self._span = accurate_svd(system.R / self._units)
 
     def _whitened(self, ones: Array, H: Array) -> Array:
         """Coordinates in which HᵀWH is the identity, and the leverage is a squared length."""
         if self.intercept:
-            H = H - (
-                self.summary.x_mean if (ones == 1).all() else np.outer(ones, self.summary.x_mean)
-            )
+            H = H - (self.stats.x_mean if (ones == 1).all() else np.outer(ones, self.stats.x_mean))
         if self._span is None:
             slopes = H @ self._inverse
         else:
@@ -41,22 +41,20 @@ class Leverage:
 
     def __call__(self, H: Array) -> Array:
         whitened = self._whitened(np.ones(len(H)), H)
-        return (
-            np.einsum("ij,ij->i", whitened, whitened) + self.intercept / self.summary.total_weight
-        )
+        return np.einsum("ij,ij->i", whitened, whitened) + self.intercept / self.stats.total_weight
 
     def of(self, rows: Rows) -> Array:
         """For some of the fitted rows."""
-        if self.summary.n == self.summary.system(self.intercept).rank + self.intercept:
+        if self.stats.n == self.stats.system(self.intercept).rank + self.intercept:
             return 1 / rows.w
-        blocks = rows.blocks(max(64, (1 << 17) // (self.summary.p + 1)))
+        blocks = rows.blocks(max(64, (1 << 17) // (self.stats.p + 1)))
         return np.concatenate(in_parallel(lambda block: self(block.H), blocks))
 
-    def shrinkage(self, earlier: Summary) -> float:
+    def shrinkage(self, earlier: SufficientStats) -> float:
         """The most that is left of any leverage in a fit to the `earlier` part of these rows."""
         root = earlier.root(centred=False)[:, :-1]
         ones = np.zeros(len(root))
         ones[0] = np.sqrt(earlier.total_weight)
         whitened = np.nan_to_num(self._whitened(ones, root), posinf=0.0)
-        level = self.intercept * ones / np.sqrt(self.summary.total_weight)
+        level = self.intercept * ones / np.sqrt(self.stats.total_weight)
         return min(1.0, float(np.linalg.norm(np.column_stack([level, whitened]), 2)) ** 2)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from twinreg.problem.errors import equal_tails
-from twinreg.problem.rows import Array
+from twinreg.common.errors import equal_tails
+from twinreg.common.types import Array
 
 
 class Marginal(ABC):

@@ -7,9 +7,10 @@ from typing import Protocol
 
 import numpy as np
 
-from twinreg.analytic.marginals import Marginal
-from twinreg.problem.errors import InputError
-from twinreg.problem.rows import Array
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+
+from .marginals import Marginal
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Draws:
     scale: Array
 
 
-class Spread(Protocol):
+class Marginals(Protocol):
     """The marginal distributions of some quantities. A missing moment is NaN or inf."""
 
     @property
@@ -49,7 +50,7 @@ class Solution(ABC):
 
     @property
     @abstractmethod
-    def coefficients(self) -> Spread: ...
+    def coefficients(self) -> Marginals: ...
 
     @property
     @abstractmethod
@@ -73,7 +74,7 @@ class Solution(ABC):
         """The mode of the coefficients, given σ and τ."""
 
     @abstractmethod
-    def predict(self, H: Array, weights: Array) -> tuple[Spread, Spread]:
+    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks import jobs
 from benchmarks.job import Job, Timed
 
-WARM_SECONDS, MOST_WARM_RUNS = 3.0, 15
+WARM_SECONDS, MAX_WARM_RUNS = 3.0, 15
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _measure_here(key: str, contender: int) -> Measurement:
         return answer if isinstance(answer, Timed) else Timed(answer, time.perf_counter() - start)
 
     cold, warm = timed(), [timed()]
-    while sum(run.seconds for run in warm) < WARM_SECONDS and len(warm) < MOST_WARM_RUNS:
+    while sum(run.seconds for run in warm) < WARM_SECONDS and len(warm) < MAX_WARM_RUNS:
         warm.append(timed())
     best = min(warm, key=lambda run: run.seconds)
     return Measurement(best.answer, cold.seconds, best.seconds, best.peak_mb or peak_mb())

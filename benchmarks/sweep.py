@@ -12,8 +12,8 @@ import cyclopts
 import twinreg as tr
 from benchmarks import page
 from benchmarks.jobs.posterior import frame
+from twinreg.cli import main as command_line
 from twinreg.sklearn import BayesianRegressor
-from twinreg.workflow.cli import main as command_line
 
 SHAPES = {
     "small": [(137, 7), (1_370, 7)],

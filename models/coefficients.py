@@ -6,11 +6,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from twinreg.models import flat, gaussian, laplace
-from twinreg.models.split import proper_prior
-from twinreg.problem.priors import Flat, Normal
+from twinreg.common.types import Array
+from twinreg.problem.priors.coefficients import Flat, Normal
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array
+
+from . import flat, gaussian, laplace
+from .sampler.flat_directions import proper_prior
 
 
 def coefficients(model: pm.Model, problem: Problem, sigma: Any, scale: Any) -> Any:

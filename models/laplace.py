@@ -10,7 +10,7 @@ from typing import Any
 
 import pymc as pm
 
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
 
 
 def prior(name: str, root: Array, kappa: Any, dim: str) -> Any:

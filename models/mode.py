@@ -12,15 +12,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import linalg, optimize
 
-from twinreg.models import fast_gaussian
-from twinreg.models.coordinates import Point
-from twinreg.models.split import summary_rows
-from twinreg.models.textbook import INTERPRETED, in_coordinates, log_density_at, textbook_model
-from twinreg.problem.errors import InputError
-from twinreg.problem.priors import Normal
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array
-from twinreg.problem.scales import ScalePrior
+
+from .sampler import gaussian_form as fast_gaussian
+from .sampler.coordinates import Point
+from .sampler.flat_directions import summary_rows
+from .textbook import INTERPRETED, in_coordinates, log_density_at, textbook_model
 
 # The first step lands, and the second removes its rounding error.
 _NEWTON_STEPS = 2

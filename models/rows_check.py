@@ -1,15 +1,17 @@
-"""Holding the fast form against the raw rows, since both twins read the same Summary."""
+"""Holding the fast form against the raw rows, since both twins read the same SufficientStats."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pymc as pm
 
-from twinreg.models.coordinates import Point
-from twinreg.models.nuts import Run
-from twinreg.models.textbook import INTERPRETED, row_data, textbook_model, values_at
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array, Rows
+
+from .sampler.coordinates import Point
+from .sampler.nuts import Run
+from .textbook import INTERPRETED, row_data, textbook_model, values_at
 
 POINTS = 20
 _BLOCK_CELLS = 1 << 21
@@ -26,7 +28,7 @@ def density_gap(problem: Problem, run: Run, chunks: Iterable[Rows]) -> tuple[flo
     textbook = textbook_log_density(problem, points, chunks)
     gap = np.ptp(textbook + points.correction - sampled[chosen])
 
-    rounding = problem.summary.rounding(problem.has_intercept)
+    rounding = problem.stats.rounding(problem.has_intercept)
     slopes = np.abs(points.beta[:, int(problem.has_intercept) :])
     in_residuals = np.max((rounding[-1] + slopes @ rounding[:-1]) / points.sigma)
     return float(gap), float(1e-6 + 1e-12 * np.abs(textbook).max() + 10 * in_residuals)

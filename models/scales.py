@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import pymc as pm
 import pytensor.tensor as pt
 
-from twinreg.problem import scales
-from twinreg.problem.priors import Flat
-from twinreg.problem.scales import ScalePrior
+from twinreg.problem.priors import scales
+from twinreg.problem.priors.coefficients import Flat
+from twinreg.problem.priors.scales import ScalePrior
 
 
 def positive_variable(name: str, prior: float | ScalePrior) -> Any:

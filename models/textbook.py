@@ -8,20 +8,22 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from twinreg.models.coefficients import coefficients
-from twinreg.models.coordinates import Coordinates, Point
-from twinreg.models.scales import positive_variable
-from twinreg.problem.errors import InputError
-from twinreg.problem.priors import Normal
+from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.problem.priors.coefficients import Normal
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array, Rows
+
+from .coefficients import coefficients
+from .sampler.coordinates import Coordinates, Point
+from .scales import positive_variable
 
 # For a handful of evaluations, PyTensor's interpreter is done long before its compiler would be.
 INTERPRETED = "FAST_COMPILE"
 
 
 def require_noise(problem: Problem) -> None:
-    if problem.collapses:
+    if problem.noise_free:
         raise InputError(
             "The fit is exact, so σ's posterior is a point at 0, which the PyMC twin cannot "
             "sample. Give sigma as a number, or use solve()."

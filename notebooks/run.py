@@ -16,7 +16,7 @@ from nbformat.v4 import new_code_cell
 from traitlets.config import Config
 
 FOLDER = Path(__file__).resolve().parent
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 CELL_SECONDS = 300
 KERNEL = Config(KernelManager=Config(transport_encryption="auto"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -27,8 +27,8 @@ LOCAL_PATH = re.compile(
 )
 # Whether a progress bar appears depends on the speed of the machine.
 NO_PROGRESS_BARS = """
-import twinreg.problem.progress
-twinreg.problem.progress.PATIENCE_SECONDS = float("inf")
+import twinreg.common.progress
+twinreg.common.progress.PATIENCE_SECONDS = float("inf")
 del twinreg
 """
 
@@ -95,7 +95,7 @@ def output_faults(notebook: NotebookNode) -> list[str]:
 
 def size_faults(notebook: NotebookNode) -> list[str]:
     size = len(nbformat.writes(notebook).encode())
-    return [f"it takes {size:,} bytes, and the limit is {MOST_BYTES:,}"] * (size > MOST_BYTES)
+    return [f"it takes {size:,} bytes, and the limit is {MAX_BYTES:,}"] * (size > MAX_BYTES)
 
 
 def stored_faults(notebook: NotebookNode) -> list[str]:

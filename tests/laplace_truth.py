@@ -5,17 +5,17 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import special
 
-from twinreg.problem.formulate import Stated, formulate
-from twinreg.problem.priors import Normal
-from twinreg.problem.rows import Rows
-from twinreg.problem.scales import ScalePrior
-from twinreg.problem.summarise import summarise
+from twinreg.common.rows import Rows
+from twinreg.problem.formulate import StatedPriors, formulate
+from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.stats.accumulate import compute_stats
 
 
 def problem_of(X, y, prior, sigma=None, intercept=True, weights=None):
-    summary = summarise(Rows(np.reshape(X, (len(y), -1)).astype(float), np.array(y), weights))
+    summary = compute_stats(Rows(np.reshape(X, (len(y), -1)).astype(float), np.array(y), weights))
     names = [f"x{j}" for j in range(summary.p)]
-    return formulate(Stated.of(prior, intercept, sigma), summary, names).problem
+    return formulate(StatedPriors.of(prior, intercept, sigma), summary, names).problem
 
 
 def correlated(n, p, correlation=0.7, seed=0):
@@ -41,7 +41,7 @@ def _log_grid(prior, low, high, count):
 
 def brute_force(X, y, prior, sigma=None, intercept=True, weights=None, order=6, reach=8.0):
     """Shrunk slopes on a grid, σ and τ on grids, and Gaussian coefficients by normal equations."""
-    stated, (n, p) = Stated.of(prior, intercept, sigma), X.shape
+    stated, (n, p) = StatedPriors.of(prior, intercept, sigma), X.shape
     w = np.ones(n) if weights is None else weights
     widths, scale = (prior.scale, 1.0) if np.ndim(prior.scale) else (np.ones(p), prior.scale)
     widths = np.array(widths)

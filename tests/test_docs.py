@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-from twinreg.workflow.cli import main
+from twinreg.cli import main
 
 ROOT = Path(__file__).parent.parent
 

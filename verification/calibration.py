@@ -17,10 +17,10 @@ import pandas as pd
 from scipy import special, stats
 
 import twinreg as tr
+from twinreg.common.progress import progress
+from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
-from twinreg.problem.progress import progress
-from twinreg.problem.rows import Array
-from twinreg.workflow.statement import solve
+from twinreg.workflow.fitting.model import solve
 
 DRAWS = 100
 TAILS = (0.025, 0.975)
@@ -63,7 +63,7 @@ FAMILIES = {
 
 
 def lose_a_degree_of_freedom(problem: Problem) -> Problem:
-    return replace(problem, summary=replace(problem.summary, n=problem.summary.n - 1))
+    return replace(problem, summary=replace(problem.stats, n=problem.stats.n - 1))
 
 
 def double_the_scale(problem: Problem) -> Problem:

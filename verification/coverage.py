@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import twinreg as tr
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
 
 # Gives X and the true slopes. The first slope is the one of interest.
 type Design = Callable[[np.random.Generator], tuple[Array, Array]]

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 import twinreg as tr
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
 
 mp = mpmath.mp.clone()
 mp.dps = 150

@@ -16,7 +16,7 @@ import pandas as pd
 
 import twinreg as tr
 
-MOST_BYTES, MOST_SECONDS = 4 << 30, 60
+MAX_BYTES, MAX_SECONDS = 4 << 30, 60
 
 
 def _noise(*shape: int) -> np.ndarray:
@@ -58,8 +58,8 @@ LIMITS: dict[str, tuple[str, Callable[[], object]]] = {
 
 def refusals() -> None:
     """Exits with an error unless each is an InputError that names its limit."""
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS))
     for name, (figure, exceed) in LIMITS.items():
         start, message = time.process_time(), "not refused"
         try:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import twinreg as tr
-from twinreg.analytic.leave_one_out import leave_one_out
+from twinreg.analytic.exact.leave_one_out import leave_one_out
+from twinreg.common.types import Array
 from twinreg.problem.formulate import formulate
-from twinreg.problem.rows import Array
-from twinreg.workflow.statement import solve
+from twinreg.workflow.fitting.model import solve
 from verification.exact import Exact
 
 PRIORS: dict[str, dict[str, Any]] = {
@@ -152,10 +152,10 @@ def errors(case: Case, priors: dict[str, Any]) -> dict[str, float]:
     X, y, w = case.X, case.y, np.ones(len(case.y)) if case.weights is None else case.weights
     with warnings.catch_warnings(action="ignore", category=tr.TwinregWarning):
         model = tr.Regression(X, y, weights=w, **priors)
-    summary = model.problem.summary
+    summary = model.problem.stats
     for _ in range(case.doublings):
         summary += summary
-    solution = solve(formulate(model.statement.stated, summary, model.design.names).problem, 0)
+    solution = solve(formulate(model.model.stated, summary, model.design.names).problem, 0)
     exact = Exact(X, y, w, **priors, copies=2**case.doublings)
     new = np.vstack([X, X[0] * np.linspace(0.5, 2, X.shape[1])])
     line, evidence = solution.predict(new, np.ones(len(new)))[0], exact.log_evidence

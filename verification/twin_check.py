@@ -12,10 +12,10 @@ import pandas as pd
 from scipy import signal, stats
 
 import twinreg as tr
-from twinreg.problem.progress import progress
-from twinreg.problem.rows import Array
-from twinreg.workflow.agreement import judge
-from twinreg.workflow.agreement_statistics import Analytic
+from twinreg.common.progress import progress
+from twinreg.common.types import Array
+from twinreg.workflow.twin_check.agreement import judge
+from twinreg.workflow.twin_check.statistics import Analytic
 
 CHAINS, DRAWS = 4, 1000
 # Each fault is planted in one set out of this many.

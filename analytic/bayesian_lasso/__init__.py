@@ -1,1 +1,1 @@
-"""What stands behind the Laplace twin: exact orthant posteriors, Gibbs and the evidence."""
+"""The Laplace prior without sampling: its exact cases, and the evidence."""

@@ -5,16 +5,17 @@ import math
 import numpy as np
 from scipy import special
 
-from twinreg.analytic.bayesian_lasso.propagation import batch_size, propagate
-from twinreg.analytic.bayesian_lasso.reduced import Reduced
-from twinreg.problem.errors import warn
-from twinreg.problem.progress import progress
-from twinreg.problem.rows import Array
-from twinreg.problem.threads import in_parallel
+from twinreg.common.errors import warn
+from twinreg.common.progress import progress
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+
+from .expectation_propagation import batch_size, propagate
+from .reduced import Reduced
 
 GOOD_ERROR = 0.005
-_LEAST_SAMPLES, _MOST_SAMPLES = 512, 16_384
-_MOST_WORK = 1e10
+_MIN_SAMPLES, _MAX_SAMPLES = 512, 16_384
+_MAX_WORK = 1e10
 _KERNELS = 256
 _KERNEL_DF = 4.0
 _FEWEST_EFFECTIVE = 25
@@ -44,7 +45,7 @@ def affordable(reduced: Reduced, passes: float) -> int:
     """How many samples to take at most, when each factors `passes` matrices."""
     k, q = reduced.A.shape
     cost = passes * (k * k * q + 4000 * q)
-    return int(np.clip(_MOST_WORK / cost, _LEAST_SAMPLES, _MOST_SAMPLES))
+    return int(np.clip(_MAX_WORK / cost, _MIN_SAMPLES, _MAX_SAMPLES))
 
 
 def weighted_points(reduced: Reduced, x: Array, points: Array, seed: int) -> tuple[Array, Array]:
@@ -72,7 +73,7 @@ def weighted_points(reduced: Reduced, x: Array, points: Array, seed: int) -> tup
     batches: list[tuple[Array, Array]] = []
     with progress("Estimating the evidence", most) as done:
         while True:
-            batches += in_parallel(batch, rng.spawn(len(batches) or -(-_LEAST_SAMPLES // size)))
+            batches += in_parallel(batch, rng.spawn(len(batches) or -(-_MIN_SAMPLES // size)))
             drawn, log_weights = map(np.concatenate, zip(*batches, strict=True))
             if len(drawn) >= most or relative_error(log_weights) <= GOOD_ERROR:
                 return drawn, log_weights

@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize
 
-from twinreg.analytic.bayesian_lasso.orthogonal import Orthogonal
-from twinreg.analytic.bayesian_lasso.pair import Pair
-from twinreg.analytic.bayesian_lasso.reduced import Reduced
-from twinreg.analytic.bayesian_lasso.solution import LaplaceSolution, even_levels
-from twinreg.analytic.marginals import PointMass
-from twinreg.analytic.solution import Draws
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
+
+from ..marginals import PointMass
+from ..solution import Draws
+from .orthogonal import Orthogonal
+from .pair import Pair
+from .reduced import Reduced
+from .solution import LaplaceSolution, even_levels
 
 # The cosine between columns that counts as a right angle.
 _RIGHT_ANGLE = 1e-11

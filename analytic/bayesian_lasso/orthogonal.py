@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
+
+from .two_piece import TwoPiece
 
 # A log-concave density has under e⁻³¹ of its mass further than this many sd from its mean.
 _REACH = 32.0
-_MOST_FREQUENCIES = 1 << 18
+_MAX_FREQUENCIES = 1 << 18
 _BLOCK_CELLS = 1 << 18
 # An empty column's likelihood is as flat as one of this width, to rounding.
 WIDEST = 1e20
@@ -47,7 +48,7 @@ class Orthogonal:
         pieces = TwoPiece(self._pieces.centre[used], self._pieces.width[used])
         step, most = math.pi / _REACH, max(1, _BLOCK_CELLS // int(used.sum()))
         waves = np.ones(0, complex)
-        while len(waves) < _MOST_FREQUENCIES and (not len(waves) or abs(waves[-32:]).max() > 1e-11):
+        while len(waves) < _MAX_FREQUENCIES and (not len(waves) or abs(waves[-32:]).max() > 1e-11):
             t = step * (len(waves) + np.arange(min(most, len(waves) + 128)) + 0.5)
             product = pieces.characteristic(np.outer(t, loading[used])).prod(axis=1)
             waves = np.append(waves, product * np.exp(-((noise * t) ** 2) / 2))

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
-from twinreg.analytic.bayesian_lasso.panels import DROP, Panels
-from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
+
+from .panels import DROP, Panels
+from .two_piece import TwoPiece
 
 _NODES, _WEIGHTS = legendre.leggauss(32)
 

@@ -7,14 +7,14 @@ from numpy.polynomial import legendre
 from scipy import special
 from scipy.optimize import elementwise
 
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1)).T
 # How far the log density falls before the rest has no mass.
 DROP = 42.0
 _TOLERANCE = 1e-12
-_MOST_PANELS = 1000
+_MAX_PANELS = 1000
 
 
 class Panels:
@@ -37,7 +37,7 @@ class Panels:
             mass, series = np.sum(values * weights), values @ _TO_SERIES
             rough = np.abs(series[:, -2:]).sum(axis=1) * np.diff(edges) > _TOLERANCE * mass
             edges = np.union1d(edges, (edges[:-1] + edges[1:])[rough] / 2)
-            if not len(self.edges) < len(edges) < _MOST_PANELS:
+            if not len(self.edges) < len(edges) < _MAX_PANELS:
                 break
         self.log_mass = top + float(np.log(mass))
         self.weights, self._series = values * weights / mass, series.T / mass

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from twinreg.problem.priors import Normal
+from twinreg.common.types import Array
+from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Array
-from twinreg.problem.scales import ScalePrior
-from twinreg.problem.system import System
+from twinreg.problem.stats.system import LeastSquaresSystem
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,12 +139,12 @@ class Reduced:
 
 def reduce(problem: Problem) -> Reduced:
     """Project the flat columns and the intercept out of the least-squares problem."""
-    summary, system, intercept = problem.summary, problem.system, problem.intercept
+    stats, system, intercept = problem.stats, problem.system, problem.intercept
     table = np.column_stack([system.R, system.z])
-    root, rounding, rss, rows = problem.prior.root, system.rounding, system.rss, summary.n
-    log_constant, gaussians, centre = summary.sum_log_weights / 2, 0, 0.0
+    root, rounding, rss, rows = problem.prior.root, system.rounding, system.rss, stats.n
+    log_constant, gaussians, centre = stats.sum_log_weights / 2, 0, 0.0
     if problem.has_intercept:
-        means = math.sqrt(summary.total_weight) * np.r_[1.0, summary.x_mean, summary.y_mean]
+        means = math.sqrt(stats.total_weight) * np.r_[1.0, stats.x_mean, stats.y_mean]
         table = np.vstack([means, np.column_stack([np.zeros(len(table)), table])])
         root, rounding = np.r_[np.inf, root], np.r_[np.finfo(float).eps * means[0], rounding]
     if isinstance(intercept, Normal):
@@ -153,7 +153,7 @@ def reduce(problem: Problem) -> Reduced:
             table[0, -1] -= table[0, 0] * centre
         else:  # The prior is worth one more row.
             weight = (1.0 if problem.prior.relative else problem.sigma) / intercept.sd
-            row = weight * np.r_[1.0, np.zeros(summary.p), intercept.mean]
+            row = weight * np.r_[1.0, np.zeros(stats.p), intercept.mean]
             table = np.vstack([row, table] if weight > table[0, 0] else [table, row])
             rows, log_constant = rows + 1, log_constant + math.log(weight)
 
@@ -165,7 +165,7 @@ def reduce(problem: Problem) -> Reduced:
     A, z = rest[:, :-1], rest[:, -1]
     if problem.prior.flat.any() or isinstance(intercept, Normal):
         A = np.where(np.linalg.norm(A, axis=0) > rounding[shrunk], A, 0.0)
-        left = System.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
+        left = LeastSquaresSystem.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
         A, z, rss = left.R, left.z, rss + left.rss
     A, z = _graded(A * root[shrunk], z)
     log_constant += np.log(np.abs(np.diag(noise))).sum() - (rows - count) * math.log(math.tau) / 2

@@ -9,10 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from twinreg.analytic.bayesian_lasso.reduced import Reduced
-from twinreg.analytic.solution import Solution
-from twinreg.problem.rows import Array
-from twinreg.problem.threads import in_parallel
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+
+from ..solution import Solution
+from .reduced import Reduced
 
 _BLOCK_CELLS = 1 << 18
 
@@ -102,7 +103,7 @@ class LaplaceSolution(Solution):
         return cov
 
     def mode(self, sigma: float, scale: float) -> Array:
-        from twinreg.analytic.lasso import solve_lasso
+        from ..penalised.lasso import solve_lasso
 
         reduced = self.reduced
         problem, A, z = reduced.problem, reduced.A / sigma, reduced.z / sigma

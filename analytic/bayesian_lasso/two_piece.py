@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from twinreg.problem.rows import Array
+from twinreg.common.types import Array
 
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 # Below this centre a half-line holds only a far tail, where the usual formulas cancel.

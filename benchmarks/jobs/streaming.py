@@ -48,7 +48,7 @@ def twinreg(path):
 
     regression = tr.Regression("y ~ .", path)
     table = regression.solve().summary()
-    return regression.data.summary.n, table["mean"].to_numpy()[1:], table["sd"].to_numpy()[1:]
+    return regression.data.stats.n, table["mean"].to_numpy()[1:], table["sd"].to_numpy()[1:]
 
 
 def read_parquet(path):

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.data.design import Design
-from twinreg.problem.data.expressions import FUNCTIONS, TRANSFORMS
-from twinreg.problem.errors import InputError
+from twinreg.common.errors import InputError
+from twinreg.formula.design import Design
+from twinreg.formula.expressions import FUNCTIONS, TRANSFORMS
+from twinreg.workflow.data.dataset import Dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore::twinreg.problem.errors.TwinregWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::twinreg.common.errors.TwinregWarning")
 examples = settings(
     max_examples=200,
     derandomize=True,
@@ -110,8 +110,8 @@ USUAL = st.sampled_from(["y ~ x", "y ~ .", "y ~ C(x)", "x ~ y", "y ~ scale(x)", 
 def use(formula, table):
     with suppress(InputError):
         data = Dataset.open(formula, table)
-        assert np.isfinite(data.summary.factor).all()
-        assert data.rows.H.shape == (data.summary.n, len(data.design.names))
+        assert np.isfinite(data.stats.factor).all()
+        assert data.rows.H.shape == (data.stats.n, len(data.design.names))
         data.raw_response(), data.sample_frame()
         saved = json.loads(json.dumps(data.design.to_json(), allow_nan=False))
         try:
@@ -180,7 +180,7 @@ def test_a_limit_refuses_before_memory_is_spent(terms, message):
     table = pd.DataFrame({"x": np.arange(20_000.0), "y": 1.0})
     tracemalloc.start()
     with pytest.raises(InputError, match=message):
-        _ = Dataset.open(f"y ~ {terms}", table).summary
+        _ = Dataset.open(f"y ~ {terms}", table).stats
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6
@@ -189,5 +189,5 @@ def test_a_limit_refuses_before_memory_is_spent(terms, message):
 def test_fifty_thousand_columns_are_within_the_limits():
     table = pd.DataFrame(np.random.default_rng(0).random((8, 50_001))).add_prefix("c")
     data = Dataset.open("c0 ~ .", table)
-    np.testing.assert_allclose(data.summary.x_mean, table.mean()[1:])
+    np.testing.assert_allclose(data.stats.x_mean, table.mean()[1:])
     assert next(data.design.encode(table)).H.shape == (8, 50_000)

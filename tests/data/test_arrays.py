@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.data.dropped import Dropped
-from twinreg.problem.errors import InputError, TwinregWarning
+from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.tables.dropped import Dropped
+from twinreg.workflow.data.dataset import Dataset
 
 X = np.array([[1.0, 0], [2, 1], [4, 1], [7, 0], [8, 1]])
 Y = np.array([2.0, 3, 5, 4, 9])
@@ -35,7 +35,7 @@ Y = np.array([2.0, 3, 5, 4, 9])
 def test_every_form_of_array_gives_the_same_rows(form, assert_summarises):
     data = Dataset.open(form(X), form(Y[:, None]))
     assert data.design.names == ("x0", "x1")
-    assert_summarises(data.summary, X, Y)
+    assert_summarises(data.stats, X, Y)
     assert_allclose(next(data.design.encode(form(X))).H, X)
 
 
@@ -54,7 +54,7 @@ def test_a_tall_x_is_not_copied(as_frame):
     table = pd.DataFrame(A).add_prefix("c")
     tracemalloc.start()
     data = Dataset.open("c0 ~ .", table) if as_frame else Dataset.open(A, A[:, 0] ** 2)
-    assert data.summary.n == len(data.rows) == 100_000
+    assert data.stats.n == len(data.rows) == 100_000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < A.nbytes / 3
@@ -72,7 +72,7 @@ def test_incomplete_and_weightless_rows_are_dropped_and_counted(assert_summarise
     table.loc["q"], table.loc["p", "a"] = np.nan, np.inf
     data = Dataset.open(table, Y, weights=[0, 1, 2, 3, 4])
     with pytest.warns(TwinregWarning, match="Dropped 1 of 5 rows .* 'a' is missing in 1, 'b' in 1"):
-        assert_summarises(data.summary, X[2:], Y[2:], [2, 3, 4])
+        assert_summarises(data.stats, X[2:], Y[2:], [2, 3, 4])
     assert data.dropped == Dropped.from_json(Dropped(1, {"a": 1, "b": 1}, 1).to_json())
     assert data.labels(data.rows.positions).tolist() == [*"rst"]
     assert data.sample_frame(2).a.to_dict() == {2: 4, 4: 8}
@@ -80,7 +80,7 @@ def test_incomplete_and_weightless_rows_are_dropped_and_counted(assert_summarise
 
 def test_a_masked_value_is_missing():
     with pytest.warns(TwinregWarning, match="'x0' is missing in 1"):
-        assert Dataset.open(np.ma.masked_equal(X, 7), Y).summary.n == 4
+        assert Dataset.open(np.ma.masked_equal(X, 7), Y).stats.n == 4
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_masked_value_is_missing():
 )
 def test_bad_arrays_are_refused_by_name(arguments, options, message):
     with pytest.raises(InputError, match=message):
-        _ = Dataset.open(*arguments, **options).summary
+        _ = Dataset.open(*arguments, **options).stats
 
 
 def test_new_frames_are_matched_by_name_and_arrays_by_position():
@@ -132,10 +132,10 @@ def test_columns_labelled_by_numbers_are_matched_by_them():
 def test_datasets_add_up(assert_summarises):
     first = Dataset.open(X[:3], Y[:3], weights=[1, 0, 2])
     with pytest.raises(InputError, match="need weights too"):
-        first.design.open(X[3:], Y[3:])
-    both = first + first.design.open((X[3:], Y[3:]), weights=[3, 4])
+        Dataset.under(first.design, X[3:], Y[3:])
+    both = first + Dataset.under(first.design, (X[3:], Y[3:]), weights=[3, 4])
     used = [0, 2, 3, 4]
-    assert_summarises(both.summary, X[used], Y[used], [1, 2, 3, 4])
+    assert_summarises(both.stats, X[used], Y[used], [1, 2, 3, 4])
     assert both.rows.positions.tolist() == both.sample_frame().index.tolist() == used
     assert both.dropped == Dropped(zero_weight=1)
     assert both.raw_response()[0].tolist() == Y[used].tolist()

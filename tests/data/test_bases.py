@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures
 
-from twinreg.problem.bases import GaussianBasis, Polynomial
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.errors import InputError
+from twinreg.common.errors import InputError
+from twinreg.formula.bases import GaussianBasis, Polynomial
+from twinreg.workflow.data.dataset import Dataset
 
 
 def test_polynomials_equal_scikit_learns(frame):

@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from twinreg.problem.data import delimited
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.data.tables import read_table
-from twinreg.problem.errors import InputError, TwinregWarning
+from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.tables.sources import delimited
+from twinreg.tables.sources.opening import read_table
+from twinreg.workflow.data.dataset import Dataset
 
 FORMULA = "price ~ area + city + sold"
 ROWS = [
@@ -138,7 +138,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
 ):
     (name,) = options
     with pytest.raises(InputError, match=f"{name}=.*--{name.replace('_', '-')}"):
-        _ = Dataset.open("y ~ x", save(content)).summary
+        _ = Dataset.open("y ~ x", save(content)).stats
     assert read_table(save(content), **options)[column].tolist() == expected
 
 
@@ -149,7 +149,7 @@ def test_another_column_settles_the_decimal_mark(save):
 
 def test_a_quoted_list_elsewhere_turns_no_decimals_into_thousands(save):
     with pytest.raises(InputError, match="--decimal"):
-        _ = Dataset.open("y ~ x", save('y,x,tags\n1,1.234,"1,2"\n2,5.678,3\n')).summary
+        _ = Dataset.open("y ~ x", save('y,x,tags\n1,1.234,"1,2"\n2,5.678,3\n')).stats
 
 
 def test_a_saved_index_is_no_predictor(frame, tmp_path):
@@ -195,7 +195,7 @@ def test_one_column_keeps_its_blank_rows_and_decimal_commas(save):
 )
 def test_a_faulty_file_is_refused_at_its_cell(content, message, save):
     with pytest.raises(InputError, match=message):
-        _ = Dataset.open(FORMULA, save(content)).summary
+        _ = Dataset.open(FORMULA, save(content)).stats
 
 
 @pytest.mark.parametrize("name", ["table.xlsx", "table.parquet"])
@@ -212,7 +212,7 @@ def test_a_misspelled_path(save):
 def test_a_stray_word_in_a_frame_makes_no_category():
     table = pd.DataFrame({"y": [1, 2, 3], "x": ["1.5", "oops", "2"]}, index=[*"pqr"])
     with pytest.raises(InputError, match="'x' holds 'oops' in row 'q'"):
-        _ = Dataset.open("y ~ x", table).summary
+        _ = Dataset.open("y ~ x", table).stats
     assert Dataset.open("y ~ C(x)", table).design.levels == {"x": ["1.5", "2", "oops"]}
 
 
@@ -261,7 +261,7 @@ def test_a_declared_order_survives_polars_and_parquet(frame, tmp_path):
         assert Dataset.open("y ~ a", source).design.levels == {"a": order}
 
 
-@pytest.mark.filterwarnings("ignore::twinreg.problem.errors.TwinregWarning")
+@pytest.mark.filterwarnings("ignore::twinreg.common.errors.TwinregWarning")
 @pytest.mark.parametrize(
     ("name", "formula", "rows"),
     [
@@ -275,6 +275,6 @@ def test_a_declared_order_survives_polars_and_parquet(frame, tmp_path):
 def test_everyday_files_read_as_pandas_reads_them(name, formula, rows, reference):
     path = reference / "everyday" / f"{name}.csv"
     ours, theirs = Dataset.open(formula, path), Dataset.open(formula, pd.read_csv(path))
-    assert ours.summary.n == rows
+    assert ours.stats.n == rows
     assert ours.design.names == theirs.design.names
     assert_allclose(ours.rows.H, theirs.rows.H)

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.data.design import Design
-from twinreg.problem.errors import InputError, TwinregWarning
+from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.formula.design import Design
+from twinreg.workflow.data.dataset import Dataset
 
 AS_IN_FORMULAIC = [
     "x + z",
@@ -181,7 +181,7 @@ def test_the_jacobian_of_a_transformed_response(response, slope, frame):
 )
 def test_a_bad_formula_is_refused_with_its_remedy(formula, message, frame):
     with pytest.raises(InputError, match=message):
-        _ = Dataset.open(formula, frame).summary
+        _ = Dataset.open(formula, frame).stats
 
 
 def test_an_unseen_level_is_refused_by_name(frame):
@@ -189,7 +189,7 @@ def test_an_unseen_level_is_refused_by_name(frame):
     with pytest.raises(InputError, match=r"'maybe' in row 1, .* 'no' and 'yes'"):
         encoded(design, {"b": ["no", "maybe"]})
     with pytest.raises(InputError, match="'maybe'"):
-        _ = design.open({"b": ["maybe"], "y": [1.0]}).summary
+        _ = Dataset.under(design, {"b": ["maybe"], "y": [1.0]}).stats
 
 
 def test_an_incomplete_new_row_stays_in_place(frame):

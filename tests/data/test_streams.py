@@ -8,10 +8,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
-from twinreg.problem.data import dataset, delimited, parquet, quantiles, source
-from twinreg.problem.data.dataset import Dataset
-from twinreg.problem.data.dropped import Dropped
-from twinreg.problem.errors import InputError, TwinregWarning
+from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.formula import quantiles
+from twinreg.tables.dropped import Dropped
+from twinreg.tables.sources import delimited, parquet, source
+from twinreg.workflow.data import dataset
+from twinreg.workflow.data.dataset import Dataset
 
 FORMULA = "log(y) ~ a*scale(x) + bs(z, df=5) + poly(log(w), 2) + rbf(x, centers=3) + C(k)"
 
@@ -67,7 +69,7 @@ def test_a_stream_equals_the_table_in_memory(kind, table, tmp_path, request, ass
     assert not data.in_memory
     assert data.design.names == whole.design.names
     assert data.dropped == Dropped(25, {"a": 25})
-    assert_summarises(data.summary, whole.rows.H, whole.rows.y, whole.rows.weights)
+    assert_summarises(data.stats, whole.rows.H, whole.rows.y, whole.rows.weights)
     assert_allclose(data.rows.H, whole.rows.H, atol=1e-12)
     assert data.rows.positions.tolist() == list(range(25, 120))
     assert_allclose(data.sample_frame(7).x, whole.sample_frame(7).x)
@@ -80,7 +82,7 @@ def test_plain_parquet_is_read_once(frame, tmp_path, small_chunks, monkeypatch, 
     path, read, convert = stream("parquet", frame, tmp_path), [], parquet._frame
     monkeypatch.setattr(parquet, "_frame", lambda batch: read.append(len(batch)) or convert(batch))
     data = Dataset.open("y ~ x + z", path, weights=frame.w)
-    assert_summarises(data.summary, frame[["x", "z"]], frame.y, frame.w)
+    assert_summarises(data.stats, frame[["x", "z"]], frame.y, frame.w)
     assert data.dropped == Dropped()
     assert sum(read[1:]) == len(frame)  # The first batch is looked at for its kinds.
     assert data.paths == (path,)
@@ -90,20 +92,20 @@ def test_gaps_in_plain_parquet_are_found(frame, tmp_path, small_chunks, assert_s
     frame.loc[30, "x"], frame.loc[100:, "y"] = np.nan, np.nan
     data, kept = Dataset.open("y ~ x", stream("parquet", frame, tmp_path)), frame.dropna()
     with pytest.warns(TwinregWarning, match="'y' is missing in 20, 'x' in 1"):
-        assert_summarises(data.summary, kept.x, kept.y)
+        assert_summarises(data.stats, kept.x, kept.y)
 
 
 def test_folder_names_are_columns(frame, tmp_path, assert_summarises):
     frame.to_parquet(tmp_path, partition_cols=["b", "k"])
     H = np.column_stack([frame.b == "yes", frame.k])
-    assert_summarises(Dataset.open("y ~ b + k", tmp_path).summary, H, frame.y)
+    assert_summarises(Dataset.open("y ~ b + k", tmp_path).stats, H, frame.y)
 
 
 def test_an_iterator_serves_for_one_pass(frame, assert_summarises):
     data = Dataset.open("y ~ log(x) + C(b, levels=['no', 'yes'])", iter(pieces(frame)))
     H = np.column_stack([np.log(frame.x), frame.b == "yes"])
     assert not data.repeatable
-    assert_summarises(data.summary, H, frame.y)
+    assert_summarises(data.stats, H, frame.y)
     assert_allclose(np.vstack([new.H for new in data.design.encode(iter(pieces(frame)))]), H)
     with pytest.raises(InputError, match="only once"):
         list(data.chunks())
@@ -120,20 +122,20 @@ def test_an_iterator_is_refused_for_two_passes_before_it_is_used_up(term, frame)
 def test_a_source_that_changes_between_passes_is_refused(frame):
     frames = iter(pieces(frame))
     with pytest.raises(InputError, match="same rows each time"):
-        _ = Dataset.open("y ~ a", lambda: frames).summary
+        _ = Dataset.open("y ~ a", lambda: frames).stats
 
 
 def test_faults_in_a_later_chunk_are_named(frame):
     first, second = pieces(frame, 60)
     with pytest.raises(InputError, match="Frame 2 has no column 'x'"):
-        _ = Dataset.open("y ~ x", [first, second.drop(columns="x")]).summary
+        _ = Dataset.open("y ~ x", [first, second.drop(columns="x")]).stats
     with pytest.raises(InputError, match="'x' holds 'oops' in row 60"):
-        _ = Dataset.open("y ~ x", [first, second.assign(x="oops")]).summary
+        _ = Dataset.open("y ~ x", [first, second.assign(x="oops")]).stats
     with pytest.raises(InputError, match="holds numbers, but also 'oops'"):
         Dataset.open("y ~ x", [first[:1].assign(x="oops"), second])
     for count in (119, 121):
         with pytest.raises(InputError, match=f"{count} weights"):
-            _ = Dataset.open("y ~ x", [first, second], weights=np.ones(count)).summary
+            _ = Dataset.open("y ~ x", [first, second], weights=np.ones(count)).stats
 
 
 def test_memory_does_not_grow_with_the_rows():
@@ -142,7 +144,7 @@ def test_memory_does_not_grow_with_the_rows():
     def peak(count):
         tracemalloc.start()
         data = Dataset.open("y ~ scale(x) + bs(z, df=5)", lambda: (piece + j for j in range(count)))
-        assert data.summary.n == count * len(piece)
+        assert data.stats.n == count * len(piece)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
@@ -152,7 +154,7 @@ def test_memory_does_not_grow_with_the_rows():
 
 @pytest.mark.parametrize("ties", [False, True])
 def test_knots_are_exact_quantiles_however_few_values_are_held(ties, monkeypatch):
-    monkeypatch.setattr(quantiles, "MOST_BINS", 256)
+    monkeypatch.setattr(quantiles, "MAX_BINS", 256)
     rng = np.random.default_rng(0)
     x = rng.standard_cauchy(20_000) * (rng.random(20_000) > 0.3 * ties)
     design = Dataset.open("y ~ bs(x, df=9)", pieces(pd.DataFrame({"x": x, "y": x}), 3000)).design
@@ -164,10 +166,10 @@ def test_a_large_expansion_of_a_frame_is_made_in_chunks(
     frame, small_chunks, monkeypatch, assert_summarises
 ):
     whole = Dataset.open(FORMULA, frame).rows
-    monkeypatch.setattr(dataset, "_MOST_EXPANDED_CELLS", 100)
+    monkeypatch.setattr(dataset, "_MAX_EXPANDED_CELLS", 100)
     data = Dataset.open(FORMULA, frame)
     assert len(list(data.chunks())) > 1
-    assert_summarises(data.summary, whole.H, whole.y)
+    assert_summarises(data.stats, whole.H, whole.y)
 
 
 @pytest.fixture(scope="module")
@@ -186,9 +188,9 @@ def test_a_schedulers_workers_read_a_path(
     for module, name in ((parquet, "_frame"), (delimited, "_blank_rows")):
         monkeypatch.delattr(module, name)  # This process can now read no rows.
     data = Dataset.open("y ~ a*scale(x)", path, scheduler=cluster.scheduler_address)
-    assert_summarises(data.summary, whole.H, whole.y)
+    assert_summarises(data.stats, whole.H, whole.y)
     with pytest.raises(InputError, match="not a finite number"):
-        _ = Dataset.open("y ~ log(z)", path, scheduler=cluster.scheduler_address).summary
+        _ = Dataset.open("y ~ log(z)", path, scheduler=cluster.scheduler_address).stats
 
 
 def test_the_answer_survives_a_worker_that_ends_midway(frame, tmp_path, cluster, assert_summarises):
@@ -206,5 +208,5 @@ def test_the_answer_survives_a_worker_that_ends_midway(frame, tmp_path, cluster,
     with distributed.Client(cluster):
         data = Dataset.open("y ~ x + z", rows, weights="w")
         assert not marker.exists()
-        assert_summarises(data.summary, frame[["x", "z"]], frame.y, frame.w)
+        assert_summarises(data.stats, frame[["x", "z"]], frame.y, frame.w)
     assert marker.exists()

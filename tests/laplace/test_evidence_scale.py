@@ -6,9 +6,9 @@ import pytest
 from laplace_truth import brute_force, correlated, problem_of, z_scores
 
 from twinreg.analytic.laplace import best_scale, solve
-from twinreg.problem.errors import InputError
-from twinreg.problem.priors import Laplace
-from twinreg.problem.scales import HalfNormal, SqrtInverseGamma
+from twinreg.common.errors import InputError
+from twinreg.problem.priors.coefficients import Laplace
+from twinreg.problem.priors.scales import HalfNormal, SqrtInverseGamma
 
 X, Y = correlated(20, 2, 0.9)
 RELATIVE = Laplace("evidence", relative=True)

@@ -7,7 +7,7 @@ from scipy import linalg, stats
 
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
 from twinreg.analytic.laplace import solve
-from twinreg.problem.priors import Laplace, Normal
+from twinreg.problem.priors.coefficients import Laplace, Normal
 
 LINE = np.arange(6.0), np.array([1.1, 2.9, 5.2, 6.8, 9.1, 10.9])
 X, Y = correlated(15, 3)

@@ -4,11 +4,11 @@ from laplace_truth import assert_agrees, brute_force, correlated, problem_of, z_
 from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 
-from twinreg.analytic.bayesian_lasso.gibbs import gibbs
 from twinreg.analytic.bayesian_lasso.reduced import reduce
+from twinreg.analytic.gibbs.posterior import gibbs
 from twinreg.analytic.laplace import solve
-from twinreg.problem.priors import Flat, Laplace, Normal
-from twinreg.problem.scales import (
+from twinreg.problem.priors.coefficients import Flat, Laplace, Normal
+from twinreg.problem.priors.scales import (
     Exponential,
     HalfCauchy,
     HalfNormal,

@@ -8,13 +8,14 @@ from laplace_truth import correlated, problem_of, z_scores
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
-from twinreg.analytic.bayesian_lasso import converge, sweeps, walkers
-from twinreg.analytic.bayesian_lasso.effective import effective_size
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
+from twinreg.analytic.gibbs import chains as walkers
+from twinreg.analytic.gibbs import converge, sweeps
+from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.laplace import solve
-from twinreg.problem import threads
-from twinreg.problem.errors import TwinregWarning
-from twinreg.problem.priors import Laplace
+from twinreg.common import threads
+from twinreg.common.errors import TwinregWarning
+from twinreg.problem.priors.coefficients import Laplace
 
 PROBLEM = problem_of(*correlated(40, 6, 0.9), Laplace.learned())
 AXES = {"chain_axis": 0, "draw_axis": 1}
@@ -56,7 +57,7 @@ def test_the_gasoline_spectra_converge(reference):
 
 
 def test_a_run_that_cannot_converge_says_so(monkeypatch):
-    monkeypatch.setattr(converge, "MOST_SWEEPS", 3000)
+    monkeypatch.setattr(converge, "MAX_SWEEPS", 3000)
     monkeypatch.setattr(converge, "_follow_ridges", lambda *_: False)
     X, _ = correlated(20, 1)
     with pytest.warns(TwinregWarning, match="did not converge"):
@@ -65,7 +66,7 @@ def test_a_run_that_cannot_converge_says_so(monkeypatch):
 
 def test_very_wide_data_stay_within_memory(monkeypatch):
     solve(PROBLEM, 0)
-    monkeypatch.setattr(converge, "MOST_CELLS", 1 << 20)
+    monkeypatch.setattr(converge, "MAX_CELLS", 1 << 20)
     problem = problem_of(*correlated(8, 4000), Laplace(0.02), 1.0)
     tracemalloc.start()
     try:

@@ -19,7 +19,7 @@ def stored(*outputs, count=1):
         (stored(new_output("error", ename="KeyError", evalue="x", traceback=[])), "KeyError"),
         (stored(new_output("display_data", {"text/html": "<p>/home/a/b.csv</p>"})), "local path"),
         (stored(new_output("stream", text=r"C:\data\b.csv")), "local path"),
-        (stored(new_output("display_data", {"image/png": "A" * run.MOST_BYTES})), "bytes"),
+        (stored(new_output("display_data", {"image/png": "A" * run.MAX_BYTES})), "bytes"),
         (stored(count=None), "in order"),
     ],
 )

@@ -8,8 +8,8 @@ from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
 
 import twinreg as tr
-from twinreg.analytic.folds import random_folds, random_split
-from twinreg.problem.rows import Rows
+from twinreg.analytic.penalised.fold_assignment import random_folds, random_split
+from twinreg.common.rows import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best λ")
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
 
 import twinreg as tr
-from twinreg.analytic.lasso import certified, duality_gap, solve_lasso
+from twinreg.analytic.penalised.lasso import certified, duality_gap, solve_lasso
 
 
 def objective(R, z, lam, coef):

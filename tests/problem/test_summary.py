@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import twinreg as tr
-from twinreg.problem.rows import Rows
-from twinreg.problem.summarise import summarise
-from twinreg.problem.summary import Summary
+from twinreg.common.rows import Rows
+from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.sufficient import SufficientStats
 
 
 def rows_of(n, p, order="C"):
@@ -22,7 +22,7 @@ def rows_of(n, p, order="C"):
 @pytest.mark.parametrize("pieces", [1, 5])
 def test_a_summary_holds_the_weighted_means_and_scatter(shape, pieces):
     rows = rows_of(*shape)
-    summary = Summary.merge(map(summarise, rows.blocks(-(-len(rows) // pieces))))
+    summary = SufficientStats.merge(map(compute_stats, rows.blocks(-(-len(rows) // pieces))))
     A = np.column_stack([rows.H, rows.y])
     mean = np.average(A, axis=0, weights=rows.w)
     scatter = ((A - mean).T * rows.w) @ (A - mean)
@@ -35,14 +35,14 @@ def test_a_summary_holds_the_weighted_means_and_scatter(shape, pieces):
 def test_a_nearly_exact_fit_keeps_its_residual_on_the_large_path():
     rows = rows_of(50_000, 5)
     noise = 1e-7 * np.random.default_rng(1).normal(size=len(rows))
-    summary = summarise(Rows(rows.H, rows.H.sum(axis=1) + noise))
+    summary = compute_stats(Rows(rows.H, rows.H.sum(axis=1) + noise))
     expected = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), rows.H]), noise)[1][0]
     assert summary.system(True).rss == pytest.approx(expected, rel=1e-6, abs=0)
 
 
 def test_dummies_that_sum_to_one_are_collinear_in_many_rows():
     dummies = np.eye(7)[np.random.default_rng(0).integers(7, size=400_000)]
-    system = summarise(Rows(dummies, dummies[:, 0] + np.arange(400_000) % 3)).system(True)
+    system = compute_stats(Rows(dummies, dummies[:, 0] + np.arange(400_000) % 3)).system(True)
     assert (system.rank, system.collinear().all()) == (6, True)
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import twinreg as tr
-from twinreg.workflow.report import residuals, stability
-from twinreg.workflow.report.checks import run_checks
+from twinreg.report import residuals, stability
+from twinreg.report.checks import run_checks
 
 NOISES = {
     "good": lambda e, x, rng: e,
@@ -92,7 +92,7 @@ def test_a_wrong_known_sigma_is_flagged():
     assert not bad(*simulated("good", 200), sigma=1)
 
 
-@pytest.mark.parametrize("n", [60, residuals.MOST_ROWS + 1])
+@pytest.mark.parametrize("n", [60, residuals.MAX_ROWS + 1])
 def test_residuals_and_leverage_are_those_of_statsmodels(n):
     X, y = simulated("good", n)
     post = tr.Regression(X, y, prior=tr.Flat()).solve()

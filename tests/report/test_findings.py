@@ -8,8 +8,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 import twinreg as tr
-from twinreg.workflow.predictors import Predictors
-from twinreg.workflow.report import findings, model
+from twinreg.report import findings, model
+from twinreg.workflow.data.predictors import Predictors
 
 ESTIMATE = re.compile(r"(higher by|lower by|is) (\S+?)%? \(95% interval (\S+?)%? to (\S+?)%?\)")
 

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 import twinreg as tr
 
-pytestmark = pytest.mark.filterwarnings("ignore::twinreg.problem.errors.TwinregWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::twinreg.common.errors.TwinregWarning")
 
 PHONE = {"width": 360, "height": 740}
 PENGUINS = "body_mass_g ~ flipper_length_mm + species + sex"
@@ -154,8 +154,8 @@ def test_the_twin_check_is_shown_when_asked_for(opened, table, monkeypatch):
     assert verdicts(opened(post, check=replace(agreement, threshold=0.0)))["twins"] == "bad"
     asked = []
     monkeypatch.setattr(
-        "twinreg.workflow.sampling.check",
-        lambda reg, seed: asked.append((reg.problem, reg.data.summary.n, seed)) or agreement,
+        "twinreg.workflow.twin_check.sampling.check",
+        lambda reg, seed: asked.append((reg.problem, reg.data.stats.n, seed)) or agreement,
     )
     page = opened(post, check=True)
     assert asked == [(post.problem, 150, 3)] and agreement.verdict in page.inner_text("#twins")

@@ -107,7 +107,7 @@ def test_empty_cells_with_rows_to_spare_keep_the_weak_prior():
     X = np.eye(35)[np.arange(30) % 20]
     with pytest.warns(tr.TwinregWarning, match="collinear"):
         model = tr.Regression(X, rng.normal(size=30))
-    assert model.statement.prior == tr.Normal.weak()
+    assert model.model.prior == tr.Normal.weak()
 
 
 def test_the_remedy_for_a_constant_response_on_wide_data_works():

@@ -43,7 +43,7 @@ def test_an_install_that_cannot_be_written_to_still_runs(tmp_path):
 import sys, numpy as np, twinreg as tr
 x = np.arange(20.0)[:, None] ** np.arange(1, 6)
 post = tr.Regression(x, x.sum(axis=1) + np.cos(x[:, 0] ** 2) / 1e6, prior=tr.Flat()).solve()
-print(sys.modules["twinreg.problem.compensated"].__file__, post.mean.item(-1), sep="\\n")
+print(sys.modules["twinreg.problem.stats.compensated"].__file__, post.mean.item(-1), sep="\\n")
 """
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], f"{package}/__pycache__")
     kernel, slope = run("-c", script, cwd=tmp_path, **nowhere)

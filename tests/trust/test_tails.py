@@ -7,11 +7,11 @@ import pytest
 from scipy import special
 
 import twinreg as tr
+from twinreg.common.rows import Rows
 from twinreg.problem.applied import apply_prior
 from twinreg.problem.formulate import impropriety
 from twinreg.problem.problem import Problem
-from twinreg.problem.rows import Rows
-from twinreg.problem.summarise import summarise
+from twinreg.problem.stats.accumulate import compute_stats
 from verification.exact import Exact
 
 X = np.array([[0.0, 1], [1, 3], [2, 2], [4, 1], [3, 7]])
@@ -39,7 +39,7 @@ def decay(log_mass, log_quantity):
 @pytest.mark.parametrize("design", DESIGNS)
 def test_propriety_and_tails_follow_the_density(design):
     H, y = DESIGNS[design]
-    summary = summarise(Rows(H, y))
+    summary = compute_stats(Rows(H, y))
     for sigma, prior in itertools.product(SIGMAS, PRIORS):
         applied = apply_prior(prior, summary, "ab", True, sigma)
         problem = Problem(summary, ("a", "b"), applied, tr.Flat(), sigma)
@@ -47,8 +47,8 @@ def test_propriety_and_tails_follow_the_density(design):
         s, t = np.meshgrid(*axes, indexing="ij")
         with np.errstate(over="ignore"):
             mass = Exact(H, y, prior=prior, sigma=sigma).log_joint(s, t)[0]
-        assert problem.collapses == (decay(mass, -s) < 0.1), (sigma, prior)
-        if problem.collapses:
+        assert problem.noise_free == (decay(mass, -s) < 0.1), (sigma, prior)
+        if problem.noise_free:
             continue
         assert (impropriety(problem) is not None) == (decay(mass, s) < 0.1), (sigma, prior)
         if impropriety(problem) is None:

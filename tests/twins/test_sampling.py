@@ -8,7 +8,7 @@ import pytest
 from twins.variants import EXACT, VARIANTS, X, Y, regression
 
 import twinreg as tr
-from twinreg.models import nuts
+from twinreg.models.sampler import nuts
 
 # Each textbook model is compiled afresh, so a few stand for all. Every variant's textbook density
 # is held against the sampled one by `check`.
@@ -96,7 +96,7 @@ def test_a_short_run_is_too_poor_to_tell():
 def test_a_run_that_is_too_short_is_repeated_unless_its_length_was_given(monkeypatch):
     reg = regression("weak")
     short = reg.check()
-    monkeypatch.setattr("twinreg.workflow.sampling.LEAST_ESS", 1.5 * short.ess)
+    monkeypatch.setattr("twinreg.workflow.twin_check.sampling.MIN_ESS", 1.5 * short.ess)
     longer = reg.check()
     assert longer.draws == pytest.approx(3 * short.draws, abs=4)
     assert longer.ok

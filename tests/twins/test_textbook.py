@@ -7,7 +7,7 @@ from scipy import stats
 from twins.variants import WEIGHTS, X, Y, regression
 
 import twinreg as tr
-from twinreg.models.nuts import fast_form
+from twinreg.models.sampler.nuts import fast_form
 from twinreg.models.textbook import INTERPRETED
 
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from statsmodels.formula.api import ols
 
 import twinreg as tr
-from twinreg.workflow.cli import main
-from twinreg.workflow.cli.prior_text import read_prior
+from twinreg.cli import main
+from twinreg.cli.prior_text import read_prior
 
 MASS = "body_mass_g ~ flipper_length_mm + species + sex"
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import twinreg as tr
-from twinreg.problem.files import replacing
+from twinreg.common.files import replacing
 
 SAVED = Path(__file__).parent / "saved"
 X, Y, W = sample_data(n=40)
@@ -45,7 +45,8 @@ def test_a_fit_saved_in_format_1_opens_whole(name):
     post = tr.load(SAVED / f"{name}.nc")
     # Two Gibbs runs with 4,000 effective draws each differ by √(2/4000) sd.
     slack = 1e-8 if post.method != "conjugate Gibbs" else 4.5 * np.sqrt(2 / 4000)
-    assert (post.method, repr(post.stated)) == (expected["method"], expected["stated"])
+    assert post.method == expected["method"]
+    assert repr(post.stated).partition("(")[2] == expected["stated"].partition("(")[2]
     assert list(post.mean.coef.values) == expected["names"]
     assert np.abs((post.mean - expected["mean"]) / expected["sd"]).max() < slack
     assert_allclose(post.sd, expected["sd"], rtol=slack)
@@ -84,7 +85,7 @@ def test_damage_anywhere_is_refused_or_harmless(path):
         with pytest.raises(tr.InputError, match=r"fit\.nc.*damaged"):
             tr.load(path)
     for value in (
-        tr.Regression(FORMULA, TABLE, weights="w").problem.summary.shift.tobytes(),
+        tr.Regression(FORMULA, TABLE, weights="w").problem.stats.shift.tobytes(),
         b"Jeffreys",
     ):
         at = whole.index(value)

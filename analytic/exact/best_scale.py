@@ -1,0 +1,46 @@
+"""The scale of a Gaussian prior that maximises the evidence, with σ integrated out."""
+
+import math
+
+import numpy as np
+from scipy import optimize
+
+from twinreg.problem.problem import Problem
+
+from ..solution import no_best_scale
+from .scale_posterior import ScalePosterior
+from .svd_form import SVDForm
+
+# Beyond the data's landmarks by this much, the evidence is within e⁻²⁴ of its limit.
+_MARGIN = 12.0
+
+
+def best_scale(problem: Problem) -> float:
+    """argmax over τ of p(y | τ). Every local maximum of a coarse scan is climbed."""
+    spectrum = SVDForm(problem)
+    if not spectrum.u.any():
+        raise no_best_scale("0", "gaussian")
+
+    def log_evidence(log_scale: float) -> float:
+        return ScalePosterior(spectrum, math.exp(log_scale)).log_evidence
+
+    hyper = ScalePosterior(spectrum, 1.0)
+    marks = np.add.outer(hyper.data_landmarks(), [0] if hyper.relative else hyper.sigma_landmarks())
+    grid = np.arange(marks.min() - _MARGIN, marks.max() + _MARGIN, 0.5)
+    values = np.array([log_evidence(point) for point in grid])
+    best, height = None, max(values[0], values[-1]) + 1e-8 + 1e-14 * abs(values.max())
+    rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
+    for i in 1 + np.flatnonzero((rise >= 0) & (fall >= 0) & (rise + fall > 1e-9)):
+        top = optimize.minimize_scalar(
+            lambda step, i=i: -log_evidence(grid[i] + step),
+            bounds=(-0.5, 0.5),
+            options={"xatol": 1e-6},
+        )
+        if -top.fun > height:
+            best, height = grid[i] + top.x, -top.fun
+    if best is None:
+        raise no_best_scale("0" if values[0] >= values[-1] else "∞", "gaussian")
+    # A peak is flat to rounding within 1e-7; the vertex of a wider parabola is not.
+    left, middle, right = (log_evidence(best + step) for step in (-1e-4, 0, 1e-4))
+    bend = 2 * middle - left - right
+    return math.exp(best + (1e-4 * (right - left) / (2 * bend) if bend > abs(right - left) else 0))

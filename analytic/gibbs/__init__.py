@@ -1,0 +1,1 @@
+"""The Gibbs sampler for priors that are scale mixtures of Gaussians."""

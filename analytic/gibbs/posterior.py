@@ -1,0 +1,169 @@
+"""The posterior as the Gibbs sampler gives it, with Rao-Blackwellised moments."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+from twinreg.problem.stats.sufficient import compress
+
+from ..bayesian_lasso.evidence import estimate_log_evidence
+from ..bayesian_lasso.reduced import Reduced
+from ..bayesian_lasso.solution import Empirical, LaplaceSolution
+from ..bayesian_lasso.two_piece import latent_variance
+from ..marginals import Marginal, PointMass, Sampled
+from ..solution import Draws
+from .chains import Record
+from .converge import Run, converge
+from .effective_size import effective_size
+
+# Past this, to invert a q × q matrix for each draw would cost more than the sampling.
+_MAX_INVERTED = 64
+_MAX_COMPRESSED = 1000
+_BAND_DRAWS = 4096
+_MAX_THINNING = 200
+_BLOCK_CELLS = 1 << 20
+
+
+def gibbs(reduced: Reduced, seed: int) -> "Gibbs":
+    return Gibbs(reduced, converge(reduced, seed), seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Gibbs(LaplaceSolution):
+    """With m = E[x | v, σ, τ], the mean is E m and the covariance is Cov m + E Cov[x | v, σ, τ]."""
+
+    reduced: Reduced
+    run: Run
+    seed: int
+    method = "conjugate Gibbs"
+
+    @cached_property
+    def centre(self) -> Array:
+        means = self.run.record.means
+        return means[0, 0] + (means - means[0, 0]).mean(axis=(0, 1))
+
+    @cached_property
+    def noise_variance(self) -> float:
+        return float(np.mean(self._scales(self.run.record)[0] ** 2))
+
+    @cached_property
+    def _root(self) -> Array:
+        """S, with the covariance of x as SᵀS."""
+        x, means, points = (part.reshape(-1, part.shape[2]) for part in self.run.record)
+        if len(self.centre) > _MAX_INVERTED:
+            return np.vstack([means - self.centre, x - means]) / math.sqrt(len(x))
+        # A quarter of the conditional covariances already has less noise than all the draws.
+        within = _conditional_root(self.reduced, x[::4], points[::4], self.seed)
+        return np.vstack([compress(means - self.centre) / math.sqrt(len(x)), within])
+
+    @cached_property
+    def _short_root(self) -> Array:
+        return compress(self._root) if len(self.centre) <= _MAX_COMPRESSED else self._root
+
+    def spread(self, loadings: Array) -> Array:
+        return loadings @ self._short_root.T
+
+    @cached_property
+    def coefficients(self) -> Empirical:
+        reduced, root = self.reduced, self._root
+        noise = np.linalg.norm(reduced.noise, axis=1)
+        free = np.sum((root @ reduced.pull.T) ** 2, axis=0) + self.noise_variance * noise**2
+        sd = reduced.join(np.sqrt(np.einsum("ij,ij->j", root, root)) * reduced.root, np.sqrt(free))
+        mean = reduced.coefficients(self.centre)
+
+        def standardised(some: slice) -> Array:
+            beta = self.chains.beta.reshape(-1, len(mean))[:, some]
+            return np.ascontiguousarray(((beta - mean[some]) / sd[some]).T)
+
+        tail = reduced.join(self.tail(), self.tail(reduced.pull, noise))
+        return Empirical(mean, sd, tail, standardised, self.run.record.points[..., 0].size)
+
+    @cached_property
+    def mcse(self) -> Array:
+        changes = self.reduced.change(self.run.record.means - self.centre)
+        error = np.sqrt(1 / effective_size(changes) + self.run.sampler.share_error**2)
+        return np.where(np.isfinite(self.coefficients.sd), changes.std(axis=(0, 1)) * error, np.inf)
+
+    @property
+    def sigma(self) -> Marginal:
+        return self._marginal(0, self.reduced.problem.tails.sigma)
+
+    @property
+    def scale(self) -> Marginal:
+        return self._marginal(1, self.reduced.problem.tails.scale)
+
+    def _marginal(self, which: int, tail: float) -> Marginal:
+        if not self.reduced.unknown[which]:
+            return PointMass(self.reduced.priors[which])
+        return Sampled(self._scales(self.run.record)[which].ravel(), tail)
+
+    @cached_property
+    def _evidence(self) -> tuple[float, float]:
+        return estimate_log_evidence(self.reduced, *self.run.record[::2], self.seed)
+
+    @property
+    def log_evidence(self) -> float:
+        return self._evidence[0]
+
+    @property
+    def log_evidence_se(self) -> float:
+        return self._evidence[1]
+
+    @cached_property
+    def chains(self) -> Draws:
+        return self._draws(self.run.record, np.random.default_rng([self.seed, 2]))
+
+    def draw(self, chains: int, draws: int, seed: int) -> Draws:
+        """New chains, thinned until their draws are nearly independent."""
+        thin = min(math.ceil(self.run.sweeps / self.run.effective), _MAX_THINNING)
+        sampler = self.run.sampler.fork(chains, seed)
+        sampler.walk(1, 10 * thin)
+        return self._draws(sampler.walk(draws, thin), np.random.default_rng([seed, 3]))
+
+    @cached_property
+    def sample(self) -> tuple[Array, Array]:
+        x, sigma = self.run.record.x, self._scales(self.run.record)[0].ravel()
+        some = np.linspace(0, len(sigma) - 1, min(len(sigma), _BAND_DRAWS)).astype(int)
+        return x.reshape(len(sigma), -1)[some], sigma[some]
+
+    def _scales(self, record: Record) -> list[Array]:
+        """Draws of σ and τ, with a known one exactly as it was given."""
+        logs, reduced = self.reduced.log_scales(record.points), self.reduced
+        return [
+            np.exp(logs[..., i]) if reduced.unknown[i] else np.full(logs.shape[:2], prior)
+            for i, prior in enumerate(reduced.priors)
+        ]
+
+    def _draws(self, record: Record, rng: np.random.Generator) -> Draws:
+        sigma, scale = self._scales(record)
+        return Draws(self.reduced.draw_coefficients(record.x, sigma, rng), sigma, scale)
+
+
+def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> Array:
+    """S, with SᵀS the mean of (AᵀA/σ² + diag(1/κ²v))⁻¹, for v drawn given each x.
+
+    The inverses are taken where a typical one is the identity, so that they keep their digits.
+    """
+    rng, (sigma, kappa) = np.random.default_rng([seed, 4]), np.exp(points.T[..., None])
+    v = latent_variance(np.abs(x) / kappa, rng.standard_normal(x.shape), rng.random(x.shape))
+    prior = 1 / (kappa * np.sqrt(v))
+    prior[:, : reduced.gaussians] = 1.0
+    q = x.shape[1]
+    typical = np.vstack([reduced.A / np.median(sigma), np.diag(np.median(prior, axis=0))])
+    basis, triangle = np.linalg.qr(typical)
+    whiten = linalg.solve_triangular(triangle, np.eye(q))
+    seen = basis[:-q].T @ basis[:-q]
+    sharpness, size = (np.median(sigma) / sigma) ** 2, _BLOCK_CELLS // q**2
+
+    def total(start: int) -> Array:
+        rows = prior[start : start + size, :, None] * whiten
+        precision = rows.mT @ rows + sharpness[start : start + size, None] * seen
+        return np.linalg.inv(precision).sum(axis=0)
+
+    mean = np.sum(in_parallel(total, range(0, len(x), size)), axis=0) / len(x)
+    return np.linalg.cholesky(mean).T @ whiten.T

@@ -1,0 +1,97 @@
+"""Compiled slice moves for σ and τ. A point is (log σ, log κ)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from twinreg.common.compiled import kernel
+from twinreg.common.types import Array
+from twinreg.problem.priors.coefficients import Flat
+from twinreg.problem.priors.scales import (
+    Exponential,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    ScalePrior,
+    SqrtInverseGamma,
+)
+
+# A slice starts from a bracket this many e-folds wide, and only shrinks.
+BRACKET = 4.0
+MAX_SHRINKS = 100
+
+
+class ScalePriors(NamedTuple):
+    """The priors of σ and τ, each confined to a range of its logarithm."""
+
+    shapes: Array
+    bounds: Array
+    relative: bool
+
+
+def shape_of(prior: float | ScalePrior) -> tuple[float, ...]:
+    """(s, a, b, c, d): u = log x − s has the log density au − b·e^(cu) − d·log(1 + e^(2u))."""
+    match prior:
+        case HalfNormal(s):
+            return math.log(s), 1.0, 0.5, 2.0, 0.0
+        case HalfCauchy() | HalfStudentT():
+            return math.log(prior.s * math.sqrt(prior.nu)), 1.0, 0.0, 0.0, (prior.nu + 1) / 2
+        case Exponential(rate):
+            return -math.log(rate), 1.0, 1.0, 1.0, 0.0
+        case SqrtInverseGamma(a, b):
+            return math.log(b) / 2, -2.0 * a, 1.0, -2.0, 0.0
+    return 0.0, float(isinstance(prior, Flat)), 0.0, 0.0, 0.0
+
+
+@kernel(inline="always")
+def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
+    shapes, total = priors.shapes, 0.0
+    for i in range(2):
+        t = log_sigma if i == 0 else log_kappa - priors.relative * log_sigma
+        if not priors.bounds[i, 0] <= t <= priors.bounds[i, 1]:
+            return -math.inf
+        u = t - shapes[i, 0]
+        total += shapes[i, 1] * u
+        if shapes[i, 2]:
+            total -= shapes[i, 2] * math.exp(shapes[i, 3] * u)
+        if shapes[i, 4]:
+            total -= shapes[i, 4] * (2 * max(u, 0.0) + math.log(1 + math.exp(-2 * abs(u))))
+    return total
+
+
+@kernel
+def slide(
+    priors: ScalePriors,
+    point: Array,
+    direction: tuple[float, float, float],
+    power: float,
+    squares: tuple[float, float, float],
+    penalty: float,
+    rng: np.random.Generator,
+) -> float:
+    """Move log σ, log κ and log c together along `direction`, where c multiplies x. Returns c.
+
+    Args:
+        power: the slope along the direction of the log of all powers of σ, κ and c.
+        squares: the coefficients of RSS/σ², at today's σ, as a polynomial in c − 1.
+        penalty: ‖x‖₁/κ, today.
+    """
+    of_sigma, of_kappa, of_x = direction
+    level = log_prior(priors, point[0], point[1]) - rng.standard_exponential()
+    low = -BRACKET * rng.random()
+    high = low + BRACKET
+    for _ in range(MAX_SHRINKS):
+        step = low + (high - low) * rng.random()
+        grown = math.exp(step)
+        stretch = grown - 1 if of_x else 0.0
+        change = squares[0] + stretch * (squares[1] + stretch * squares[2])
+        change = (squares[0] - (change / grown**2 if of_sigma else change)) / 2 + power * step
+        if of_kappa != of_x:
+            change += penalty * (1 - 1 / grown)
+        log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
+        if change + log_prior(priors, log_sigma, log_kappa) >= level:
+            point[0], point[1] = log_sigma, log_kappa
+            return 1 + stretch
+        low, high = (step, high) if step < 0 else (low, step)
+    return 1.0

@@ -1,0 +1,1 @@
+"""Ridge and the lasso: their solutions, paths, cross-validation and risk."""

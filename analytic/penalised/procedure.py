@@ -1,0 +1,79 @@
+"""Ridge and the lasso as procedures that can be applied to any SufficientStats."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from twinreg.common.types import Array
+from twinreg.problem.stats.accumulate import MAX_INFLATION, inflation
+from twinreg.problem.stats.sufficient import SufficientStats
+
+from .cv_folds import MIN_GRAM_COLUMNS, WellConditioned
+from .lasso import LassoPath
+from .ridge import RidgePath
+
+type Kind = Literal["ridge", "lasso"]
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """Minimise RSS + λ Σ (s_jβ_j)² or RSS + λ Σ |s_jβ_j|. Unless `standardize`, s_j = 1."""
+
+    kind: Kind
+    intercept: bool
+    standardize: bool
+
+    def spreads(self, stats: SufficientStats) -> Array:
+        """The s_j, with 1 for a constant column, whose coefficient is 0 in any case."""
+        if not self.standardize:
+            return np.ones(stats.p)
+        spreads = stats.spreads(self.intercept)
+        return np.where(spreads > 0, spreads, 1.0)
+
+    def path(self, stats: SufficientStats) -> RidgePath | LassoPath:
+        """The slopes as a function of λ."""
+        spreads = self.spreads(stats)
+        if self.kind == "lasso":
+            return self.lasso_path(stats, spreads)
+        system = stats.system(self.intercept)
+        return RidgePath(system.R, system.z, spreads**2)
+
+    def lasso_path(self, stats: SufficientStats, weights: Array) -> LassoPath:
+        R, z = self.rows_for_lasso(stats)
+        if self.intercept and isinstance(stats, WellConditioned):
+            return LassoPath(R, z, weights, gram=stats.gram[:-1, :-1])
+        square = len(R) == stats.p >= MIN_GRAM_COLUMNS and stats.n > stats.p
+        keeps_digits = square and inflation(R).sum() <= MAX_INFLATION
+        return LassoPath(R, z, weights, gram=R.T @ R if keeps_digits else None)
+
+    def rows_for_lasso(self, stats: SufficientStats) -> tuple[Array, Array]:
+        """R and z. The search for their rank is skipped where it is known, or the data are wide."""
+        if self.intercept and isinstance(stats, WellConditioned):
+            return stats.factor[:-1, :-1], stats.factor[:-1, -1]
+        if stats.n > stats.p:
+            system = stats.system(self.intercept)
+            return system.R, system.z
+        root = stats.root(self.intercept)
+        if (constant := stats.constant(self.intercept)).any():
+            root = np.where(constant, 0.0, root)
+        return root[:, :-1], root[:, -1]
+
+    def coefficients(self, stats: SufficientStats, slopes: Array) -> Array:
+        """The slopes along the last axis, behind the intercept ȳ − x̄ᵀβ if there is one."""
+        if not self.intercept:
+            return slopes
+        level = np.asarray(stats.y_mean - slopes @ stats.x_mean)
+        return np.concatenate([level[..., None], slopes], axis=-1)
+
+    def origin(self, stats: SufficientStats) -> Array:
+        """A point (x, y) that every fit to these rows passes through."""
+        return (stats.shift + stats.offset) * self.intercept
+
+    def squared_errors(self, train: SufficientStats, slopes: Array, test: SufficientStats) -> Array:
+        """Σ w(y − ŷ)² over the test rows, for each row of slopes fitted to the training rows."""
+        apart = test.shift + test.offset
+        if self.intercept:
+            apart = (test.shift - train.shift) + (test.offset - train.offset)
+        root = np.vstack([np.sqrt(test.total_weight) * apart, test.factor])
+        return np.sum((root[:, -1] - slopes @ root[:, :-1].T) ** 2, axis=1)

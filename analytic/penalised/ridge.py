@@ -1,0 +1,84 @@
+"""Ridge regression: the minimiser of ‖z − Rβ‖² + βᵀΛβ."""
+
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+from twinreg.problem.stats.system import LeastSquaresSystem
+
+from ..linear_algebra import accurate_svd
+
+
+class RidgePath:
+    """The minimisers of ‖z − Rβ‖² + λ Σ w_jβ_j², for R of full row rank and positive w.
+
+    With R/√w = U diag(d) Vᵀ, they are √w·β = V diag(d/(d² + λ)) Uᵀz. At λ = 0 that is the
+    shortest least-squares solution.
+    """
+
+    def __init__(self, R: Array, z: Array, weights: Array) -> None:
+        self._roots = np.sqrt(weights)
+        self.U, self.d, self.Vt = accurate_svd(R / self._roots)
+        self.along = z @ self.U
+
+    def at(self, lams: Array) -> Array:
+        """(λ, column)."""
+        return self.rotated(lams) @ self.Vt / self._roots
+
+    def rotated(self, lams: Array) -> Array:
+        """The coordinates of √w·β along V: (λ, direction)."""
+        return self.along / (self.d + lams[:, None] / self.d)
+
+    def within(self, budget: float) -> tuple[float, Array]:
+        """The least λ at which Σ w_jβ_j² ≤ budget, and its β."""
+        lam = 0.0 if budget > 0 or not self.along.any() else np.inf
+        # 1/‖β‖ is concave in λ, so Newton's method rises to the root and never passes it.
+        while (length := np.linalg.norm(beta := self.rotated(np.array([lam]))[0])) > budget**0.5:
+            step = (length / budget**0.5 - 1) / np.sum((beta / length) ** 2 / (self.d**2 + lam))
+            if not lam + step > lam:
+                break
+            lam += float(step)
+        return lam, self.at(np.array([lam]))[0]
+
+
+def shortest_solution(system: LeastSquaresSystem) -> Array:
+    """The least-squares solution of least norm."""
+    if system.full_rank:
+        return system.solution
+    return RidgePath(system.R, system.z, np.ones(system.R.shape[1])).at(np.zeros(1))[0]
+
+
+def solve_ridge(system: LeastSquaresSystem, lam: Array) -> tuple[Array, bool]:
+    """The minimiser for Λ = diag(lam), or Λ = lam if a matrix, and whether it is the only one."""
+    if lam.ndim == 2:
+        basis, strengths = _diagonalise(lam)
+        rounding = np.append(system.rounding[:-1] @ np.abs(basis), system.rounding[-1])
+        coef, unique = solve_ridge(
+            LeastSquaresSystem(system.R @ basis, system.z, 0.0, rounding), strengths
+        )
+        return basis @ coef, unique
+    free = lam == 0
+    if free.all():
+        return shortest_solution(system), system.full_rank
+    if not free.any():
+        return RidgePath(system.R, system.z, lam).at(np.ones(1))[0], True
+    # The free columns take up all that they can, and the rest see only what is left.
+    coef = np.zeros(len(lam))
+    rank = system.restrict(free, coef[~free]).rank
+    rounding = system.rounding[:-1][free]
+    left = np.linalg.svd(system.R[:, free] / np.where(rounding > 0, rounding, 1.0))[0][:, rank:]
+    path = RidgePath(left.T @ system.R[:, ~free], system.z @ left, lam[~free])
+    coef[~free] = path.at(np.ones(1))[0]
+    coef[free] = shortest_solution(system.restrict(free, coef[~free]))
+    return coef, rank == free.sum()
+
+
+def _diagonalise(matrix: Array) -> tuple[Array, Array]:
+    """B and e with BᵀΛB = diag(e)."""
+    sizes = np.sqrt(np.diag(matrix))
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    strengths, vectors = np.linalg.eigh(matrix / np.outer(sizes, sizes))
+    if strengths[0] < -1e-8 * strengths[-1]:
+        raise InputError("A matrix lam must be positive semidefinite.")
+    strengths[strengths <= len(sizes) * np.finfo(float).eps * strengths[-1]] = 0.0
+    return vectors / sizes[:, None], strengths

@@ -1,0 +1,1 @@
+"""The coordinates and the likelihood that make NUTS fast."""

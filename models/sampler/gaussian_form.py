@@ -1,0 +1,54 @@
+"""The fast form of the Gaussian prior, β = mean + root·δ, with δ ~ N(0, κ²I).
+
+A rotation leaves N(0, κ²I) as it is. So the fast form samples along the axes of the design's SVD,
+where prior and likelihood both factorise, and a gradient costs O(p).
+"""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import linalg
+
+from twinreg.common.types import Array
+from twinreg.problem.problem import Problem
+
+from .coordinates import HEAD, Coordinates, Rotation
+from .flat_directions import Split
+from .likelihood import Data, likelihood_data, observe
+from .scale_modes import frame_at, summits
+
+
+def coordinates(problem: Problem) -> Coordinates:
+    split = Split.of(problem)
+    rotation = Rotation.of(split.design, split.target)
+    found = summits(problem, rotation)
+    frame = frame_at(problem, rotation, found)
+    return Coordinates(split, np.ones(len(split.mean)), rotation.V, frame, *found[0].scales)
+
+
+def fast_data(problem: Problem, coordinates: Coordinates) -> Data:
+    return likelihood_data(problem, coordinates) | {"k": np.array(coordinates.V.shape[1])}
+
+
+def fast_model(data: Data, size: int) -> pm.Model:
+    with pm.Model() as model:
+        u = pm.Flat("u", shape=size)
+        end = HEAD + pm.Data("k", data["k"])
+        seen = observe(data, u, a=u[HEAD:end], rest=u[end:])
+        pm.Potential("slopes", -pt.sum(seen**2) / 2)
+    return model
+
+
+def unrotate(coordinates: Coordinates, u: Array) -> Array:
+    """From the fast model's draws, along the SVD's axes, to `coordinates`, along the columns.
+
+    Householder reflections complete V to a rotation without forming a p × p matrix.
+    """
+    q, k = coordinates.V.shape
+    if k == 0:
+        return u
+    (reflections, tau), triangle = linalg.qr(coordinates.V, mode="raw")
+    block = u[:, HEAD : HEAD + q].T.copy()
+    block[:k] *= np.sign(np.diag(triangle))[:, None]
+    turned = linalg.lapack.dormqr("L", "N", reflections, tau, block, lwork=64 * len(u) + 4160)[0]
+    return np.hstack([u[:, :HEAD], turned.T, u[:, HEAD + q :]])

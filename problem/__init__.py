@@ -1,1 +1,0 @@
-"""What is asked: priors, penalties, data, and the Summary that both twins read."""

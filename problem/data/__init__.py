@@ -1,1 +1,0 @@
-"""From tables, formulas and arrays to rows of numbers."""

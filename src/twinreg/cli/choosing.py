@@ -1,0 +1,100 @@
+"""`twinreg cv` and `compare`."""
+
+from pathlib import Path
+from typing import Literal
+
+from twinreg.cli.options import FITTING, PRIORS, Fitting, Priors
+from twinreg.cli.output import print_json
+from twinreg.common.errors import InputError, whole
+
+
+def cv(
+    file: Path,
+    formula: str,
+    /,
+    *,
+    penalty: Literal["ridge", "lasso"] = "ridge",
+    cv: float | Literal["loo"] = 10,
+    lam: list[float] | None = None,
+    standardize: bool = False,
+    seed: int = 0,
+    json: bool = False,
+    reading: Fitting = FITTING,
+) -> None:
+    """Choose λ for ridge or the lasso by cross-validation, and print the fit there.
+
+    Args:
+        file: Delimited text, xlsx, Parquet, or a folder of Parquet files.
+        formula: Such as "y ~ ." for every other column.
+        penalty: RSS + λ‖β‖₂² or RSS + λ‖β‖₁.
+        cv: A number of folds, a held-out fraction such as 0.2, or loo.
+        lam: A value of λ to try. May be repeated. By default 100 are chosen from the data.
+        standardize: Penalise each slope in units of its column's standard deviation.
+        seed: For dealing rows to folds.
+        json: Print JSON, with the whole curve, instead of tables.
+    """
+    from twinreg.workflow.penalised.cross_validation import cross_validate
+
+    found = cross_validate(
+        *(formula, file, penalty),
+        cv=cv if cv == "loo" or cv % 1 else int(cv),
+        lams=lam,
+        standardize=standardize,
+        seed=seed,
+        **reading.keywords(),
+    )
+    if json:
+        curve = {name: getattr(found, name) for name in ("best", "best_1se", "lams", "mse", "se")}
+        print_json(
+            {"penalty": penalty, "coefficients": found.fit.coef.to_series().to_dict()} | curve
+        )
+    else:
+        print(f"{found}\n\n{found.fit}")
+
+
+def compare(
+    file: Path,
+    /,
+    *formulas: str,
+    seed: int = 0,
+    json: bool = False,
+    priors: Priors = PRIORS,
+    reading: Fitting = FITTING,
+) -> None:
+    """Compare formulas by evidence and leave-one-out, on the rows that are complete for all.
+
+    Args:
+        file: Delimited text, xlsx, Parquet, or a folder of Parquet files.
+        formulas: Two or more.
+        seed: For Gibbs sampling.
+        json: Print JSON instead of a table.
+    """
+    from twinreg.posterior import Posterior
+    from twinreg.problem.formulate import StatedPriors
+    from twinreg.workflow.comparison import compare as comparison
+    from twinreg.workflow.data.dataset import Dataset
+    from twinreg.workflow.display import facts as display
+    from twinreg.workflow.fitting.model import ModelAndData
+
+    if len(set(formulas)) < 2:
+        raise InputError(
+            'Give two or more different formulas, each in quotes: "y ~ x" "y ~ x + z".'
+        )
+    stated, seed = (
+        StatedPriors.of(**{"prior": None} | priors.keywords()),
+        whole("seed", seed, least=0),
+    )
+    intercept = stated.intercept is not None
+    opened = Dataset.open_together(formulas, file, intercept=intercept, **reading.keywords())
+    fits = {
+        formula: Posterior(ModelAndData.of(stated, data), seed)
+        for formula, data in zip(formulas, opened, strict=True)
+    }
+    table, first = comparison.compare(fits), opened[0]
+    if json:
+        models = table.to_dict("index")
+        print_json({"n": first.stats.n, "models": models, "reason": table.attrs.get("reason")})
+    else:
+        print(f"Rows: {display.rows_text(first.stats.n, first.design, first.dropped)}\n")
+        formats = dict.fromkeys(table, "{:z,.1f}".format) | {"probability": "{:.3g}".format}
+        print(table.rename_axis(None).to_string(formatters=formats, col_space=8))

@@ -1,0 +1,60 @@
+"""Priors as typed on the command line: the library's own spelling, read and never run."""
+
+import ast
+import math
+from typing import Any
+
+from twinreg.common.errors import InputError, suggestion
+from twinreg.problem.priors.coefficients import EVIDENCE, KINDS, Laplace, Normal
+
+_MAKERS: dict[str, Any] = {
+    **KINDS,
+    "Normal.weak": Normal.weak,
+    "Normal.learned": Normal.learned,
+    "Laplace.learned": Laplace.learned,
+    "weak": Normal.weak,
+    "learned": Normal.learned,
+}
+_WORDS = {"inf": math.inf, "none": None, "true": True, "false": False, EVIDENCE: EVIDENCE}
+_LONGEST = 100_000
+
+
+def read_prior(option: str, text: str) -> Any:
+    """`flat`, `0.5`, `Normal(sd=2, relative=True)`, `Laplace.learned()` and the like."""
+    try:
+        return _value(ast.parse(text.strip()[:_LONGEST], mode="eval").body)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        cause = str(error).replace(".__init__()", "") if isinstance(error, TypeError) else ""
+        raise InputError(
+            f"{option}: cannot read {text[:60]!r}{f' ({cause})' if cause else ''}. "
+            'Write a number or a prior, such as "Normal(sd=2)" or "HalfNormal(1)".'
+        ) from None
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Name(id=word) if word.lower() in _WORDS:
+            return _WORDS[word.lower()]
+        case ast.Name() | ast.Attribute():
+            return _maker(node)()
+        case ast.Call(func=func, args=args, keywords=keywords):
+            named = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
+            return _maker(func)(*map(_value, args), **named)
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_value(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            names = [
+                key.id if isinstance(key, ast.Name) else ast.literal_eval(key or "") for key in keys
+            ]
+            return dict(zip(names, map(_value, values), strict=True))
+    return ast.literal_eval(node)
+
+
+def _maker(node: ast.expr) -> Any:
+    name = ast.unparse(node).removeprefix("tr.")
+    for known, maker in _MAKERS.items():
+        if known.lower() == name.lower():
+            return maker
+    raise InputError(f"{name!r} is no known prior. {suggestion(name, _MAKERS)}")

@@ -1,0 +1,1 @@
+"""What every part uses: errors, limits, types, threads, progress and atomic writes."""

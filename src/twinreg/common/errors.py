@@ -1,0 +1,84 @@
+"""How twinreg refuses, warns and names things."""
+
+import contextlib
+import difflib
+import functools
+import math
+import numbers
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+# The package, and the standard modules through which it calls itself.
+_OWN_FRAMES = (
+    f"{Path(__file__).parent.parent}{os.sep}",
+    *(str(module.__file__).removesuffix(".py") for module in (contextlib, functools)),
+)
+
+
+class InputError(ValueError):
+    """The input has no answer. The message names the cause and what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(re.sub(r"\s*\n\s*", " ", message))  # An array's repr spans lines.
+
+
+class TwinregWarning(UserWarning):
+    """The result stands, but something about it needs to be known."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line."""
+    warnings.warn(message, TwinregWarning, skip_file_prefixes=_OWN_FRAMES)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """'a', 'b' and 'c', cut short after `most` items."""
+    words = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest known name, or else says `otherwise` or lists them."""
+    by_folded = {option.casefold(): option for option in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    choices = f"The choices are {listing(by_folded.values())}." if by_folded else "There are none."
+    return otherwise or choices
+
+
+def is_number(value: object) -> bool:
+    """A sum over a DataArray such as `coef` has no dimensions, and counts too."""
+    if getattr(value, "shape", None) == ():
+        return getattr(getattr(value, "dtype", None), "kind", None) in ("i", "u", "f")
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def positive(name: str, value: object) -> float:
+    """`value` as a positive, finite float."""
+    if not (is_number(value) and 0 < (number := float(value)) < math.inf):  # type: ignore[arg-type]
+        raise InputError(f"{name} must be a positive, finite number, not {value!r}.")
+    return number
+
+
+def whole(name: str, value: object, least: int = 1) -> int:
+    """`value` as an int of at least `least`."""
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def equal_tails(prob: float) -> tuple[float, float]:
+    """The quantile levels of the central interval that holds `prob`."""
+    if not (is_number(prob) and 0 < prob < 1):
+        raise InputError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    return (1 - float(prob)) / 2, (1 + float(prob)) / 2
+
+
+class NotFiniteError(InputError):
+    """Some value is NaN or infinite. Whoever knows the names can catch this and find which."""

@@ -1,0 +1,21 @@
+"""The sizes past which input is refused, before any memory is spent on it."""
+
+MAX_COLUMNS = 200_000
+# Whatever needs a p × p matrix: `cov`, a dense prior, or more rows than this as well.
+MAX_DENSE_COLUMNS = 12_000
+# Draws × coefficients, or draws × rows: 8 GB of numbers in one variable of a DataTree.
+MAX_DRAWN_CELLS = 1_000_000_000
+# The twin check compares every pair of coefficients.
+MAX_COMPARED_COLUMNS = 3_000
+# Numbers that twinreg itself holds at once, when it expands a formula or gathers a stream.
+MAX_CELLS = 1 << 29
+# Between the sizes that the priors, σ and the data give the response. Squares must not overflow.
+MAX_ORDERS = 120
+MAX_LEVELS = 10_000
+MAX_FORMULA_CHARACTERS = 1_000_000
+MAX_FORMULA_DEPTH = 50
+MAX_INTERACTION_ORDER = 10
+MAX_DEGREE = 100
+MAX_KNOTS = 1_000
+# Chains × (draws + tune), all of which nutpie holds in memory with their statistics.
+MAX_NUTS_DRAWS = 2_000_000

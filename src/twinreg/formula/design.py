@@ -1,0 +1,196 @@
+"""The Design: how any table becomes the columns of H, once bases and levels are fixed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.formula.evaluation import States, numbers_of
+from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.fit_state import check_states
+from twinreg.formula.layout import Layout
+from twinreg.formula.parser import Term, label_of_term, parse_formula
+from twinreg.tables.arrays import open_new, read_weights
+from twinreg.tables.block import Block, Intake, Mask
+from twinreg.tables.columns import Kind
+from twinreg.tables.options import ReadOptions
+from twinreg.tables.sources.source import rows_per_chunk
+
+
+class NewRows(NamedTuple):
+    """Rows to predict. H has one for each, all NaN where it is not `complete`."""
+
+    H: Array
+    complete: Mask
+    index: pd.Index
+    weights: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula with all that it learned from the data, or else the names of X's columns.
+
+    Attributes:
+        formula: its text, or None for (X, y).
+        dot: the columns that the formula's `.` stands for, or those of X.
+        kinds: what each column that the model reads holds.
+        states: levels, knots, means and the like, by the label of their factor.
+        named: False where X's columns are known only by their order.
+    """
+
+    formula: str | None
+    dot: tuple[str, ...]
+    kinds: dict[str, Kind]
+    intercept: bool
+    states: States = field(default_factory=dict)
+    weights_column: str | None = None
+    weighted: bool = False
+    named: bool = True
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        if self.formula is None:
+            return [(Column(name, name),) for name in self.dot]
+        return parse_formula(self.formula).expand(self.dot)[0]
+
+    @cached_property
+    def outcome(self) -> Expression | None:
+        return None if self.formula is None else parse_formula(self.formula).response
+
+    @property
+    def response(self) -> str:
+        return "y" if self.outcome is None else self.outcome.label
+
+    @property
+    def response_column(self) -> str | None:
+        """The one column of which the response is a function, if there is just one."""
+        columns = ["y"] if self.outcome is None else columns_in(self.outcome)
+        return columns[0] if len(columns) == 1 else None
+
+    @cached_property
+    def factors(self) -> list[Expression]:
+        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+
+    @cached_property
+    def predictors(self) -> tuple[str, ...]:
+        """The source columns that the terms read."""
+        if self.formula is None:
+            return self.dot
+        return tuple(dict.fromkeys(name for factor in self.factors for name in columns_in(factor)))
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether H is the predictors as they stand."""
+        return self.formula is None or all(
+            len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
+            for term in self.terms
+        )
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout.of(self.terms, self.intercept, self.states)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The columns of H, without the intercept."""
+        if self.formula is None:
+            names = self.dot
+        else:
+            names = tuple(f.label for f in self.factors) if self.plain else self._layout.names
+        if len({*names, *["Intercept"] * self.intercept}) < len(names) + self.intercept:
+            ((name, _),) = Counter((*names, *["Intercept"] * self.intercept)).most_common(1)
+            raise InputError(f"The design has two columns called {name!r}. Remove or rename one.")
+        return names
+
+    @cached_property
+    def term_columns(self) -> dict[str, list[int]]:
+        if self.plain:
+            return {name: [j] for j, name in enumerate(self.names)}
+        return self._layout.term_columns
+
+    @cached_property
+    def term_predictors(self) -> dict[str, tuple[str, ...]]:
+        """The source columns that each term reads."""
+        return {
+            label_of_term(term): tuple(dict.fromkeys(n for f in term for n in columns_in(f)))
+            for term in self.terms
+        }
+
+    @cached_property
+    def levels(self) -> dict[str, list[str]]:
+        """The levels of each categorical column, baseline first."""
+        levels = {}
+        for factor in [] if self.plain else self.factors:
+            if found := self.states.get(factor.label, {}).get("levels"):
+                inner = factor.arguments[0] if isinstance(factor, Call) else factor
+                levels[inner.name if isinstance(inner, Column) else factor.label] = found
+        return levels
+
+    def matrix(self, block: Block) -> Array:
+        """H for complete rows."""
+        return block.matrix if self.plain else self._layout.matrix(block)
+
+    def response_values(self, block: Block) -> Array:
+        y = block.y if self.outcome is None else numbers_of(self.outcome, block, self.states)
+        assert y is not None
+        return y
+
+    def rows(self, block: Block) -> Rows:
+        from_first = block.rows is None and block.chunk.start == 0
+        positions = None if from_first else block.chunk.start + block.chunk_rows
+        return Rows(self.matrix(block), self.response_values(block), block.weights, positions)
+
+    def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
+        """Rows to predict, in chunks. Without `weights`, the fit's column serves if it is there."""
+        column = weights if isinstance(weights, str) else self.weights_column
+        source = open_new(self, new, [column] if column else [], ReadOptions.of(read))
+        if weights is None and column in source.columns:
+            weights = column
+        kinds = {name: self.kinds[name] for name in self.predictors}
+        intake = Intake(kinds, weights=read_weights(weights, source))
+        source.require(intake.kinds)
+        count = 0
+        for chunk in source.chunks(list(intake.kinds), "Predicting"):
+            count += len(chunk)
+            for block in intake.read(chunk).slices(rows_per_chunk(len(self.names))):
+                yield self._new_rows(block)
+        intake.require_length(count)
+
+    def _new_rows(self, block: Block) -> NewRows:
+        complete = ~np.any([np.zeros(len(block), bool), *block.gaps().values()], axis=0)
+        if complete.all() and len(block):
+            H = self.matrix(block)
+        else:
+            H = np.full((len(block), len(self.names)), np.nan)
+            if complete.any():
+                H[complete] = self.matrix(block[complete])
+        index, rows = block.chunk.frame.index, block.rows
+        index = index if rows is None else index[rows[0] : rows[-1] + 1]
+        return NewRows(H, complete, index, block.weights)
+
+    def to_json(self) -> dict[str, Any]:
+        saved = {part.name: getattr(self, part.name) for part in fields(self)}
+        kinds = {name: kind for name, kind in self.kinds.items() if kind != "number"}
+        return saved | {"dot": list(self.dot), "kinds": kinds}
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Design":
+        """The inverse of `to_json`. The formula is checked as any other, and no code runs."""
+        try:
+            design = replace(Design(**saved), dot=tuple(saved["dot"]), kinds=dict(saved["kinds"]))
+            outcome = [] if design.outcome is None else [design.outcome]
+            for name in (*design.predictors, *(n for part in outcome for n in columns_in(part))):
+                design.kinds.setdefault(name, "number")
+            check_states([*outcome, *design.factors], design.kinds, design.states)
+            if not all(isinstance(name, str) for name in design.names):
+                raise ValueError("a column's name is not text")
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
+        return design

@@ -1,0 +1,119 @@
+"""The values of a formula's expressions on a block of rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+from twinreg.formula.expressions import Call, Column, Constant, Expression, columns_in
+from twinreg.formula.levels import Categories
+from twinreg.formula.transforms import State, Transform
+from twinreg.tables.block import Block
+from twinreg.tables.columns import as_labels, fold, label_of
+from twinreg.tables.dates import days
+
+type States = dict[str, State]
+"""What each transform and each category has learned, by its label."""
+
+_STEP = 2.0**-500
+
+
+@contextmanager
+def concerning(label: str) -> Iterator[None]:
+    """Say which term an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {label!r}: {error}") from None
+
+
+def numbers_of(expression: Expression, block: Block, states: States) -> Array:
+    """Finite values, (n,) or (n, k)."""
+    with np.errstate(all="ignore"):
+        values = _numeric(expression, block, states)
+    if isinstance(expression, Call):
+        require_finite(values, expression.label, columns_in(expression), block)
+    return values
+
+
+def inputs_of(call: Call, block: Block, states: States) -> Array:
+    return np.column_stack([numbers_of(argument, block, states) for argument in call.arguments])
+
+
+def labels_of(factor: Expression, block: Block, states: States) -> pd.Categorical:
+    inner = factor.arguments[0] if isinstance(factor, Call) else factor
+    if isinstance(inner, Column) and isinstance(values := block.column(inner.name), pd.Categorical):
+        return values
+    numbers = numbers_of(inner, block, states)
+    is_test = isinstance(inner, Call) and getattr(inner.function, "types", [""])[0].endswith("?")
+    return as_labels(numbers.astype(bool) if is_test else numbers)
+
+
+def log_slope(expression: Expression, name: str, block: Block, states: States) -> Array:
+    """log |d expression / d column|, by a complex step, which subtracts nothing and so is exact."""
+    stepped = replace(block, places={}, others={name: block.column(name) + _STEP * 1j})
+    with np.errstate(all="ignore"):
+        try:
+            return np.log(np.abs(np.imag(_numeric(expression, stepped, states))) / _STEP)
+        except (TypeError, InputError):
+            return np.full(len(block), np.nan)
+
+
+def require_finite(values: Array, label: str, columns: list[str], block: Block) -> None:
+    if np.isfinite(values).all():
+        return
+    row = int(np.argwhere(~np.isfinite(values))[0, 0])
+    given = ", ".join(f"{name} = {label_of(block.column(name)[row])}" for name in columns[:4])
+    raise InputError(
+        f"{label!r} is not a finite number in {block.where(row)}, where {given}. "
+        "Change the term, or remove such rows."
+    )
+
+
+def _numeric(expression: Expression, block: Block, states: States) -> Any:
+    if isinstance(expression, Constant):
+        return float(expression.value)
+    if isinstance(expression, Column):
+        if isinstance(values := block.column(expression.name), pd.Categorical):
+            such = f", such as {values[0]!r}" if len(values) else ""
+            raise InputError(
+                f"{expression.name!r} holds categories{such}, where numbers are needed."
+            )
+        return values
+    function, arguments = expression.function, expression.arguments
+    assert not isinstance(function, Categories)
+    if isinstance(function, Transform):
+        inputs = inputs_of(expression, block, states)
+        with concerning(expression.label):
+            return function.apply(inputs, states[expression.label])
+    if any(isinstance(a, Constant) and isinstance(a.value, str) for a in arguments):
+        return _compare_with_text(expression, block, states)
+    operands = [_numeric(argument, block, states) for argument in arguments]
+    values = function(*operands)
+    if values.dtype == bool:  # A test of NaN must not pass for an answer.
+        return np.where(np.isnan(np.broadcast_arrays(*operands)).any(axis=0), np.nan, values)
+    return values
+
+
+def _compare_with_text(call: Any, block: Block, states: States) -> Array:
+    """Such as origin == "usa", or day > "2024-01-31"."""
+    text = next(argument for argument in call.arguments if isinstance(argument, Constant))
+    other = next(argument for argument in call.arguments if argument is not text)
+    if isinstance(other, Column) and isinstance(labels := block.column(other.name), pd.Categorical):
+        if call.function not in (np.equal, np.not_equal):
+            raise InputError(f"In {call.label!r}, compare categories with == or != only.")
+        key = fold if block.chunk.notation.folds_case else str
+        same = np.array([key(label) == key(text.value) for label in labels.categories], bool)
+        return call.function(same[labels.codes], True).astype(float)
+    date = days(
+        pd.to_datetime(pd.Series([text.value]), format="ISO8601", utc=True, errors="coerce")
+    )
+    if np.isnan(date[0]) or "-" not in text.value:
+        raise InputError(f"In {call.label!r}, {text.label} must be a number or a date, 2024-12-31.")
+    operands = [date if a is text else numbers_of(a, block, states) for a in call.arguments]
+    return call.function(*operands).astype(float)

@@ -1,0 +1,260 @@
+"""The expressions inside a formula, such as log(x + 1). They are never run as Python."""
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.errors import InputError, suggestion
+from twinreg.common.limits import MAX_FORMULA_DEPTH
+from twinreg.formula.levels import Categories
+from twinreg.formula.splines import BSpline, CyclicSpline, NaturalSpline
+from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Scale, Transform
+
+NAME = r"[^\W\d][\w.]*"
+QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_WORD = re.compile(rf"{QUOTED}|(?<![\w.]){NAME}|\^")
+_STAND_IN = re.compile(rf"{QUOTED}|\b_(\d+)\b")
+
+
+def _where(test: Any, if_true: Any, if_false: Any) -> Any:
+    return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
+
+
+_FROM_NUMPY = """log log2 log10 log1p exp exp2 expm1 sqrt cbrt square abs sign floor ceil sin cos
+    tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad power minimum maximum"""
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    **{name: (getattr(np, name), getattr(np, name).nin) for name in _FROM_NUMPY.split()},
+    "I": (np.positive, 1),
+    "exp10": (partial(np.power, 10.0), 1),
+    "clip": (np.clip, 3),
+    "where": (_where, 3),
+}
+TRANSFORMS: dict[str, type[Transform]] = {
+    "scale": Scale,
+    "center": Center,
+    "poly": Orthogonal,
+    "polynomial": Monomials,
+    "rbf": Radial,
+    "bs": BSpline,
+    "cr": NaturalSpline,
+    "cs": NaturalSpline,
+    "cc": CyclicSpline,
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Invert: np.logical_not,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+}
+_CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
+_TREATMENT = ("contr.treatment", "Treatment")
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    label: str = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: Any
+    label: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A function of each row alone, or a transform that first learns from all the rows."""
+
+    label: str
+    function: Callable[..., Any] | Transform | Categories = field(compare=False)
+    arguments: tuple["Expression", ...] = field(compare=False)
+
+
+type Expression = Column | Constant | Call
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    """The expression and all that it is made of, innermost first."""
+    if isinstance(expression, Call):
+        for argument in expression.arguments:
+            yield from walk(argument)
+    yield expression
+
+
+def columns_in(expression: Expression) -> list[str]:
+    if isinstance(expression, Column):
+        return [expression.name]
+    return list(dict.fromkeys(part.name for part in walk(expression) if isinstance(part, Column)))
+
+
+def parse_expression(text: str) -> Expression:
+    """Check the text against the allowed syntax, and give its tree."""
+    words: list[str] = []
+
+    def stand_in(match: re.Match[str]) -> str:
+        """Python's parser sees no name of the user's, which may be `yield` or `a b`."""
+        word = match.group()
+        if word[0] in "'\"^" or word in ("True", "False", "None"):
+            return "**" if word == "^" else word
+        words.append(word)
+        return f" _{len(words) - 1} "
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(f"({_WORD.sub(stand_in, text)})", mode="eval").body
+        if _depth(tree) > MAX_FORMULA_DEPTH:
+            raise RecursionError
+    except (SyntaxError, ValueError):
+        raise InputError(
+            f"Cannot read {text[:80]!r} in the formula. Put backticks around a column's name if "
+            "it has spaces or signs."
+        ) from None
+    except (RecursionError, MemoryError):
+        raise too_deep() from None
+    return _Builder(words).build(tree, outermost=True)
+
+
+def too_deep() -> InputError:
+    return InputError(
+        f"The formula nests more than {MAX_FORMULA_DEPTH} deep. Compute that part in the table."
+    )
+
+
+def _depth(node: ast.AST) -> int:
+    return 1 + max(map(_depth, ast.iter_child_nodes(node)), default=0)
+
+
+@dataclass
+class _Builder:
+    words: list[str]
+
+    def label(self, node: ast.AST) -> str:
+        try:
+            return _STAND_IN.sub(
+                lambda m: self.words[int(m[1])] if m[1] else m[0], ast.unparse(node)
+            )
+        except (IndexError, ValueError):
+            raise InputError("The formula holds a name or number that cannot be read.") from None
+
+    def build(self, node: ast.expr, outermost: bool = False) -> Expression:
+        label = self.label(node)
+        match node:
+            case ast.Name() if label in _CONSTANTS:
+                return Constant(_CONSTANTS[label], label)
+            case ast.Name():
+                return Column(label.strip("`"), label.strip("`"))
+            case ast.Constant(value=str() | bool() | None):
+                return Constant(node.value, label)
+            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
+                return Constant(number, label)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return Constant([self.setting(item) for item in items], label)
+            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
+                return self.apply(label, _OPERATORS[type(sign)], [operand])
+            case (
+                ast.BinOp(left=left, op=operator, right=right)
+                | ast.Compare(left=left, ops=[operator], comparators=[right])
+            ) if type(operator) in _OPERATORS:
+                return self.apply(label, _OPERATORS[type(operator)], [left, right])
+            case ast.Call(func=ast.Name() as function):
+                return self.call(label, self.label(function), node, outermost)
+        raise InputError(
+            f"{label[:80]!r} is not allowed in a formula, which takes columns, numbers, "
+            "arithmetic, comparisons and listed functions. Compute it in the table."
+        )
+
+    def apply(self, label: str, function: Callable[..., Any], nodes: list[ast.expr]) -> Expression:
+        arguments = tuple(self.build(node) for node in nodes)
+        constants = [argument.value for argument in arguments if isinstance(argument, Constant)]
+        compares = function in (np.equal, np.not_equal, np.less, np.less_equal, np.greater,
+                                np.greater_equal) and len(constants) == 1  # fmt: skip
+        if not all(
+            isinstance(value, int | float | (str if compares else int)) for value in constants
+        ):
+            raise InputError(
+                f"{label!r} needs numbers. Name a column without quotes, or in backticks."
+            )
+        if len(constants) < len(arguments):
+            return Call(label, function, arguments)
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                value = float(function(*map(float, constants)))
+        except FloatingPointError:
+            raise InputError(f"{label!r} in the formula is not a finite number.") from None
+        return Constant(int(value) if value.is_integer() else value, label)
+
+    def setting(self, node: ast.expr) -> Any:
+        built = self.build(node)
+        if not isinstance(built, Constant):
+            raise InputError(f"{built.label!r} must be a number, a list or quoted text here.")
+        return built.value
+
+    def call(self, label: str, name: str, node: ast.Call, outermost: bool) -> Expression:
+        name = name.removeprefix("np.").removeprefix("numpy.").removeprefix("tr.")
+        if name in FUNCTIONS:
+            function, count = FUNCTIONS[name]
+            if len(node.args) != count or node.keywords:
+                raise InputError(f"In {label!r}, {name} takes {count} unnamed argument(s).")
+            return self.apply(label, function, node.args)
+        if name in ("Q", *_TREATMENT):
+            values = [
+                self.setting(item) for item in (*node.args, *(k.value for k in node.keywords))
+            ]
+            if name == "Q" and len(values) == 1 and isinstance(values[0], str):
+                return Column(values[0], label)
+            if name == "Q" or len(values) > 1:
+                raise InputError(f"In {label!r}, {name} takes one quoted name.")
+            return Constant({"base": values[0] if values else None}, label)
+        if name != "C" and name not in TRANSFORMS:
+            known = [*FUNCTIONS, *TRANSFORMS, "C", "Q", *_TREATMENT]
+            raise InputError(
+                f"A formula has no function {name!r}. {suggestion(name, known)} Put backticks "
+                "around a column's name if it has brackets."
+            )
+        return self.transform(label, name, node, outermost)
+
+    def transform(self, label: str, name: str, node: ast.Call, outermost: bool) -> Call:
+        kind: Any = Categories if name == "C" else TRANSFORMS[name]
+        inputs: list[Expression] = []
+        for argument in node.args[: None if kind.many_inputs else 1]:
+            if isinstance(built := self.build(argument), Constant):
+                break
+            inputs.append(built)
+        if not inputs:
+            raise InputError(f"In {label!r}, {name} needs a column first.")
+        if not (outermost or kind.one_column):
+            raise InputError(f"{label!r} makes several columns, so it cannot stand in a function.")
+        if name == "C" and any(isinstance(self.build(a), Column) for a in node.args[1:]):
+            raise InputError(f"Only treatment contrasts are supported. Write {kind.usage}.")
+        settings = [self.setting(argument) for argument in node.args[len(inputs) :]]
+        named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in node.keywords}
+        try:
+            return Call(label, kind(*settings, **named), tuple(inputs))
+        except InputError as error:
+            raise InputError(f"In {label!r}: {error}") from None
+        except TypeError:
+            raise InputError(
+                f"Cannot read the arguments of {label!r}. Write {kind.usage}."
+            ) from None

@@ -1,0 +1,131 @@
+"""Which columns a formula's terms make, and their values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, reduce
+from itertools import combinations, product
+
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.common.limits import MAX_COLUMNS
+from twinreg.common.types import Array
+from twinreg.formula.evaluation import (
+    States,
+    concerning,
+    labels_of,
+    numbers_of,
+    require_finite,
+)
+from twinreg.formula.expressions import Call, Expression, columns_in
+from twinreg.formula.levels import level_codes
+from twinreg.formula.parser import Term, label_of_term
+from twinreg.formula.transforms import Transform
+from twinreg.tables.block import Block
+
+type _Coding = dict[Expression, bool]
+"""Factors, and for each whether its baseline level is left out."""
+
+
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"The design has more than {MAX_COLUMNS:,} columns. Use fewer predictors, levels or "
+            "interactions."
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of H, as products of coded factors."""
+
+    names: tuple[str, ...]
+    term_columns: dict[str, list[int]]
+    products: list[tuple[_Coding, slice]]
+    states: States
+
+    @staticmethod
+    def of(terms: Sequence[Term], intercept: bool, states: States) -> "Layout":
+        names: list[str] = []
+        term_columns, products = {}, []
+        spanned: set[frozenset[Expression]] = {frozenset()} if intercept else set()
+        names_of = cache(lambda factor, reduced: _names(factor, reduced, states))
+        for term in terms:
+            first = len(names)
+            for coding in _codings(term, spanned, states):
+                parts = [names_of(factor, reduced) for factor, reduced in coding.items()]
+                end = len(names) + math.prod(map(len, parts))
+                require_few_columns(max(end, len(spanned) - 1))
+                products.append((coding, slice(len(names), end)))
+                names += [":".join(reversed(words)) for words in product(*reversed(parts))]
+            term_columns[label_of_term(term)] = list(range(first, len(names)))
+        return Layout(tuple(names), term_columns, products, states)
+
+    def matrix(self, block: Block) -> Array:
+        H = np.empty((len(block), len(self.names)), order="F")
+        shared: dict[tuple[Expression, bool], Array] = {}
+        for coding, place in self.products:
+            if len(coding) == 1:
+                H[:, place] = self._coded(*next(iter(coding.items())), block)
+                continue
+            for key in coding.items() - shared.keys():
+                shared[key] = self._coded(*key, block)
+            with np.errstate(all="ignore"):
+                H[:, place] = reduce(_row_products, (shared[key] for key in coding.items()))
+            columns = [name for factor in coding for name in columns_in(factor)]
+            require_finite(H[:, place], label_of_term(tuple(coding)), columns, block)
+        return H
+
+    def _coded(self, factor: Expression, reduced: bool, block: Block) -> Array:
+        if (levels := _levels(factor, self.states)) is None:
+            return numbers_of(factor, block, self.states).reshape(len(block), -1)
+        codes = level_codes(factor.label, labels_of(factor, block, self.states), levels, block)
+        return (np.arange(int(reduced), len(levels))[:, None] == codes).T
+
+
+def _levels(factor: Expression, states: States) -> list[str] | None:
+    return states.get(factor.label, {}).get("levels")
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    """Every column of one times every column of the other, the left varying fastest."""
+    return (right.T[:, None] * left.T).reshape(-1, len(left)).T
+
+
+def _names(factor: Expression, reduced: bool, states: States) -> list[str]:
+    if (levels := _levels(factor, states)) is not None:
+        return [f"{factor.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
+    if isinstance(factor, Call) and isinstance(factor.function, Transform):
+        inputs = [argument.label for argument in factor.arguments]
+        with concerning(factor.label):
+            return factor.function.names(factor.label, inputs, states[factor.label])
+    return [factor.label]
+
+
+def _codings(term: Term, spanned: set[frozenset[Expression]], states: States) -> list[_Coding]:
+    """The products that add this term's span to `spanned`, with no column to spare.
+
+    A category with all its levels spans the constant and its contrasts. So a term splits into one
+    piece for each subset of its categories, and the pieces not yet spanned are put back together.
+    """
+    categories = [factor for factor in term if _levels(factor, states) is not None]
+    codings: list[_Coding] = []
+    for size in range(len(categories) + 1):
+        for chosen in combinations(categories, size):
+            coding = {f: f in chosen for f in term if f in chosen or f not in categories}
+            if frozenset(coding) not in spanned:
+                spanned.add(frozenset(coding))
+                _absorb(coding, codings)
+    return codings
+
+
+def _absorb(coding: _Coding, codings: list[_Coding]) -> None:
+    """Add a piece, using P + P:contrasts(a) = P:levels(a) for as long as it applies."""
+    for other in codings:
+        if len(other) + 1 == len(coding) and other.items() <= coding.items():
+            (extra,) = coding.keys() - other.keys()
+            if coding[extra]:
+                codings.remove(other)
+                return _absorb(coding | {extra: False}, codings)
+    codings.append(coding)

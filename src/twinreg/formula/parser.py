@@ -1,0 +1,269 @@
+"""From the text of a formula to its response and terms, in Wilkinson's notation."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+from twinreg.common.errors import InputError
+from twinreg.common.limits import (
+    MAX_COLUMNS,
+    MAX_FORMULA_CHARACTERS,
+    MAX_FORMULA_DEPTH,
+    MAX_INTERACTION_ORDER,
+)
+from twinreg.formula.expressions import (
+    NAME,
+    QUOTED,
+    Column,
+    Constant,
+    Expression,
+    columns_in,
+    parse_expression,
+    too_deep,
+)
+
+type Term = tuple[Expression, ...]
+"""Factors to be multiplied together."""
+type _Terms = dict[frozenset[Expression], Term]
+type _Token = str | Expression
+
+_TOKEN = re.compile(rf"\s*({QUOTED}|{NAME}\s*\(?|\d[\w.]*|\*\*|\S)")
+_BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")
+_MAX_PRODUCTS = 5 * MAX_COLUMNS
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula whose `.` is still open."""
+
+    text: str
+    response: Expression
+    tokens: tuple[_Token, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it names."""
+        factors = [self.response, *(token for token in self.tokens if not isinstance(token, str))]
+        return list(dict.fromkeys(name for factor in factors for name in columns_in(factor)))
+
+    @property
+    def has_dot(self) -> bool:
+        return "." in self.tokens
+
+    @property
+    def numerators(self) -> list[Expression]:
+        """The factors that stand just before a /."""
+        pairs = pairwise(self.tokens)
+        return [token for token, after in pairs if after == "/" and not isinstance(token, str)]
+
+    def expand(self, dot: Sequence[str]) -> tuple[list[Term], bool]:
+        """The terms, main effects first, and whether the intercept stays."""
+        expansion = _Expansion(self.tokens, dot)
+        terms = expansion.sum(depth=0)
+        if expansion.next is not None:
+            raise _unexpected(expansion.next)
+        if frozenset([self.response]) in terms:
+            raise InputError(f"{self.response.label!r} stands on both sides of ~. Remove one.")
+        return sorted(terms.values(), key=len), expansion.intercept
+
+
+def parse_formula(text: str) -> Formula:
+    if len(text) > MAX_FORMULA_CHARACTERS:
+        raise InputError(
+            f"The formula is longer than {MAX_FORMULA_CHARACTERS:,} characters. "
+            "Write . for all other columns."
+        )
+    return _parse(text)
+
+
+@lru_cache(maxsize=16)
+def _parse(text: str) -> Formula:
+    tokens = _tokens(text)
+    if tokens.count("~") != 1:
+        raise InputError(f"A formula has one ~, as in 'y ~ x + z', which {text[:80]!r} has not.")
+    response = tokens[0]
+    if tokens.index("~") != 1 or isinstance(response, str):
+        raise InputError(
+            "A formula has one response before the ~. Put backticks around a column's name if it "
+            "has spaces or signs, and I() around arithmetic."
+        )
+    return Formula(text, response, tuple(tokens[2:]))
+
+
+def _tokens(text: str) -> list[_Token]:
+    tokens: list[_Token] = []
+    at, text = 0, text.rstrip()
+    while match := _TOKEN.match(text, at):
+        word, at = match[1].rstrip(), match.end()
+        if word == "{" or (word.endswith("(") and word != "("):
+            at = _closing(text, at)
+            inner = text[match.end() : at - 1] if word == "{" else text[match.start(1) : at]
+            if isinstance(factor := parse_expression(inner), Constant):
+                raise InputError(f"{factor.label!r} in the formula uses no column. Remove it.")
+            tokens.append(factor)
+        elif (word[0] == "`" and len(word) > 1) or re.fullmatch(NAME, word):
+            tokens.append(Column(word.strip("`"), word.strip("`")))
+        else:
+            tokens.append("**" if word == "^" else word)
+    return tokens
+
+
+def _closing(text: str, start: int) -> int:
+    depth = 1
+    for match in _BRACKET.finditer(text, start):
+        depth += (match[0] in "({") - (match[0] in ")}")
+        if depth == 0:
+            return match.end()
+    raise InputError("A bracket in the formula is never closed.")
+
+
+def label_of_term(term: Term) -> str:
+    return ":".join(factor.label for factor in term)
+
+
+def _unexpected(token: _Token | None) -> InputError:
+    if token is None:
+        return InputError("The formula ends too soon. For no predictors, write 'y ~ 1'.")
+    if token == "|":
+        return InputError("Random effects, written with |, are not supported. Use C(group).")
+    return InputError(
+        f"Unexpected {(token if isinstance(token, str) else token.label)[:80]!r} in the formula. "
+        "Join terms with +, put backticks around a column's name if it has spaces or signs or "
+        "starts with a digit, and I() around arithmetic."
+    )
+
+
+class _Expansion:
+    """Recursive descent. From loosest to tightest: + and −, * and /, :, then **."""
+
+    def __init__(self, tokens: Iterable[_Token], dot: Sequence[str]) -> None:
+        self.tokens, self.dot = iter(tokens), dot
+        self.next = next(self.tokens, None)
+        self.intercept, self.work = True, 0
+
+    def take(self, *wanted: str) -> _Token | None:
+        token = self.next
+        if wanted and not (isinstance(token, str) and token in wanted):
+            return None
+        self.next = next(self.tokens, None)
+        return token
+
+    def sum(self, depth: int) -> _Terms:
+        if depth > MAX_FORMULA_DEPTH:
+            raise too_deep()
+        terms: _Terms = {}
+        sign = self.take("+", "-") or "+"
+        while True:
+            if sign == "+" and self.take("-"):
+                sign = "-"
+            if depth == 0 and (number := self.take("0", "1")):
+                self.intercept = (number == "1") == (sign == "+")
+            elif sign == "+":
+                for key, term in self.product(depth).items():
+                    terms.setdefault(key, term)
+            else:
+                _remove(terms, self.product(depth), after_dot=bool(self.dot))
+            if (following := self.take("+", "-")) is None:
+                return terms
+            sign = following
+
+    def product(self, depth: int) -> _Terms:
+        terms = self.interaction(depth)
+        while operator := self.take("*", "/"):
+            right = self.interaction(depth)
+            if operator == "*":
+                terms = _union(terms, right, self.cross(terms, right))
+            else:
+                outer = tuple(dict.fromkeys(factor for term in terms.values() for factor in term))
+                terms = _union(terms, self.cross({frozenset(outer): outer}, right))
+        return terms
+
+    def interaction(self, depth: int) -> _Terms:
+        terms = self.power(depth)
+        while self.take(":"):
+            terms = self.cross(terms, self.power(depth))
+        return terms
+
+    def power(self, depth: int) -> _Terms:
+        terms = base = self.atom(depth)
+        if not self.take("**"):
+            return terms
+        order = self.take()
+        if len(base) == 1:
+            label = label_of_term(*base.values()).replace(":", " * ")
+            shown = order if isinstance(order, str) and order[0].isdigit() else 2
+            raise InputError(
+                f"In a formula, ** and ^ cross terms, which leaves {label!r} as it is. "
+                f"For its power, write I({_quoted(label)}**{shown})."
+            )
+        if not (isinstance(order, str) and re.fullmatch("[1-9][0-9]?", order)):
+            raise InputError("After ** comes the order of the interactions, as in (a + b)**2.")
+        for _ in range(min(int(order), len(base)) - 1):
+            terms = self.cross(terms, base)
+        return terms
+
+    def atom(self, depth: int) -> _Terms:
+        token = self.take()
+        if token == "(":
+            terms = self.sum(depth + 1)
+            if not self.take(")"):
+                raise _unexpected(self.next)
+            return terms
+        if token == ".":
+            self.spend(len(self.dot))
+            return {frozenset(t): t for t in ((Column(name, name),) for name in self.dot)}
+        if token is None or isinstance(token, str):
+            raise _unexpected("|" if token == "1" and self.next == "|" else token)
+        return {frozenset([token]): (token,)}
+
+    def cross(self, left: _Terms, right: _Terms) -> _Terms:
+        if len(left) == 1 and left.keys() == right.keys():
+            label = label_of_term(*left.values())
+            raise InputError(
+                f"{label!r} crossed with itself stays as it is. For its square, write "
+                f"I({_quoted(label)}**2)."
+            )
+        self.spend((len(left) + 1) * (len(right) + 1))
+        terms: _Terms = {}
+        for first_key, first in left.items():
+            for second_key, second in right.items():
+                if len(key := first_key | second_key) > MAX_INTERACTION_ORDER:
+                    raise InputError(
+                        f"An interaction has more than {MAX_INTERACTION_ORDER} factors. "
+                        "Limit the order, as in (a + b + c)**2."
+                    )
+                if key not in terms:
+                    terms[key] = first + tuple(f for f in second if f not in first_key)
+        return terms
+
+    def spend(self, products: int) -> None:
+        self.work += products
+        if self.work > _MAX_PRODUCTS:
+            raise InputError(
+                f"The formula expands to more than {_MAX_PRODUCTS:,} products of terms. "
+                "Use fewer interactions."
+            )
+
+
+def _quoted(label: str) -> str:
+    return label if re.fullmatch(rf"{NAME}(\(.*\))?", label) else f"`{label}`"
+
+
+def _union(*groups: _Terms) -> _Terms:
+    terms: _Terms = {}
+    for group in groups:
+        terms |= {key: term for key, term in group.items() if key not in terms}
+    return terms
+
+
+def _remove(terms: _Terms, unwanted: _Terms, after_dot: bool) -> None:
+    """With a dot, removing what it already leaves out, such as the response, is no mistake."""
+    if unwanted and not after_dot and not any(key in terms for key in unwanted):
+        raise InputError(
+            f"The formula removes {label_of_term(next(iter(unwanted.values())))!r}, which is not "
+            "among the terms before it. Leave it out, or for a difference write I(a - b)."
+        )
+    for key in unwanted:
+        terms.pop(key, None)

@@ -1,0 +1,131 @@
+"""Spline terms: bs, cr and cc."""
+
+import operator
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.errors import InputError, is_number
+from twinreg.common.limits import MAX_KNOTS
+from twinreg.common.types import Array
+from twinreg.formula.quantiles import quantiles
+from twinreg.formula.transforms import (
+    Learning,
+    Question,
+    State,
+    Transform,
+    at_most,
+    extent,
+    numbered,
+)
+
+
+class _Spline(Transform):
+    """formulaic evaluates a spline. Its knots are placed here, from all the rows."""
+
+    def __init__(self, df: Any, knots: Any, lower: Any, upper: Any, extrapolation: Any) -> None:
+        if df is not None and knots is not None:
+            raise InputError("give df or knots, not both.")
+        given = [*(knots or []), *(bound for bound in (lower, upper) if bound is not None)]
+        if not all(map(is_number, given)) or len(given) > MAX_KNOTS:
+            raise InputError(f"knots and bounds must be numbers, {MAX_KNOTS:,} at most.")
+        if extrapolation not in ("extend", "clip", "zero", "raise"):
+            raise InputError("extrapolation must be 'extend', 'clip', 'zero' or 'raise'.")
+        self.df = None if df is None else at_most("df", df, MAX_KNOTS)
+        self.knots, self.bounds, self.extrapolation = knots, (lower, upper), extrapolation
+
+    def place(self, implied: int, distinct: bool) -> Learning:
+        """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
+        lower, upper = self.bounds
+        count = 0 if self.df is None else at_most("df", self.df, MAX_KNOTS, implied) - implied
+        if None in self.bounds:
+            (low,), (high,) = yield extent()
+            lower, upper = low if lower is None else lower, high if upper is None else upper
+        lower, upper, knots = float(lower), float(upper), sorted(self.knots or [])
+        if count:
+            found = yield from quantiles(np.linspace(0, 1, count + 2)[1:-1], lower, upper, distinct)
+            knots = [] if found is None else found.tolist()
+        if not (lower < upper and len(knots) >= count and all(lower <= k <= upper for k in knots)):
+            raise InputError("the values must vary, and they and the knots lie within the bounds.")
+        return {"knots": knots, "lower_bound": lower, "upper_bound": upper}
+
+    @np.errstate(all="ignore")
+    def columns(self, function: str, x: Array, **settings: Any) -> Array:
+        from formulaic.transforms import TRANSFORMS as FORMULAIC
+
+        try:
+            made = FORMULAIC[function](
+                x[:, 0], extrapolation=self.extrapolation, _state={}, **settings
+            )
+        except ValueError as error:
+            raise InputError(" ".join(str(error).split())) from None
+        return np.column_stack(list(made.values()))
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return numbered(label, self.apply(np.array([[state["lower_bound"]]]), state).shape[1])
+
+
+class BSpline(_Spline):
+    usage = "bs(x, df=5) or bs(x, knots=[1, 2], degree=3, lower_bound=0, upper_bound=3)"
+
+    def __init__(
+        self,
+        df: Any = None,
+        knots: Any = None,
+        degree: int = 3,
+        include_intercept: bool = False,
+        lower_bound: Any = None,
+        upper_bound: Any = None,
+        extrapolation: str = "extend",
+    ) -> None:
+        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
+        self.degree, self.complete = at_most("degree", degree, 20, 0), bool(include_intercept)
+        if not (degree or df or knots or include_intercept):
+            raise TypeError
+
+    def learn(self, dimension: int) -> Learning:
+        return self.place(self.degree + self.complete, distinct=False)
+
+    def apply(self, x: Array, state: State) -> Array:
+        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
+
+
+class NaturalSpline(_Spline):
+    usage = "cr(x, df=5, constraints='center') or cr(x, knots=[1, 2])"
+    function = "cr"
+
+    def __init__(
+        self,
+        df: Any = None,
+        knots: Any = None,
+        lower_bound: Any = None,
+        upper_bound: Any = None,
+        constraints: str | None = None,
+        extrapolation: str = "extend",
+    ) -> None:
+        super().__init__(df, knots, lower_bound, upper_bound, extrapolation)
+        if constraints not in (None, "center") or (df is None and knots is None):
+            raise TypeError
+        self.centred = constraints == "center"
+
+    def learn(self, dimension: int) -> Learning:
+        state = yield from self.place((1 if self.function == "cc" else 2) - self.centred, True)
+        if self.centred:
+            return state | {
+                "constraints": [(yield from _means(lambda x: self.apply(x, state))).tolist()]
+            }
+        return state
+
+    def apply(self, x: Array, state: State) -> Array:
+        return self.columns(self.function, x, **state)
+
+
+class CyclicSpline(NaturalSpline):
+    usage = "cc(x, df=5, constraints='center', lower_bound=0, upper_bound=24)"
+    function = "cc"
+
+
+def _means(of: Callable[[Array], Array]) -> Generator[Question, Any, Array]:
+    totals = yield lambda x: np.append(of(x).sum(axis=0), len(x)), operator.add
+    return totals[:-1] / totals[-1]

@@ -1,0 +1,233 @@
+"""The coefficients: their intervals, their priors, and draws laid over their posterior."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import ndimage, special
+
+from twinreg.common.errors import InputError, equal_tails, suggestion
+from twinreg.common.types import Array
+from twinreg.plots import look
+from twinreg.posterior import Posterior
+from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.workflow.draws.simulation import proper_coefficients
+from twinreg.workflow.fitting.contrasts import contrast_quantiles
+from twinreg.workflow.twin_check.agreement import coefficients, posterior_group
+
+MAX_NAMED = 40
+_SHARES = (0.99, 0.9, 0.5)
+
+
+def _position(post: Posterior, name: Any) -> int:
+    names = post.problem.coef_names
+    if name not in names:
+        raise InputError(f"{name!r:.60} is no coefficient. {suggestion(str(name), names)}")
+    return names.index(name)
+
+
+def _chosen(post: Posterior, coefs: str | Sequence[str] | None) -> list[str]:
+    look.require(post, Posterior, "a Posterior")
+    if coefs is None:
+        return list(post.problem.names or post.problem.coef_names)
+    return [coefs] if isinstance(coefs, str) else list(coefs)
+
+
+def _steps(stats: SufficientStats) -> Array:
+    """Each column's sd, or 1 for a column of 0s and 1s, whose variance is mean·(1 − mean)."""
+    variance, mean = (
+        stats.sums_of_squares(centred=True)[:-1] / stats.total_weight,
+        stats.x_mean,
+    )
+    return np.where(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0), 1, variance**0.5)
+
+
+def forest(
+    post: Posterior | Mapping[str, Posterior],
+    coefs: Sequence[str] | None = None,
+    *,
+    prob: float = 0.95,
+    standardize: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Medians, with central intervals of 50% and `prob`. Past 40, they run left to right.
+
+    Args:
+        post: a Posterior, or several by name.
+        coefs: by default the slopes.
+        standardize: multiply each slope by its column's sd, unless that holds only 0 and 1.
+    """
+    fits = dict(post) if isinstance(post, Mapping) else {"": post}
+    names = list(dict.fromkeys(name for one in fits.values() for name in _chosen(one, coefs)))
+    if not names:
+        raise InputError("There is nothing to draw: give at least one fit and one coefficient.")
+    known = {name for one in fits.values() for name in one.problem.coef_names}
+    for name in (name for name in names if name not in known):
+        _position(next(iter(fits.values())), name)
+    levels, upright = [0.5, 0.25, 0.75, *equal_tails(prob)], len(names) > MAX_NAMED
+    height = 3.8 if upright else 1.0 + len(names) * (0.16 + 0.12 * len(fits))
+    ax, place_of = look.axes(ax, (6.0, height)), {name: k for k, name in enumerate(names)}
+    (ax.axhline if upright else ax.axvline)(0, color=look.GREY, linewidth=0.8)
+    for k, (label, one) in enumerate(fits.items()):
+        problem, values = one.problem, one.solution.coefficients.quantiles(levels)
+        if standardize:
+            values[:, problem.has_intercept :] *= _steps(problem.stats)
+        places = np.array([place_of.get(name, np.nan) for name in problem.coef_names])
+        shown, colour = ~np.isnan(places), look.COLOURS[k % len(look.COLOURS)]
+        places, values = places[shown] + 0.6 * ((k + 0.5) / len(fits) - 0.5), values[:, shown]
+        style: dict[str, Any] = {"color": colour, "label": look.entry(label) or None}
+        if upright:
+            width = min(2.0, 300 / len(names))
+            ax.vlines(
+                places, values[3], values[4], colour, linewidth=width, alpha=0.35, rasterized=True
+            )
+            ax.plot(places, values[0], ".", markersize=3, rasterized=len(names) > 500, **style)
+        else:
+            ax.hlines(places, values[3], values[4], colour, linewidth=1.2)
+            ax.hlines(places, values[1], values[2], colour, linewidth=3.5)
+            ax.plot(values[0], places, look.MARKERS[k % 6], markerfacecolor="white", **style)
+    title = "difference per sd, or per level" if standardize else "coefficient"
+    if upright:
+        ticks = np.linspace(0, len(names) - 1, 6).astype(int)
+        ax.set_xticks(ticks, [look.text(names[j], 12) for j in ticks], size="small")
+        ax.set_ylabel(title)
+    else:
+        look.rows_of(ax, names, most=36)
+        ax.set_xlabel(title)
+    look.legend(ax)
+    return ax
+
+
+def _density(post: Posterior, name: str) -> tuple[Array, Array]:
+    """One coefficient's density, as the slope of its distribution function."""
+    if post.problem.noise_free:
+        raise InputError("The fit is exact, so its posterior is a point, with no density to draw.")
+    problem, scores = post.problem, np.linspace(-3.3, 3.3, 265)
+    j, levels = _position(post, name) - problem.has_intercept, special.ndtr(scores).tolist()
+    laplace, sampled = problem.prior.family == "laplace", post.solution.chains is not None
+    if laplace and not sampled:  # Its predictions are not exact, and would round off the corner.
+        values = post.solution.coefficients.quantiles(levels)[:, _position(post, name)]
+    elif j < 0:
+        line, _ = post.solution.predict(np.zeros((1, len(problem.names))), np.ones(1))
+        values = line.quantiles(levels)[:, 0]
+    else:
+        values = contrast_quantiles(post.solution, np.eye(1, len(problem.names), j), levels)[:, 0]
+    slope = np.gradient(values, scores)
+    if sampled:
+        slope = ndimage.gaussian_filter1d(slope, 5, mode="nearest")
+    density = np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi) / slope
+    visible = density > 0.005 * density.max()
+    return values[visible], density[visible]
+
+
+def _prior_density(post: Posterior, name: str, values: Array) -> Array:
+    """Averaged over the scale's prior. A relative prior has σ at its posterior median."""
+    problem, prior, sigma = post.problem, post.problem.prior, post.sigma.median()
+    j, laplace = _position(post, name) - problem.has_intercept, prior.family == "laplace"
+    scales, weights = np.array([prior.scale]), np.ones(1)
+    if j < 0 and isinstance(problem.intercept, Normal):
+        mean, root, laplace = problem.intercept.mean, problem.intercept.sd, False
+        scales = np.ones(1)
+    else:
+        mean, root = prior.mean[j], float(np.linalg.norm(prior.root[j]))
+        if isinstance(prior.scale, ScalePrior):
+            logs = np.log(prior.scale.typical or 1.0) + np.linspace(-16, 16, 1601)
+            scales, weights = np.exp(logs), special.softmax(prior.scale.log_density_of_log(logs))
+    widths = root * prior.multiplier(sigma, scales)
+    z = np.abs(values[:, None] - mean) / widths
+    return (np.exp(-z) / 2 if laplace else np.exp(-z * z / 2) / np.sqrt(2 * np.pi)) @ (
+        weights / widths
+    )
+
+
+def _as_density(ax: Axes, name: str) -> None:
+    ax.set(xlabel=look.text(name), yticks=[], ylim=(0, None))
+    ax.spines["left"].set_visible(False)
+    ax.locator_params(axis="x", nbins=5)
+    look.legend(ax)
+
+
+def prior_posterior(post: Posterior, coef: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """One coefficient's prior and posterior densities; by default, the first slope's."""
+    name = _chosen(post, coef)[0]
+    values, density = _density(post, name)
+    ax, width = look.axes(ax), np.ptp(values)
+    ax.fill_between(values, density, color=look.BLUE, alpha=0.25, linewidth=0)
+    ax.plot(values, density, color=look.BLUE, label="posterior")
+    if proper_coefficients(post.problem)[_position(post, name)]:
+        grid = np.linspace(values[0] - width, values[-1] + width, 400)
+        prior = _prior_density(post, name, grid)
+        ax.plot(grid, prior, "--", color=look.RED, label="prior", linewidth=1.8)
+        ax.set_ylim(top=1.08 * np.clip(prior.max(), density.max(), 2 * density.max()))
+    else:
+        ax.plot([], [], "--", color=look.RED, label="prior: flat")
+    _as_density(ax, name)
+    return ax
+
+
+def twins(
+    post: Posterior, draws: Any, coefs: str | Sequence[str] | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """A sampler's draws laid over the analytic posterior.
+
+    Args:
+        draws: a DataTree with `beta`, as `agree` takes it.
+        coefs: one name, for a histogram and the density; or two, for a scatter and the regions
+            that hold 50%, 90% and 99%. By default the first slope.
+    """
+    names = _chosen(post, coefs)[: 1 if coefs is None else None]
+    if len(names) not in (1, 2) or len({*names}) < len(names):
+        raise InputError("coefs must name one coefficient, or two different ones.")
+    places, (values, density) = [_position(post, name) for name in names], _density(post, names[0])
+    beta = coefficients(posterior_group(draws)["beta"], post.problem.coef_names)
+    sampled = beta[..., places].reshape(-1, len(names)).T
+    ax = look.axes(ax)
+    if len(names) == 1:
+        counts, edges = np.histogram(sampled[0], 40, (values[0], values[-1]))
+        heights = counts / np.diff(edges) / sampled.shape[1]
+        ax.stairs(heights, edges, fill=True, color=look.ORANGE, alpha=0.55, label="draws")
+        ax.plot(values, density, color=look.BLUE, linewidth=2, label="analytic")
+        _as_density(ax, names[0])
+        return ax
+    look.points(ax, sampled[0], sampled[1], look.ORANGE, label="draws", alpha=0.45)
+    _regions(ax, post, places)
+    ax.plot([], [], color=look.BLUE, label="analytic: 50%, 90%, 99%")
+    ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
+    look.legend(ax)
+    return ax
+
+
+def _regions(ax: Axes, post: Posterior, places: list[int]) -> None:
+    """Contours of highest density, from the analytic twin's own draws."""
+    count = 20_000 if post.solution.chains is not None else 400_000
+    count = max(4000, min(count, 8_000_000 // len(post.problem.coef_names)))
+    pairs = post.solution.draw(1, count, post.seed).beta[0][:, places]
+    centre, edges = np.median(pairs, axis=0), np.linspace(-8, 8, 321)
+    # Whitened, so that a narrow ridge is resolved as well as a round hill.
+    moved = pairs - centre
+    u, v = (moved / np.median(abs(moved), axis=0)).T
+    for _ in range(4):  # Far draws are left out, since heavy tails have no covariance.
+        radii = np.hypot(u, v)
+        core = moved[radii <= np.quantile(radii, 0.99)]
+        root = np.linalg.qr(core, mode="r") / np.sqrt(len(core))
+        u, v = np.linalg.solve(root.T, moved.T)
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    if post.method == "closed form" and post.problem.prior.family != "laplace":
+        angles = np.linspace(0, 2 * np.pi, 200)  # A Gaussian's or a t's contours are ellipses.
+        ellipse = np.column_stack([np.cos(angles), np.sin(angles)]) @ root
+        for radius in np.quantile(np.hypot(u, v), _SHARES):
+            ax.plot(*(centre + radius * ellipse).T, color=look.BLUE)
+        return
+    counts = np.histogram2d(u, v, bins=(edges, edges))[0]
+    middles = (edges[1:] + edges[:-1]) / 2
+    x, y = (centre + np.stack(np.meshgrid(middles, middles, indexing="ij"), -1) @ root).T
+    for share in _SHARES:  # The fewer draws lie near a contour, the more it is smoothed.
+        density = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6) / (1 - share) ** 0.25)
+        falling = np.argsort(-density, axis=None)
+        edge = falling.take(
+            np.searchsorted(counts.flat[falling].cumsum(), share * count), mode="clip"
+        )
+        ax.contour(x, y, density.T, [density.flat[edge]], colors=look.BLUE)

@@ -1,0 +1,213 @@
+"""The fit along one predictor."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from twinreg.common.errors import InputError, equal_tails, whole
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.plots import look
+from twinreg.posterior import Posterior
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.data.predictors import MAX_POINTS, Predictors, shown_value
+from twinreg.workflow.penalised.fit import Fit
+
+_GRID = 200
+MAX_LEVELS_SHOWN = 20
+_FITTED = "twinreg fit"
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The design `H` along a `grid` of one predictor, and the rows that are shown beside it.
+
+    Attributes:
+        levels: the names of the places on the grid, for a categorical.
+        x: where each row stands.
+        held: each row's design with the other predictors held as on the grid.
+        crowd: the number of rows that these were selected from, or 0 if they are all.
+    """
+
+    name: str
+    grid: Any
+    H: Array
+    levels: list[Any] | None
+    x: Any
+    rows: Rows
+    held: Array
+    crowd: int = 0
+
+
+def fit(
+    result: Posterior | Fit,
+    x: Any = None,
+    *,
+    basis: Callable[[Any], Any] | None = None,
+    at: Mapping[str, Any] | None = None,
+    data: Any = None,
+    prob: float = 0.95,
+    curves: int = 0,
+    span: tuple[Any, Any] | None = None,
+    label: str | None = None,
+    seed: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The data and the fit, with a Posterior's bands for the line and for a new observation.
+
+    The other predictors are held at their median or commonest level, and each point is moved by
+    what the fit says that this changes. After a weighted fit, the new observation has the median
+    weight. A second call on the same axes takes the next colour.
+
+    Args:
+        result: a Posterior, or a Fit from `least_squares`, `ridge` or `lasso`.
+        x: a predictor's name, by default the first. With `basis`, the raw value of each row.
+        basis: what made the columns from `x`, as in `Regression(basis(x), y)`.
+        at: values for other predictors. A level here also selects the points.
+        data: the fitted table or `(X, y)`. A Fit needs it, and so does a loaded Posterior.
+        curves: how many lines to draw from the posterior.
+        span: the ends of the line, by default those of the data.
+        label: names the line in the legend.
+    """
+    look.require(result, Posterior | Fit, "a Posterior or a Fit")
+    equal_tails(prob)
+    if span is not None and np.shape(span) != (2,):
+        raise InputError(f"span must be the two ends of the line, not {span!r:.60}.")
+    curves, seed = whole("curves", curves, least=0), whole("seed", seed, least=0)
+    if isinstance(result, Posterior):
+        source = result.dataset(data)
+    elif data is None:
+        raise InputError("A Fit does not keep its rows: pass the table, or (X, y), as data=.")
+    else:
+        source = Dataset.under(result.design, data)
+    if basis is not None:
+        profile = _through_basis(source, x, basis, span)
+    elif x is not None and not isinstance(x, str):
+        raise InputError("x must be a predictor's name. Raw values go with basis=.")
+    elif not source.design.predictors:
+        raise InputError("The fit has no predictor to be drawn along: use forest.")
+    else:
+        name = source.design.predictors[0] if x is None else x
+        profile = along(Predictors.of(source), name, at or {}, span)
+    ax = look.axes(ax)
+    draw(ax, result, profile, prob, label, curves, seed, own=profile.crowd > 0)
+    look.legend(ax)
+    return ax
+
+
+def along(
+    known: Predictors, name: str, at: Mapping[str, Any], span: Any = None, among: Any = None
+) -> Profile:
+    """`among` marks the rows that may be shown, by default all."""
+    column = known.frame[known.named(name)]
+    shown = np.ones(len(column), bool) if among is None else np.array(among)
+    for other, value in at.items():
+        if known.levels(known.named(other)) is not None:
+            shown &= (known.frame[other] == value).to_numpy()
+    crowd = 0 if shown.all() else len(shown)
+    grid: Any
+    if (levels := known.levels(name)) is not None and (span is None or name in known.design.levels):
+        if len(levels) > MAX_LEVELS_SHOWN:
+            common = {*column.value_counts().index[:MAX_LEVELS_SHOWN]}
+            levels = [level for level in levels if level in common]
+        places = pd.Index(levels).get_indexer(column)
+        shown &= places >= 0
+        H = known.along(name, levels, at)
+        grid, x = np.arange(len(levels)), places[shown]
+        return Profile(name, grid, H, levels, x, known.rows[shown], H[x], crowd)
+    seen = column[shown] if shown.any() else column
+    start, end = (seen.min(), seen.max()) if span is None else span
+    if pd.api.types.is_datetime64_any_dtype(column):
+        grid = pd.date_range(start, end, periods=_GRID)
+    else:
+        grid = np.linspace(start, end, _GRID)
+    H = known.along(name, [*grid, *column[shown]], at)
+    return Profile(name, grid, H[:_GRID], None, column[shown], known.rows[shown], H[_GRID:], crowd)
+
+
+def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any) -> Profile:
+    if x is None or isinstance(x, str) or np.squeeze(x).ndim > 1:
+        raise InputError("With basis=, x must hold one number for each row.")
+    name, raw, rows = getattr(x, "name", None) or "x", np.asarray(x, float), data.rows
+    rows = rows[:: -(-len(rows) // MAX_POINTS)]
+    mismatch = InputError("basis(x) does not give the columns that were fitted.")
+    if rows.source_positions.max() >= len(raw):
+        raise mismatch
+    start, end = (np.nanmin(raw), np.nanmax(raw)) if span is None else span
+    grid = np.linspace(start, end, _GRID)
+    seen = raw.ravel()[rows.source_positions]
+    H, again = (
+        np.asarray(basis(values.reshape(-1, *raw.shape[1:])), float).reshape(len(values), -1)
+        for values in (grid, seen)
+    )
+    if again.shape != rows.H.shape or (abs(again - rows.H) > 1e-6 * abs(again).max(axis=0)).any():
+        raise mismatch
+    return Profile(name, grid, H, None, seen, rows, rows.H)
+
+
+def draw(
+    ax: Axes,
+    result: Posterior | Fit,
+    profile: Profile,
+    prob: float = 0.95,
+    label: object = None,
+    curves: int = 0,
+    seed: int = 0,
+    own: bool = False,
+) -> None:
+    """One line and its bands. `own` gives the points its colour."""
+    earlier = sum(line.get_gid() == _FITTED for line in ax.lines)
+    colour, first = look.COLOURS[earlier % len(look.COLOURS)], int(result.design.intercept)
+    grid, rows, discrete = profile.grid, profile.rows, profile.levels is not None
+    if discrete:
+        grid = grid + 0.11 * earlier
+
+    def line(beta: Array) -> Array:
+        return profile.H @ beta[first:] + first * beta[0]
+
+    if isinstance(result, Fit):
+        beta = result.coef.to_numpy()
+    else:
+        beta = result.solution.coefficients.quantiles([0.5])[0]
+        beta = np.where(np.isnan(mean := result.solution.coefficients.mean), beta, mean)
+        weight = np.full(len(grid), np.median(rows.w) if len(rows) else 1.0)
+        spreads = result.solution.predict(profile.H, weight)
+        for spread, what, alpha, width in zip(
+            spreads, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
+        ):
+            low, high = spread.quantiles(equal_tails(prob))
+            named = f"{100 * prob:g}% for {what}" if label is None and not earlier else ""
+            if discrete:
+                alpha = 1.0 if what == "the line" else 0.2
+                ax.vlines(grid, low, high, colour, linewidth=width, alpha=alpha, label=named)
+            else:
+                ax.fill_between(
+                    grid, low, high, color=colour, alpha=alpha, linewidth=0, label=named
+                )
+        if curves:
+            sampled = result.solution.draw(1, curves, seed).beta[0]
+            ax.plot(grid, line(sampled.T), color=colour, linewidth=0.6, alpha=0.5)
+    style: dict[str, Any] = {"marker": "_", "markersize": 18, "linestyle": ""} if discrete else {}
+    named = "" if label is None else look.entry(label)
+    ax.plot(grid, line(beta), color=colour, gid=_FITTED, label=named, zorder=3, **style)
+
+    x = profile.x
+    if discrete:
+        x = grid[x] - 0.22 + np.random.default_rng(0).uniform(-0.1, 0.1, len(x))
+        ax.set_xticks(
+            profile.grid, [look.text(shown_value(level), 18) for level in profile.levels or ()]
+        )
+        ax.set_xlim(-0.6, len(grid) - 0.4)
+        if len(grid) * max(len(label.get_text()) for label in ax.get_xticklabels()) > 36:
+            ax.tick_params(axis="x", labelrotation=90 if len(grid) > 6 else 20, labelsize="small")
+    elif isinstance(grid, pd.DatetimeIndex):
+        look.dated(ax)
+    moved = rows.y + (profile.held - rows.H) @ beta[first:]
+    look.points(ax, x, moved, colour if own else look.INK, crowd=profile.crowd, zorder=2)
+    response = look.text(result.design.response, 22)
+    adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
+    ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

@@ -1,0 +1,189 @@
+"""The analytic posterior, with names on it."""
+
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.analytic.marginals import Marginal
+from twinreg.analytic.solution import Solution
+from twinreg.common.errors import InputError, equal_tails
+from twinreg.common.limits import MAX_DENSE_COLUMNS
+from twinreg.problem.priors.penalties import L1, L2, applied_penalty
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.display import facts as display
+from twinreg.workflow.display.labels import over_coef
+from twinreg.workflow.fitting.model import ModelAndData, solve
+from twinreg.workflow.fitting.prediction import predictions
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from arviz_stats import ELPDDataLOO
+
+    from twinreg.workflow.twin_check.agreement import Agreement
+
+
+class Posterior:
+    """The posterior of a `Regression`. Each part is computed when it is first asked for.
+
+    A moment that does not exist is `inf` or `nan`. Whatever needs the rows reads the source
+    again, or takes `data=`: the fitted table, or the pair `(X, y)`.
+    """
+
+    def __init__(self, model: ModelAndData, seed: int) -> None:
+        self.model, self.seed = model, seed
+        self.problem, self.design = model.problem, model.design
+        self.stated, self.dropped = model.stated, model.dropped
+
+    @cached_property
+    def solution(self) -> Solution:
+        return solve(self.problem, self.seed)
+
+    def _labelled(self, values: np.ndarray, name: str) -> "xr.DataArray":
+        return over_coef(values, self.problem.coef_names, name)
+
+    @property
+    def method(self) -> str:
+        """One of `"closed form"`, `"quadrature"` and `"conjugate Gibbs"`."""
+        return self.solution.method
+
+    @property
+    def mean(self) -> "xr.DataArray":
+        """Over `coef`: the intercept first, then the design's columns."""
+        return self._labelled(self.solution.coefficients.mean, "mean")
+
+    @property
+    def sd(self) -> "xr.DataArray":
+        """The coefficients' standard deviations."""
+        return self._labelled(self.solution.coefficients.sd, "sd")
+
+    @property
+    def mcse(self) -> "xr.DataArray":
+        """The Monte Carlo error of `mean`, which is 0 where the method is exact."""
+        return self._labelled(self.solution.mcse, "mcse")
+
+    @property
+    def cov(self) -> "xr.DataArray":
+        """Over `coef` and `coef_bis`."""
+        if len(self.problem.names) > MAX_DENSE_COLUMNS:
+            raise InputError(
+                f"cov is limited to {MAX_DENSE_COLUMNS:,} columns, and this fit has "
+                f"{len(self.problem.names):,}. Use sd, predict or draws from to_datatree."
+            )
+        return self._labelled(self.solution.cov, "cov")
+
+    @property
+    def sigma(self) -> Marginal:
+        """σ, with `mean()`, `std()`, `median()` and `interval(prob)`."""
+        return self.solution.sigma
+
+    @property
+    def scale(self) -> Marginal | None:
+        """The prior's `sd` or `scale`, like `sigma`. None where there is no single one."""
+        return self.solution.scale if self.problem.prior.has_scale else None
+
+    @cached_property
+    def _medians(self) -> tuple[float, float]:
+        return self.solution.sigma.median(), self.solution.scale.median()
+
+    @property
+    def mode(self) -> "xr.DataArray":
+        """The most probable coefficients, with σ and the scale at their posterior medians."""
+        return self._labelled(self.solution.mode(*self._medians), "mode")
+
+    @property
+    def penalty(self) -> L1 | L2:
+        """The penalty whose minimiser is `mode`."""
+        if self.problem.noise_free:
+            return L1(0.0) if self.problem.prior.family == "laplace" else L2(0.0)
+        return applied_penalty(self.problem, *self._medians)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(y), with all constants. `Flat` counts as density 1, and `Jeffreys` as 1/σ."""
+        return float(self.solution.log_evidence)
+
+    @property
+    def log_evidence_se(self) -> float:
+        """The Monte Carlo error of `log_evidence`."""
+        return float(self.solution.log_evidence_se)
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """By coefficient: `mean sd median lower upper p_positive`, with equal tails."""
+        spread = self.solution.coefficients
+        quantiles = spread.quantiles([0.5, *equal_tails(prob)])
+        return pd.DataFrame(
+            np.column_stack([spread.mean, spread.sd, *quantiles, spread.above_zero()]),
+            index=pd.Index(self.problem.coef_names, name="coef"),
+            columns=["mean", "sd", "median", "lower", "upper", "p_positive"],
+        )
+
+    def predict(
+        self, new: Any, prob: float = 0.95, weights: Any = None, **read_options: Any
+    ) -> pd.DataFrame:
+        """One row for each row of `new`, whose columns are matched by name.
+
+        `mean_sd mean_lower mean_upper` describe the regression line, and `sd lower upper` a new
+        observation. `extrapolated` marks a leverage above that of every fitted row. An
+        incomplete row gives NaN. After a weighted fit, a new observation needs its weight.
+        """
+        parts = list(predictions(self, new, prob, weights, **read_options))
+        return parts[0] if len(parts) == 1 else pd.concat(parts)
+
+    def dataset(self, data: Any = None) -> Dataset:
+        """The fitted rows, from `data` or from the source, checked against the fit."""
+        return self.model.rows(data)
+
+    def loo(self, data: Any = None) -> "ELPDDataLOO":
+        """Leave-one-out for `az.compare`: exact for flat and Normal priors, PSIS for Laplace."""
+        from twinreg.workflow.comparison.loo import loo
+
+        return loo(self, data)
+
+    def to_datatree(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: int = 0,
+        groups: Any = None,
+        data: Any = None,
+    ) -> "xr.DataTree":
+        """Draws for ArviZ: `beta` over `coef`, `sigma`, `scale`, and `y` over `obs`."""
+        from twinreg.workflow.draws.datatree import to_datatree
+
+        return to_datatree(self, draws=draws, chains=chains, seed=seed, groups=groups, data=data)
+
+    def update(self, more: Any, y: Any = None, **options: Any) -> "Posterior":
+        """The posterior of one fit to the old rows and `more`, a table or `X, y`.
+
+        The prior is applied afresh, while bases and levels stay as first fitted. The options
+        are `Regression`'s for data: `weights`, `missing` and those of `read_table`.
+        """
+        return Posterior(
+            self.model.updated(Dataset.under(self.design, more, y, **options)), self.seed
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `load` opens in this and every later release."""
+        from twinreg.workflow.fitting.storage import save
+
+        save(self, path)
+
+    def report(
+        self, path: str | PathLike[str], data: Any = None, check: "Agreement | bool" = False
+    ) -> None:
+        """Write one self-contained HTML page. `check` adds the twin check, or one already made."""
+        from twinreg.report.page import write_report
+
+        write_report(self, path, data=data, check=check)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Posterior, (self.model.without_rows(), self.seed)
+
+    def __repr__(self) -> str:
+        return display.posterior_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.posterior_html(self)

@@ -1,0 +1,1 @@
+"""What both twins are given: priors, sufficient statistics and the Problem that joins them."""

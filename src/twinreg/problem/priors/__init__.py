@@ -1,0 +1,1 @@
+"""Priors as users state them, each beside the penalty that has the same mode."""

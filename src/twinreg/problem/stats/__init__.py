@@ -1,0 +1,1 @@
+"""The sufficient statistics of a Gaussian likelihood, and their least-squares system."""

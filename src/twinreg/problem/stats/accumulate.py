@@ -1,0 +1,128 @@
+"""One blocked pass from rows to their SufficientStats."""
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.common.errors import InputError, NotFiniteError
+from twinreg.common.rows import Rows
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+from twinreg.problem.stats.sufficient import SufficientStats, centre, compress
+
+# A Gram matrix loses about log₁₀ Σ VIF digits, so this keeps ten.
+MAX_INFLATION = 1e6
+LARGEST_VALUE = 1e120
+_BLOCK_CELLS = 1 << 16
+_TASK_CELLS = 1 << 21
+
+
+def compute_stats(rows: Rows) -> SufficientStats:
+    """The SufficientStats of one or more rows, with no copy of a tall H.
+
+    A Gram product is used where its variance inflation shows that it kept the digits, and
+    Householder QR elsewhere.
+    """
+    n, width = len(rows), rows.H.shape[1] + 1
+    with np.errstate(all="ignore"):
+        shift = _near_mean(rows)
+        large = n > 2 * width and n * width > _BLOCK_CELLS
+        stats = (large and _by_gram(rows, shift)) or _by_reflections(rows, shift)
+        sizes = np.sqrt(stats.sums_of_squares(centred=False))
+    if not (sizes < LARGEST_VALUE).all():
+        _require_finite(rows)
+        raise InputError(f"Values near {LARGEST_VALUE:g} or beyond are too large: change units.")
+    for j in np.flatnonzero(sizes < 1 / LARGEST_VALUE):
+        if (rows.y if j == width - 1 else rows.H[:, j]).any():
+            raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
+    return stats
+
+
+def inflation(triangle: Array) -> Array:
+    """The variance inflation factor of each column, from their triangular factor."""
+    inverse, singular = linalg.lapack.dtrtri(triangle)
+    if singular:
+        return np.full(len(triangle), np.inf)
+    return np.einsum("ij,ij->i", inverse, inverse) * np.einsum("ij,ij->j", triangle, triangle)
+
+
+def _require_finite(rows: Rows) -> None:
+    for block in rows.blocks(_block_rows(rows)):
+        if not (np.isfinite(block.H).all() and np.isfinite(block.y).all()):
+            raise NotFiniteError("The data hold a missing or infinite value.")
+
+
+def _near_mean(rows: Rows) -> Array:
+    """The weighted mean of a spread of rows, which is exact for a constant column."""
+    some = rows[:: max(1, len(rows) // 64)]
+    if rows.weights is not None:  # One row may outweigh all the others.
+        heaviest = int(rows.weights.argmax())
+        some = Rows.join([rows[heaviest : heaviest + 1], some])
+    first = np.append(some.H[0], some.y[0])
+    return first + some.w @ _shifted(some, first) / some.w.sum()
+
+
+def _shifted(rows: Rows, shift: Array, out: Array | None = None) -> Array:
+    out = np.empty((len(rows), len(shift))) if out is None else out
+    np.subtract(rows.H, shift[:-1], out=out[:, :-1])
+    np.subtract(rows.y, shift[-1], out=out[:, -1])
+    return out
+
+
+def _block_rows(rows: Rows) -> int:
+    width = rows.H.shape[1] + 2
+    return max(_BLOCK_CELLS // width, 2 * width)
+
+
+def _tasks(rows: Rows) -> list[Rows]:
+    """Pieces for the threads. They are the same on any machine, and so is the rounding."""
+    width = rows.H.shape[1] + 2
+    count = min(len(rows) * width // _TASK_CELLS, len(rows) // (8 * width))
+    return list(rows.blocks(-(-len(rows) // max(1, count + count % 2))))
+
+
+def _totals(rows: Rows) -> tuple[int, float, float]:
+    if rows.weights is None:
+        return len(rows), 0.0, float(len(rows))
+    return len(rows), float(np.log(rows.weights).sum()), float(rows.weights.sum())
+
+
+def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:
+    width, size = len(shift) + 1, _block_rows(rows)
+    by_column = rows.H.strides[0] < rows.H.strides[1]
+
+    @np.errstate(all="ignore")
+    def gram_of(task: Rows) -> Array:
+        gram = np.zeros((width, width))
+        buffer = np.ones((min(size, len(task)), width), order="F" if by_column else "C")
+        for block in task.blocks(size):
+            A = buffer[: len(block)]
+            _shifted(block, shift, out=A[:, 1:])
+            if block.weights is not None:
+                A[:, 0] = 1.0
+                A *= np.sqrt(block.weights)[:, None]
+            gram += np.dot(A.T, A)  # Unlike @, this lets go of the GIL for a small result.
+        return gram
+
+    gram = np.sum(in_parallel(gram_of, _tasks(rows)), axis=0)
+    if not np.isfinite(gram).all():
+        _require_finite(rows)
+        return None
+    varying = np.flatnonzero(np.diag(gram) > 0)  # A chunk may hold no row of some level.
+    triangle, failed = linalg.lapack.dpotrf(gram[np.ix_(varying, varying)])
+    if failed or not inflation(triangle).sum() <= MAX_INFLATION:
+        return None
+    R = np.zeros_like(gram)
+    R[np.ix_(varying, varying)] = triangle
+    return SufficientStats(*_totals(rows), shift, R[0, 1:] / R[0, 0], R[1:, 1:])
+
+
+def _by_reflections(rows: Rows, shift: Array) -> SufficientStats:
+    def of_block(block: Rows) -> SufficientStats:
+        offset, scatter = centre(_shifted(block, shift), block.w)
+        return SufficientStats(*_totals(block), shift, offset, compress(scatter))
+
+    @np.errstate(all="ignore")
+    def of_task(task: Rows) -> SufficientStats:
+        return SufficientStats.merge(map(of_block, task.blocks(4 * _block_rows(task))))
+
+    return SufficientStats.merge(in_parallel(of_task, _tasks(rows)))

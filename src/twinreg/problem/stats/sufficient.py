@@ -1,0 +1,141 @@
+"""The SufficientStats: all that a Gaussian likelihood sees of the data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from twinreg.common.types import Array
+from twinreg.problem.stats.system import LeastSquaresSystem, Refinement
+
+
+@dataclass(frozen=True, eq=False)
+class SufficientStats:
+    """n, Σ log w, and the factor of the weighted, shifted [1, H, y].
+
+    That factor's first row is √(Σw)·[1, offset], and the rest is `factor`. The statistics of
+    different rows add up to those of all of them: `a + b`, or `merge`.
+
+    Attributes:
+        n: the number of rows.
+        sum_log_weights: Σ log w.
+        total_weight: Σ w.
+        shift: a point near the weighted means of [H, y].
+        offset: the means less `shift`. In two parts, they keep their digits at any origin.
+        factor: F, with FᵀF = Σ w(a − ā)(a − ā)ᵀ for the rows a of [H, y]. It has
+            min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
+        refinement: the least-squares fit, where the rows gave more digits than F holds.
+    """
+
+    n: int
+    sum_log_weights: float
+    total_weight: float
+    shift: Array
+    offset: Array
+    factor: Array
+    refinement: Refinement | None = None
+    _systems: dict[bool, LeastSquaresSystem] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def p(self) -> int:
+        """The number of columns, without the intercept."""
+        return len(self.shift) - 1
+
+    @cached_property
+    def x_mean(self) -> Array:
+        return self.shift[:-1] + self.offset[:-1]
+
+    @property
+    def y_mean(self) -> float:
+        return float(self.shift[-1] + self.offset[-1])
+
+    def root(self, centred: bool) -> Array:
+        """A matrix whose Gram matrix is that of the weighted [H, y], centred or as given."""
+        if centred:
+            return self.factor
+        return np.vstack([np.sqrt(self.total_weight) * (self.shift + self.offset), self.factor])
+
+    def sums_of_squares(self, centred: bool) -> Array:
+        """Σ w(a − ā)², or Σ wa², for each column a of [H, y]."""
+        if centred:
+            return self._centred_squares
+        return self._centred_squares + self.total_weight * (self.shift + self.offset) ** 2
+
+    @cached_property
+    def _centred_squares(self) -> Array:
+        return np.einsum("ij,ij->j", self.factor, self.factor)
+
+    def rounding(self, centred: bool) -> Array:
+        """For each column of [H, y], the length below which a change is rounding error.
+
+        One part is the data's own rounding, and the other is that of the factorisation.
+        """
+        own = 2 * np.sqrt(self.sums_of_squares(centred=False))
+        growth = 16 * np.sqrt(max(self.p, min(self.n, 10_000)))
+        return np.finfo(float).eps * (own + growth * np.sqrt(self.sums_of_squares(centred)))
+
+    def constant(self, centred: bool) -> np.ndarray:
+        """Which columns of [H, y] do not vary (or, uncentred, are zero)."""
+        return np.sqrt(self.sums_of_squares(centred)) <= self.rounding(centred)
+
+    def spreads(self, centred: bool) -> Array:
+        """s_j = √(Σ w(x − x̄)²/n) for each column of H, and exactly 0 for a constant one."""
+        spreads = np.sqrt(self.sums_of_squares(centred) / self.n)
+        return np.where(self.constant(centred), 0.0, spreads)[:-1]
+
+    def units(self, centred: bool) -> Array:
+        """The spreads, but positive: a constant column's own value sets its units, or else 1."""
+        spreads = self.spreads(centred)
+        units = np.where(spreads > 0, spreads, np.abs(self.x_mean))
+        return np.where(units > 0, units, 1.0)
+
+    def system(self, intercept: bool) -> LeastSquaresSystem:
+        """The least-squares problem for the slopes, with a free intercept or with none."""
+        if intercept not in self._systems:
+            system = LeastSquaresSystem.reduce(self.root(intercept), self.rounding(intercept))
+            if self.refinement is not None and self.refinement.intercept == intercept:
+                system = system.refined(self.refinement)
+            self._systems[intercept] = system
+        return self._systems[intercept]
+
+    def __add__(self, other: "SufficientStats") -> "SufficientStats":
+        return SufficientStats.merge([self, other])
+
+    @staticmethod
+    def merge(all_stats: Iterable["SufficientStats"]) -> "SufficientStats":
+        """The statistics of all the rows: the scatter within each part, plus that between them."""
+        parts = list(all_stats)
+        if len(parts) == 1:
+            return parts[0]
+        weights = np.array([part.total_weight for part in parts])
+        shift = parts[int(weights.argmax())].shift
+        means = np.array([(part.shift - shift) + part.offset for part in parts])
+        offset, between = centre(means, weights)
+        return SufficientStats(
+            n=sum(part.n for part in parts),
+            sum_log_weights=sum(part.sum_log_weights for part in parts),
+            total_weight=float(weights.sum()),
+            shift=shift,
+            offset=offset,
+            factor=compress(np.vstack([between, *(part.factor for part in parts)])),
+        )
+
+
+def centre(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean of n rows, and n − 1 rows with their weighted scatter about it.
+
+    A Householder reflection turns √w onto the first axis, whose row is then dropped.
+    `rows` is overwritten.
+    """
+    total = weights.sum()
+    mean = weights @ rows / total
+    rows -= mean
+    rows[1:] -= rows[0] * (np.sqrt(weights[0]) / (np.sqrt(total) + np.sqrt(weights[0])))
+    rows[1:] *= np.sqrt(weights[1:, None])
+    return mean, rows[1:]
+
+
+def compress(rows: Array) -> Array:
+    """A matrix with the Gram matrix of `rows` and no more rows than columns."""
+    return np.linalg.qr(rows, mode="r") if rows.shape[0] > rows.shape[1] else rows

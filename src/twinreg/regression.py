@@ -1,0 +1,121 @@
+"""A model stated once, and its two twins."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from twinreg.common.errors import whole
+from twinreg.formula.design import Design
+from twinreg.posterior import Posterior
+from twinreg.problem.formulate import StatedPriors
+from twinreg.problem.priors.coefficients import Flat, Normal, Prior
+from twinreg.problem.priors.scales import Jeffreys, ScalePrior
+from twinreg.problem.problem import Problem
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.display import facts as display
+from twinreg.workflow.display.labels import over_coef
+from twinreg.workflow.fitting.model import ModelAndData
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+    from twinreg.workflow.twin_check.agreement import Agreement
+
+_FLAT, _JEFFREYS = Flat(), Jeffreys()
+
+
+class Regression:
+    """y = β₀ + Hβ + noise, noise ~ N(0, σ²/w).
+
+    Call it as `Regression(formula, table)` or `Regression(X, y)`. The data are read here, and a
+    model that has no posterior is refused here.
+
+    Args:
+        prior: on the slopes: `Flat()`, `Normal(…)` or `Laplace(…)`. The default is
+            `Normal.weak()`, or `Normal.learned()` if no residual degrees of freedom are left.
+        sigma: a number if it is known, or else its prior.
+        intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
+        weights: precisions, as values or a column's name. Known errors are
+            `weights=1/se**2, sigma=1`.
+        missing: whether incomplete rows are dropped, with a warning, or refused.
+        read_options: as for `read_table`.
+    """
+
+    def __init__(
+        self,
+        formula: Any = None,
+        data: Any = None,
+        *,
+        prior: Prior | None = None,
+        sigma: float | ScalePrior = _JEFFREYS,
+        intercept: Flat | Normal | bool | None = _FLAT,
+        weights: Any = None,
+        missing: Literal["drop", "raise"] = "drop",
+        **read_options: Any,
+    ) -> None:
+        stated = StatedPriors.of(prior, intercept, sigma)
+        self.data = Dataset.open(
+            formula,
+            data,
+            weights=weights,
+            intercept=stated.intercept is not None,
+            missing=missing,
+            **read_options,
+        )
+        self.model = ModelAndData.of(stated, self.data)
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.problem
+
+    @property
+    def design(self) -> Design:
+        return self.data.design
+
+    def solve(self, seed: int = 0) -> Posterior:
+        """The analytic twin. The seed matters only where the method is Gibbs sampling."""
+        return Posterior(self.model, whole("seed", seed, least=0))
+
+    def to_pymc(self) -> "pm.Model":
+        """The model as a textbook writes it, to read and to extend."""
+        from twinreg.workflow.twin_check.sampling import to_pymc
+
+        return to_pymc(self)
+
+    def sample(
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        tune: int | None = None,
+        seed: int = 0,
+        form: Literal["summary", "textbook"] = "summary",
+        groups: Any = None,
+    ) -> "xr.DataTree":
+        """The PyMC twin: NUTS draws, with the groups and names of `Posterior.to_datatree`.
+
+        The `"summary"` form is an equivalent model whose gradient costs the same for any number
+        of rows. The `"textbook"` form samples the log density of `to_pymc()`, row by row.
+        """
+        from twinreg.workflow.twin_check.sampling import sample
+
+        return sample(
+            self, draws=draws, chains=chains, tune=tune, seed=seed, form=form, groups=groups
+        )
+
+    def find_map(self) -> "xr.DataArray":
+        """The mode of the PyMC model's coefficients. σ and the scale must be numbers."""
+        from twinreg.workflow.twin_check.sampling import find_map
+
+        return over_coef(find_map(self), self.problem.coef_names, "mode")
+
+    def check(self, seed: int = 0, **sample_options: Any) -> "Agreement":
+        """Solve, sample, and hold the two against each other."""
+        from twinreg.workflow.twin_check.sampling import check
+
+        return check(self, seed=seed, **sample_options)
+
+    def __repr__(self) -> str:
+        return display.model_text(self.model)
+
+    def _repr_html_(self) -> str:
+        return display.model_html(self.model)

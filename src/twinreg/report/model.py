@@ -1,0 +1,104 @@
+"""What was fitted, and how, as (label, text)."""
+
+import platform
+from importlib.metadata import version
+
+import numpy as np
+
+from twinreg.posterior import Posterior
+from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.penalties import L1
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.report.verdicts import joined
+from twinreg.workflow.display import facts as display
+from twinreg.workflow.display.facts import Facts
+from twinreg.workflow.display.rounding import width_of
+
+_MAX_LISTED = 100
+_METHODS = {
+    "closed form": "Closed form: exact, with no sampling.",
+    "quadrature": "Quadrature: exact given σ and the scale, then integrated over them numerically.",
+    "conjugate Gibbs": "Conjugate Gibbs sampling, since the Laplace prior has no closed form here.",
+}
+
+
+def data_facts(post: Posterior) -> Facts:
+    design, dropped = post.design, post.dropped
+    facts = [("Rows used", f"{post.problem.stats.n:,}")]
+    causes = [f"{name} is missing in {count:,}" for name, count in dropped.by_column.items()]
+    reasons = [f"{dropped.incomplete:,} incomplete: {joined(causes, _MAX_LISTED)}"] * bool(causes)
+    reasons += [f"{dropped.zero_weight:,} of weight 0"] * bool(dropped.zero_weight)
+    facts.append(("Rows dropped", "; ".join(reasons) or "none"))
+    if design.weighted:
+        source = design.weights_column or "As given"
+        facts.append(("Weights", f"{source}. A row of weight w has noise σ/√w."))
+    if dates := [name for name in design.predictors if design.kinds[name] == "date"]:
+        facts.append(("Dates", f"{joined(dates)}: counted in days since 1970-01-01"))
+    # Without an intercept, one categorical has a column for each of its levels.
+    widths = {
+        names: len(design.term_columns[term]) for term, names in design.term_predictors.items()
+    }
+    references = [
+        f"{name} = {levels[0]}"
+        for name, levels in design.levels.items()
+        if design.intercept or widths.get((name,)) != len(levels)
+    ]
+    return facts + [("Reference levels", joined(references, _MAX_LISTED))] * bool(references)
+
+
+def prior_facts(post: Posterior) -> Facts:
+    stated, problem = dict(display.model_facts(post.model)), post.problem
+    facts = [
+        ("Prior on the intercept", stated["intercept"] if problem.has_intercept else "no intercept")
+    ]
+    if problem.names:
+        facts.append(("Prior on the slopes", stated["slopes"] + _meaning(post)))
+    if isinstance(problem.sigma, ScalePrior):
+        facts += [("Prior on σ", str(problem.sigma)), ("σ", display.marginal_text(post.sigma))]
+    else:
+        facts.append(("σ", stated["σ"]))
+    if isinstance(problem.prior.scale, ScalePrior) and not problem.noise_free:
+        facts.append(("Scale τ", display.marginal_text(post.solution.scale)))
+    return facts + [("Equivalent penalty", _penalty(post))] * bool(problem.names)
+
+
+def _meaning(post: Posterior) -> str:
+    prior = post.model.prior
+    if prior == Normal.weak():
+        return (
+            ". It is worth less than one observation, and takes its width from S_yy, the "
+            "response’s total sum of squares."
+        )
+    return ". Here sⱼ is the standard deviation of column j." * getattr(prior, "standardize", False)
+
+
+def _penalty(post: Posterior) -> str:
+    problem, penalty = post.problem, post.penalty
+    if not np.any(penalty.lam):
+        return "None: the most probable coefficients are those of least squares."
+    kind = "The lasso" if isinstance(penalty, L1) else "Ridge"
+    text = f"{kind}: the most probable coefficients minimise RSS + {penalty}."
+    plain = problem.system.full_rank and not isinstance(problem.intercept, Normal)
+    if post.model.prior == Normal.weak() and plain:
+        ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2
+        text += (
+            f" Here Λ = {ratio:.2g}·HᵀWH, which shrinks every least-squares slope by "
+            f"{100 * ratio / (1 + ratio):.2g}%."
+        )
+    if any(isinstance(value, ScalePrior) for value in (problem.sigma, problem.prior.scale)):
+        text += " What is unknown of σ and the scale is set to its posterior median."
+    return text
+
+
+def computation_facts(post: Posterior, sampled: bool) -> Facts:
+    """`sampled` says whether the PyMC twin was run."""
+    method = _METHODS[post.method]
+    if post.solution.chains is not None:
+        low, high = post.solution.coefficients.quantiles([0.025, 0.975])
+        error = np.max(post.solution.mcse / width_of(low, high))
+        method += f" A mean’s Monte Carlo error is at most {error:.2g} sd."
+    packages = ["twinreg", "numpy", "scipy", "pandas", "matplotlib"]
+    packages += ["numba"] * (post.solution.chains is not None) + ["pymc", "nutpie"] * sampled
+    versions = [f"{name} {version(name)}" for name in packages]
+    versions.append(f"Python {platform.python_version()}")
+    return [("Method", method), ("Seed", str(post.seed)), ("Versions", ", ".join(versions))]

@@ -1,0 +1,175 @@
+"""The report: one HTML page that needs nothing else."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.common.files import PathLike, destination, replacing
+from twinreg.plots.coefficients import MAX_NAMED, forest, prior_posterior
+from twinreg.posterior import Posterior
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.regression import Regression
+from twinreg.report import figures, findings, model
+from twinreg.report.checks import run_checks
+from twinreg.report.figures import Picture
+from twinreg.report.verdicts import Check
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.data.predictors import MAX_POINTS, Predictors
+from twinreg.workflow.display import facts as display
+from twinreg.workflow.display.rounding import counted, rounded, width_of
+from twinreg.workflow.draws.simulation import proper_coefficients
+from twinreg.workflow.twin_check.agreement import Agreement
+
+MAX_TABLE_ROWS = 2000
+_CLEAREST = 20
+_MAX_DENSITIES = 6
+
+
+def write_report(
+    post: Posterior, path: PathLike, data: Any = None, check: Agreement | bool = False
+) -> None:
+    """`check` is whether to run the twin check, or one that has been run."""
+    if not isinstance(check, Agreement | bool | np.bool_):
+        raise InputError(f"check must be True, False or the result of check(), not {check!r:.60}.")
+    destination(path, post.model.inputs)
+    rows = post.dataset(data)
+    inputs = (*post.model.inputs, *rows.paths)
+    with replacing(path, inputs) as scratch:
+        scratch.write_text(_page(post, rows, check), encoding="utf-8", errors="replace")
+
+
+def _page(post: Posterior, data: Dataset, check: Agreement | bool) -> str:
+    checks, examined = run_checks(post, data)
+    pictures = {one.key: figures.of_check(one, post, examined, data) for one in checks if examined}
+    twins = _twin_check(post, data, check)
+    leading, sentences, effects = _predictors(post, data)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    n, rows = post.problem.stats.n, examined.sample if examined else None
+    return templates.get_template("page.html").render(
+        title=display.title(post.design),
+        response=post.design.response,
+        size=f"{counted(n, 'row')}, {counted(len(post.problem.coef_names), 'coefficient')}",
+        incomplete=post.dropped.incomplete,
+        weighted=post.design.weighted,
+        findings=sentences,
+        overall=" ".join(findings.overall(post, rows)),
+        predictors=len(post.design.predictors),
+        leading=len(leading),
+        notes=_notes(post),
+        facts=model.data_facts(post) + model.prior_facts(post),
+        **_coefficients(post),
+        effects=effects,
+        checks=checks,
+        pictures=pictures,
+        rows=n,
+        most_points=MAX_POINTS,
+        examined=len(examined.sample) if examined else n,
+        twins=twins,
+        computation=model.computation_facts(post, twins is not None and twins.verdict != "not run"),
+    )
+
+
+def _predictors(post: Posterior, data: Dataset) -> tuple[list[str], list[list[str]], list[Picture]]:
+    """Those that the page speaks of, the sentences about each, and the pictures."""
+    if not post.design.predictors:
+        return [], [], []
+    known, effects = Predictors.of(data), []
+    leading = findings.leading_predictors(post, known)
+    for name in (name for name in leading if known.frame[name].nunique() > 1):
+        with suppress(InputError):  # A transform may have no value once this is moved alone.
+            effects.append(figures.effect(post, known, name))
+    return leading, [findings.about(post, known, name) for name in leading], effects
+
+
+def _notes(post: Posterior) -> list[str]:
+    notes = display.advice(post.model)
+    if post.stated.prior is not None and isinstance(post.problem.prior.scale, ScalePrior):
+        notes.append(
+            "The prior learns how much to shrink from all the slopes together. That helps "
+            "prediction, but it pulls single associations towards 0."
+        )
+    return notes
+
+
+def _coefficients(post: Posterior) -> dict[str, Any]:
+    problem, summary = post.problem, post.summary()
+    cells = display.coefficient_table(summary).replace({"nan": "–", "inf": "∞"})
+    widths = np.asarray(width_of(summary["lower"], summary["upper"]))
+    if not ((summary["mean"] - summary["median"]).abs() <= 0.1 * widths).all():
+        cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
+    if problem.noise_free:
+        steps = [1.0] * problem.has_intercept + list(problem.stats.spreads(centred=False))
+        real = ~findings.is_rounding(post, summary["mean"].to_numpy() * steps)
+        cells = cells["mean"].where(real, "0").to_frame("value")
+    heading = ["", *cells.columns]
+    lines = [[name, *row] for name, row in zip(cells.index, cells.to_numpy().tolist(), strict=True)]
+    first, names = int(problem.has_intercept), problem.coef_names
+    order = [*(first + np.argsort(-findings.clarity(post), kind="stable")), *range(first)]
+    many = len(problem.names) > MAX_NAMED
+    shown = sorted({*range(first), *order[:_CLEAREST]}) if many else range(len(lines))
+    kept = sorted({*range(first), *order[: MAX_TABLE_ROWS - first]})
+    compared = [
+        j for j in order if j >= first or len(names) == 1 or proper_coefficients(problem)[j]
+    ]
+    densities = [
+        figures.picture(partial(prior_posterior, post, names[j]), names[j], (3.7, 2.0))
+        for j in ([] if problem.noise_free else sorted(compared[:_MAX_DENSITIES]))
+    ]
+    return {
+        "coefficients": len(lines),
+        "table": [heading, *(lines[j] for j in shown)],
+        "full_table": [heading, *(lines[j] for j in kept)] if many else [],
+        "heavy_tails": not np.isfinite(summary["sd"]).all(),
+        "forests": _forests(post, [names[j] for j in shown if j >= first or len(names) == 1], many),
+        "densities": densities,
+        "more_densities": len(compared) > len(densities),
+    }
+
+
+def _forests(post: Posterior, names: list[str], many: bool) -> list[Picture]:
+    standardize = len(names) > 1
+    caption = "Medians, with 50% and 95% intervals."
+    if standardize:
+        caption += (
+            f" To put them all in the units of {post.design.response}, a number’s slope is "
+            "multiplied by its standard deviation."
+        )
+    draw = partial(forest, post, standardize=standardize)
+    pictures = [figures.picture(partial(draw, names), caption, (4.4, 0.75 + 0.23 * len(names)))]
+    if many:
+        caption = f"All {len(post.problem.names):,} slopes in their order, with 95% intervals."
+        pictures.append(figures.picture(draw, caption, (4.4, 3.0)))
+    return pictures
+
+
+class _Fitted(Regression):
+    """The Regression behind a Posterior, with its rows."""
+
+    def __init__(self, post: Posterior, data: Dataset) -> None:
+        self.model, self.data = replace(post.model, data=data), data
+
+
+def _twin_check(post: Posterior, data: Dataset, check: Agreement | bool) -> Check | None:
+    if not isinstance(check, Agreement):
+        if not check:
+            return None
+        if post.problem.noise_free:
+            return Check("twins", "not run", "The fit is exact, so there is nothing to sample.")
+        check = _Fitted(post, data).check(post.seed)
+    text = (
+        f"The same model was sampled with PyMC: {check.draws:,} draws, worth {check.ess:,.0f} "
+        f"independent ones, with {check.divergences:,} divergent. {check.verdict}"
+    )
+    return Check("twins", "good" if check.ok else "bad", text)

@@ -1,0 +1,1 @@
+"""From a file, frame or stream to typed columns."""

@@ -1,0 +1,243 @@
+"""What a column holds, and its values as numbers or labels."""
+
+import datetime
+import numbers
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, Literal
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+from twinreg.tables import dates, numerals
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.options import option
+
+type Kind = Literal["number", "date", "text", "label"]
+"""A "label" is whatever the formula puts in C(); "text" is a category by its own contents."""
+type Values = Array | pd.Categorical
+
+_UNSEEN = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
+_SAMPLE = 2000
+_FEW_CODES = 20
+
+
+def is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+
+def kinds_in(chunk: Chunk, names: Sequence[str], trusting: bool) -> dict[str, Kind]:
+    """The kind of each of these columns that has a value in this chunk.
+
+    Unless `trusting`, floats that are all NaN tell nothing: a later chunk may hold text.
+    """
+    frame, dtypes = chunk.frame, chunk.frame.dtypes.tolist()
+    blank = np.zeros(len(dtypes), bool) if trusting else frame.isna().all().to_numpy()
+    kinds: dict[str, Kind | None] = {
+        name: "number" if is_plain(dtypes[j]) else _kind(chunk, name)
+        for name, j in zip(names, places_of(frame, names), strict=True)
+        if not blank[j]
+    }
+    return {name: kind for name, kind in kinds.items() if kind is not None}
+
+
+def places_of(frame: pd.DataFrame, names: Sequence[str]) -> list[int]:
+    place = {name: j for j, name in enumerate(frame.columns.tolist())}
+    return [place[name] for name in names]
+
+
+def read_matrix(chunk: Chunk, kinds: dict[str, Kind]) -> Array:
+    """Columns of numbers and dates side by side: a view, where the frame holds them so."""
+    frame, dtypes = chunk.frame, chunk.frame.dtypes.tolist()
+    places = places_of(frame, list(kinds))
+    ready = all(is_plain(dtypes[j]) for j in places) and "date" not in kinds.values()
+    if ready and not chunk.notation.options.na_values:
+        first = places[0] if places else 0
+        adjacent = places == list(range(first, first + len(places)))
+        return frame.iloc[:, slice(first, first + len(places)) if adjacent else places].to_numpy(
+            np.float64
+        )
+    matrix = np.empty((len(frame), len(kinds)), order="F")
+    for j, (name, kind) in enumerate(kinds.items()):
+        matrix[:, j] = read_column(chunk, name, kind)
+    return matrix
+
+
+def settle_decimal(chunk: Chunk, kinds: dict[str, Kind]) -> None:
+    """Let the columns of numbers decide the table's decimal mark, if that is still open."""
+    notation = chunk.notation
+    notation.decimal = notation.decimal or notation.options.decimal
+    if notation.decimal is None and not all(map(is_plain, chunk.frame.dtypes.tolist())):
+        columns = (chunk.frame[name] for name, kind in kinds.items() if kind == "number")
+        written = (_split(column)[0] for column in columns if column.dtype.kind == "O")
+        notation.decimal = numerals.decimal_mark(written)
+
+
+def read_column(chunk: Chunk, name: str, kind: Kind) -> Values:
+    """Floats with NaN where missing, or for categories their labels."""
+    column = chunk.frame[name]
+
+    def cite(row: int) -> str:
+        return f"Column {name!r} holds {label_of(column.iloc[row])[:60]!r} in {chunk.where(row)}"
+
+    if kind in ("text", "label"):
+        return _read_labels(column, chunk)
+    if (stored := _stored_kind(column)) is None:
+        text, typed = _split(column)
+        if kind == "date":
+            values = dates.read_dates(text, name, chunk.notation, cite)
+        else:
+            values = numerals.read_numbers(text, chunk.notation, cite)
+        if typed is None:
+            return values
+    else:
+        values, typed = np.full(len(column), np.nan), _stored_values(column)
+        if stored == kind and not chunk.notation.options.na_values:
+            return typed
+    present = ~np.isnan(typed) & ~np.isin(typed, _missing_codes(chunk))
+    if present.any() and (stored or "number") != kind:
+        raise InputError(f"{cite(int(present.argmax()))}, where the model needs a {kind}.")
+    return np.where(present, typed, values)
+
+
+def label_of(value: Any) -> str:
+    """A value's name as a level, the same for 4 and 4.0."""
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value).encode(errors="replace").decode()
+
+
+def tidy(text: str) -> str:
+    """Text without what a reader cannot see: stray spaces, control characters, loose accents."""
+    return " ".join(_UNSEEN.sub("", normalize("NFC", text)).split())
+
+
+def fold(text: str) -> str:
+    """The same for spellings that differ only in case, letter width or a closing full stop."""
+    return normalize("NFKC", tidy(text)).casefold().removesuffix(".")
+
+
+def as_labels(values: Any) -> pd.Categorical:
+    """Any values as labels. The result is `ordered` if they came with an order of their own."""
+    declared = isinstance(values.dtype, pd.CategoricalDtype)
+    if declared:
+        codes, distinct = pd.Categorical(values).codes, values.dtype.categories
+    else:
+        codes, distinct = pd.factorize(values)
+    return _relabelled(codes, [label_of(value) for value in distinct], declared)
+
+
+def _relabelled(codes: Any, labels: Sequence[str | None], ordered: bool) -> pd.Categorical:
+    merged, distinct = pd.factorize(np.array(labels, dtype=object))
+    dtype = pd.CategoricalDtype(pd.Index(distinct, dtype=object), ordered)
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], dtype=dtype, validate=False)
+
+
+def _read_labels(column: pd.Series, chunk: Chunk) -> pd.Categorical:
+    try:
+        found = as_labels(column)
+    except (TypeError, NotImplementedError, ArithmeticError):
+        raise _unusable(column) from None
+    options, labels = chunk.notation.options, found.categories.tolist()
+    if not chunk.notation.by_hand:
+        absent = {"", *options.na_values}
+        kept = [None if label.strip().lower() in absent else label for label in labels]
+        return _relabelled(found.codes, kept, found.ordered) if None in kept else found
+    text = pa.array(map(tidy, labels), pa.string())
+    present = numerals.without_missing(text, options, among_numbers=False)
+    codes = numerals.matches(present, "^[A-Z]{2}$").sum()
+    undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)
+    if undecided and codes == len(present.drop_null()) > 1:
+        raise InputError(
+            f"Column {column.name!r} holds 'NA' among other two-letter codes. Pass "
+            f"{option('not_na', 'NA')} if it is one of them, or else {option('na_values', 'NA')}."
+        )
+    whole = present.to_pandas().str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    return _relabelled(found.codes, whole.tolist(), ordered=False)
+
+
+def _missing_codes(chunk: Chunk) -> Array:
+    words = pd.Series(chunk.notation.options.na_values, dtype=object)
+    return pd.to_numeric(words, errors="coerce").to_numpy(float)
+
+
+def _stored_kind(column: pd.Series) -> Kind | None:
+    """The kind that the column's type declares, if it declares one."""
+    if column.dtype.kind == "c":
+        raise _unusable(column)
+    if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
+        return "date"
+    return "number" if column.dtype.kind in "fiubm" else None
+
+
+def _stored_values(column: pd.Series) -> Array:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return dates.days(column.dt.to_timestamp())
+    if column.dtype.kind not in "Mm":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = pa.array(column).to_pandas(date_as_object=False)
+    return dates.days(column)
+
+
+def _split(column: pd.Series) -> tuple[pa.Array, Array | None]:
+    """A column's text, and any true numbers that stand among it."""
+    if isinstance(column.dtype, pd.StringDtype):
+        text = pa.array(column.array, pa.large_string())
+        return (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text), None
+    cells: list[str | None] = [None] * len(column)
+    typed = np.full(len(column), np.nan)
+    for row, cell in enumerate(column.tolist()):
+        if cell is None or cell is pd.NA or cell is pd.NaT:
+            continue
+        if isinstance(cell, Decimal | int):
+            typed[row] = np.nan if Decimal(cell).is_nan() else Decimal(cell)
+        elif isinstance(cell, numbers.Real | np.bool_):
+            typed[row] = cell
+        elif isinstance(cell, datetime.timedelta):
+            typed[row] = cell / datetime.timedelta(days=1)
+        elif isinstance(cell, list | tuple | dict | set | np.ndarray | complex):
+            raise _unusable(column)
+        else:
+            cells[row] = label_of(cell)
+    return pa.array(cells, pa.large_string()), typed
+
+
+def _kind(chunk: Chunk, name: str) -> Kind | None:
+    """What most of the cells are, so that a stray word is an error and makes no category."""
+    column = chunk.frame[name]
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "label"
+    if stored := _stored_kind(column):
+        return stored
+    cells, typed = _split(column)
+    if typed is None and chunk.notation.by_hand and numerals.plain_numbers(cells) is not None:
+        return "number"
+    options = chunk.notation.options
+    text = numerals.without_missing(cells, options, among_numbers=True).drop_null()
+    if typed is not None and (~np.isnan(typed)).sum() >= max(1, len(text)):
+        return "number"
+    if not len(text):
+        return "text" if len(numerals.without_missing(cells, options, False).drop_null()) else None
+    some = text[:: -(-len(text) // _SAMPLE)]
+    if not chunk.notation.by_hand and numerals.matches(cells.drop_null(), r"^\d+$").all():
+        if len(text.unique()) <= _FEW_CODES:
+            return "label"
+        raise InputError(
+            f"Column {name!r} holds whole numbers as text. Convert it to numbers, or put it in "
+            "C() for categories."
+        )
+    if numerals.look_like_numbers(some).mean() >= 0.5:
+        return "number"
+    return "date" if dates.look_like_dates(some).mean() >= 0.5 else "text"
+
+
+def _unusable(column: pd.Series) -> InputError:
+    return InputError(f"Each cell of {column.name!r} must be one real number, date or word.")

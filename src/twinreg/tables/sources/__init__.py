@@ -1,0 +1,1 @@
+"""Each kind of table, read as chunks of rows."""

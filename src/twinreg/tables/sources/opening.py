@@ -1,0 +1,85 @@
+"""Opening any table."""
+
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from twinreg.common.errors import InputError, suggestion
+from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.options import ReadOptions
+from twinreg.tables.sources.frames import Frames, as_frame, library_of
+from twinreg.tables.sources.source import InMemory, Source
+
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
+    """`wanted` names the columns by which a file's header is found."""
+    if isinstance(table, str | os.PathLike):
+        path = Path(os.path.expanduser(table))  # noqa: PTH111  Leaves "~$book.xlsx" as it is.
+        source = _open_path(path, wanted, options)
+        source.paths = (path.absolute(), *path.absolute().rglob("*"))
+        if options.scheduler is None:
+            return source
+        from twinreg.tables.sources.cluster import OnCluster
+
+        return OnCluster(source, options.scheduler)
+    if library_of(table) == "dask" and hasattr(table, "columns"):
+        from twinreg.tables.sources.cluster import DaskFrame
+
+        return DaskFrame(table, options)
+    if options.scheduler is not None:
+        raise InputError("A scheduler's workers read a path or a Dask frame: pass one of those.")
+    if isinstance(table, io.IOBase):
+        raise InputError("An open file is no table. Pass its path, or read it into a frame first.")
+    if isinstance(table, pd.Series):  # One row, as from `frame.iloc[0]`.
+        table = table.to_frame().T.infer_objects()
+    if (frame := as_frame(table)) is not None:
+        return InMemory(Chunk(frame, Notation(options)), isinstance(table, pd.DataFrame))
+    return Frames(table, Notation(options))
+
+
+def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Source:
+    try:
+        if not path.exists():
+            near = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []
+            hint = suggestion(path.name, near, otherwise="Check the path.")
+            raise InputError(f"There is no file {str(path)!r:.200}. {hint}")
+        path = path.absolute()
+        if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
+            from twinreg.tables.sources.parquet import open_parquet
+
+            return open_parquet(path, options, PARQUET_SUFFIXES)
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            from twinreg.tables.sources.workbook import open_workbook
+
+            return open_workbook(path, wanted, options)
+        from twinreg.tables.sources.delimited import open_delimited
+
+        return open_delimited(path, wanted, options)
+    except OSError as error:
+        raise InputError(f"Cannot read {str(path)!r:.200}: {error.strerror or error}.") from None
+
+
+def read_table(
+    path: str | os.PathLike[str], columns: Sequence[str] = (), **read: Any
+) -> pd.DataFrame:
+    """A file as twinreg reads it: numbers, dates and text, with NaN where a value is missing.
+
+    Args:
+        path: delimited text, a workbook, Parquet, or a folder of Parquet files.
+        columns: the columns to read, if not all.
+        read: options that settle what the file leaves open. See `ReadOptions`.
+    """
+    from twinreg.tables.typed import typed_frame
+
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    source = open_table(path, columns, ReadOptions.of(read))
+    return typed_frame(
+        source, columns or [name for name in source.columns if name not in source.label_columns]
+    )

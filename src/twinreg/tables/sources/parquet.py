@@ -1,0 +1,170 @@
+"""Parquet files and folders, read a batch at a time and on all cores."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from twinreg.common.errors import InputError
+from twinreg.common.progress import progress
+from twinreg.common.threads import cores, in_parallel, stop_if_abandoned
+from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.options import ReadOptions
+from twinreg.tables.sources.frames import from_arrow
+from twinreg.tables.sources.source import (
+    Advance,
+    InMemory,
+    Piece,
+    Source,
+    merged,
+    require_columns,
+    rows_per_chunk,
+)
+
+SMALL_CELLS = 1 << 22
+_PIECE_CELLS = 1 << 24
+# Each piece parses its file's footer again.
+_MAX_PIECES_A_FILE = 256
+
+
+def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> Source:
+    """`suffixes` tells which files of a folder to take."""
+    source = Parquet(path, options, suffixes)
+    if options.scheduler or source.length * len(source.columns) > SMALL_CELLS:
+        return source
+    if source.shared != source.columns or not source.length:
+        return source
+    frame = pd.concat(chunk.frame for chunk in source.chunks(source.columns))
+    small = InMemory(Chunk(frame, source.notation))
+    small.label_columns = source.label_columns
+    return small
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Consecutive row groups of a file, with the columns that its folders' names hold."""
+
+    path: Path
+    groups: list[int]
+    start: int
+    keys: dict[str, Any]
+
+
+class Parquet(Source):
+    length: int
+
+    def __init__(self, path: Path, options: ReadOptions, suffixes: Sequence[str]) -> None:
+        self.notation, self.length = Notation(options), 0
+        self._spans: list[_Span] = []
+        self._columns: dict[Path, list[str]] = {}
+        files = _files(path, suffixes) if path.is_dir() else {path: {}}
+        for file, keys in files.items():
+            with _opened(file) as opened:
+                schema, footer = opened.schema_arrow, opened.metadata
+            stored, saved_index = (
+                schema.names,
+                (schema.pandas_metadata or {}).get("index_columns", []),
+            )
+            self.label_columns = {*self.label_columns, *(n for n in saved_index if n in stored)}
+            keys = {name: value for name, value in keys.items() if name not in stored}
+            self._columns[file] = [*stored, *keys]
+            self._divide(file, footer, keys)
+        self.size = self.length
+        self.columns = list(dict.fromkeys(n for names in self._columns.values() for n in names))
+        in_all = set(self.columns).intersection(*self._columns.values())
+        self.shared = [name for name in self.columns if name in in_all]
+
+    def _divide(self, file: Path, footer: pq.FileMetaData, keys: dict[str, Any]) -> None:
+        enough = max(
+            _PIECE_CELLS // (footer.num_columns + 1), footer.num_rows // _MAX_PIECES_A_FILE
+        )
+        span = None
+        for group in range(footer.num_row_groups):
+            if span is None or self.length - span.start >= enough:
+                self._spans.append(span := _Span(file, [], self.length, keys))
+            span.groups.append(group)
+            self.length += footer.row_group(group).num_rows
+
+    def pieces(self, names: list[str]) -> Sequence[Piece]:
+        for file, columns in self._columns.items():
+            require_columns(names, columns, repr(file.name))
+        names = names or self.shared[:1]  # Something must count the rows.
+        return [partial(_read, span, names, self.notation) for span in self._spans]
+
+    def fold[T](
+        self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
+    ) -> T | None:
+        with progress("Reading", self.size) as advance:
+
+            def fold_piece(piece: Piece) -> T | None:
+                return merged(map(work, piece(advance)), merge)
+
+            waves = batched(self.pieces(names), 16 * cores())
+            return merged((done for wave in waves for done in in_parallel(fold_piece, wave)), merge)
+
+
+def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -> Iterator[Chunk]:
+    start, stored = span.start, [name for name in names if name not in span.keys]
+    with _opened(span.path) as file:
+        size = rows_per_chunk(len(names))
+        for batch in file.iter_batches(size, span.groups, stored, use_threads=False):
+            stop_if_abandoned()
+            frame = _frame(batch)
+            frame.index = pd.RangeIndex(start, start + len(batch))
+            for name in span.keys.keys() & names:
+                frame[name] = span.keys[name]
+            yield Chunk(frame, notation, start)
+            start += len(batch)
+            advance(len(batch))
+
+
+def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
+    if set(batch.schema.types) != {pa.float64()}:
+        return from_arrow(batch)
+    gaps = any(column.null_count for column in batch.columns)
+    numbers = batch.to_tensor(null_to_nan=gaps, row_major=False).to_numpy()
+    return pd.DataFrame(numbers, columns=pd.Index(batch.schema.names, dtype=object), copy=False)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # Arrow's defaults would hold whole row groups in memory, and never let them go.
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"Cannot read {str(path)!r} as Parquet: {cause}") from None
+
+
+def _files(folder: Path, suffixes: Sequence[str]) -> dict[Path, dict[str, Any]]:
+    """The folder's files, part 2 before part 10, with the values in names such as year=2024."""
+    from pyarrow import dataset
+
+    def natural(path: Path) -> list[Any]:
+        return [
+            int(part) if j % 2 else part for j, part in enumerate(re.split(r"(\d+)", str(path)))
+        ]
+
+    files = [
+        path
+        for path in sorted(folder.rglob("*"), key=natural)
+        if path.suffix.lower() in suffixes and path.is_file()
+        if not any(part[0] in "._" for part in path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise InputError(f"The folder {str(folder)!r} holds no .parquet files. Pass a file.")
+    with _opened(files[0]):
+        found = dataset.dataset(
+            list(map(str, files)), partitioning="hive", partition_base_dir=str(folder)
+        )
+    parts = zip(files, found.get_fragments(), strict=True)
+    return {file: dataset.get_partition_keys(part.partition_expression) for file, part in parts}

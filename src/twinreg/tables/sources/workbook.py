@@ -1,0 +1,82 @@
+"""One sheet of a workbook."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from twinreg.common.errors import InputError, listing, suggestion
+from twinreg.common.limits import MAX_CELLS
+from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.options import ReadOptions, option
+from twinreg.tables.sources.header import Header, decimal_in, find_header, refuse_totals
+from twinreg.tables.sources.source import InMemory
+
+type _Cells = list[list[Any]]
+
+
+def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> InMemory:
+    if options.scheduler:
+        raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            # The reader cannot tell merged cells in an OpenDocument file.
+            merges = path.suffix.lower() != ".ods"
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                for name in _candidates(book, options.sheet)
+            }
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path.name!r} as a workbook: {error}.") from None
+    contents = {name: _cells(sheet) for name, sheet in sheets.items()}
+    name, header = _choose(contents, wanted, path)
+    rows = contents[name]
+    for (top, left), (bottom, _) in (merges and sheets[name].merged_cell_ranges) or ():
+        if top > header.row and left < len(header.names):  # A value for several rows.
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    body = {
+        line: row
+        for line, row in enumerate(rows[header.row + 1 :], header.row + 2)
+        if any(str(cell).strip() for cell in row) or len(row) == 1
+    }
+    cells, lines = list(body.values()), np.array(list(body), dtype=np.int64)
+    if cells:
+        refuse_totals(cells[-1], [cell for row in cells[-50:-1] for cell in row[:2]], lines[-1])
+    frame = pd.DataFrame(cells, columns=header.names, dtype=object)
+    frame = frame.mask(frame == "").infer_objects()
+    return InMemory(Chunk(frame, Notation(options, True, False, None, decimal_in(cells)), 0, lines))
+
+
+def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
+    names = book.sheet_names
+    if sheet is None:
+        return [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    by_name = {str(number): name for number, name in enumerate(names, 1)} | {n: n for n in names}
+    if str(sheet) not in by_name:
+        raise InputError(f"The workbook has no sheet {sheet!r}. {suggestion(str(sheet), names)}")
+    return [by_name[str(sheet)]]
+
+
+def _cells(sheet: CalamineSheet) -> _Cells:
+    if sheet.total_height * sheet.total_width > MAX_CELLS // 8:
+        raise InputError(f"The sheet {sheet.name!r} spans too many cells. Save it as CSV.")
+    return sheet.to_python(skip_empty_area=False)
+
+
+def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tuple[str, Header]:
+    """The one sheet that has the model's columns."""
+    headers = {name: h for name, rows in sheets.items() if (h := find_header(rows, wanted))}
+    if not headers:
+        raise InputError(f"{path.name!r} is empty.")
+    most = max(header.found for header in headers.values())
+    best = [name for name, header in headers.items() if header.found == most]
+    if len(best) > 1 and most == len(set(wanted)):
+        raise InputError(
+            f"The sheets {listing(best)} of {path.name!r} could each be the table. Choose one, "
+            f"as in {option('sheet', best[0])}."
+        )
+    return best[0], headers[best[0]]

@@ -1,0 +1,1 @@
+"""What a Regression and a Posterior do, in folders by job."""

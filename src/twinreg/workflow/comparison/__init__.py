@@ -1,0 +1,1 @@
+"""Leave-one-out, and the comparison of models."""

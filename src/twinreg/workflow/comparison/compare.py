@@ -1,0 +1,114 @@
+"""Several fits to the same rows, by evidence and by leave-one-out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import InputError, warn
+from twinreg.common.types import Array
+from twinreg.posterior import Posterior
+from twinreg.problem.priors.coefficients import Flat
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.workflow.comparison.loo import left_out, standard_error, warn_of_doubtful_rows
+
+
+def compare(fits: Mapping[str, Posterior], data: Any = None) -> pd.DataFrame:
+    """By name: `log_evidence`, `probability`, `elpd`, `elpd_diff` and `dse`.
+
+    `probability` takes the models as equally likely beforehand. Where their improper priors
+    differ it is NaN, with the reason in a warning and in `attrs["reason"]`. `elpd_diff` is
+    against the best model, so it is 0 or less, and `dse` is its standard error. If the responses
+    are different transforms of one column, every density is put on that column's scale.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise InputError('compare takes a dict of Posteriors by name, such as {"a": post_a, …}.')
+    for name, post in fits.items():
+        if not isinstance(post, Posterior):
+            raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
+    rows = {name: post.dataset(data) for name, post in fits.items()}
+    responses = {name: np.concatenate([c.y for c in rows[name].chunks()]) for name in fits}
+    one_response = _odd_one_out(responses) is None
+    jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
+    if not one_response:
+        raw = {name: rows[name].raw_response() for name in fits}
+        if (other := _odd_one_out({name: raw[name][0] for name in fits})) is not None:
+            first = next(iter(fits))
+            raise InputError(
+                f"{first!r} and {other!r} were fitted to different rows or responses "
+                f"({len(responses[first]):,} and {len(responses[other]):,} rows). Fit every model "
+                "to the same rows, in the same order: those that are complete for all."
+            )
+        jacobians = {name: raw[name][1] for name in fits}
+
+    pointwise = []
+    for name, post in fits.items():
+        found, pareto_k = left_out(post, rows[name])
+        warn_of_doubtful_rows(rows[name], found, pareto_k, f" for {name!r}")
+        pointwise.append(found.log_density + jacobians[name])
+    elpd = np.sum(pointwise, axis=1)
+    best = int(np.nan_to_num(elpd, nan=-np.inf).argmax())
+    evidence = np.array(
+        [post.log_evidence + np.sum(jacobians[name]) for name, post in fits.items()]
+    )
+
+    reason = _why_no_probability(fits, one_response)
+    odds = np.exp(evidence - evidence.max()) if reason is None else np.full(len(fits), np.nan)
+    table = pd.DataFrame(
+        {
+            "log_evidence": evidence,
+            "probability": odds / odds.sum(),
+            "elpd": elpd,
+            "elpd_diff": elpd - elpd[best],
+            "dse": [standard_error(values - pointwise[best]) for values in pointwise],
+        },
+        index=pd.Index(list(fits), name="model", tupleize_cols=False),
+    )
+    if reason is not None:
+        table.attrs["reason"] = f"There is no probability: {reason}."
+        warn(table.attrs["reason"])
+    return table
+
+
+def _odd_one_out(values: Mapping[str, Array]) -> str | None:
+    """The name of an array that differs from the first."""
+    first = next(iter(values.values()))
+    for name, other in values.items():
+        if other.shape != first.shape or (np.abs(other - first) > 1e-14 * np.abs(first)).any():
+            return name
+    return None
+
+
+def _improper_parts(post: Posterior) -> dict[str, Any]:
+    """Each improper prior, with what fixes its units. Its constant cancels only against itself."""
+    problem, parts = post.problem, dict[str, Any]()
+    if isinstance(problem.sigma, ScalePrior) and not problem.sigma.proper:
+        parts[f"{type(problem.sigma).__name__}() on σ"] = 1.0
+    if isinstance(problem.intercept, Flat):
+        parts["a flat intercept"] = 1.0
+    per_weight = problem.stats.sums_of_squares(centred=False) / problem.stats.total_weight
+    for j in np.flatnonzero(problem.prior.flat):
+        parts[f"a flat prior on {problem.names[j]!r}"] = per_weight[j]
+    return parts
+
+
+def _why_no_probability(fits: Mapping[str, Posterior], one_response: bool) -> str | None:
+    parts = {name: _improper_parts(post) for name, post in fits.items()}
+    remedy = "Compare by elpd, or use proper priors"
+    for name, post in fits.items():
+        if np.isnan(post.log_evidence):
+            return f"{name!r} fits exactly, so it has no evidence"
+        for part, units in parts[name].items():
+            if not one_response:
+                return (
+                    f"{part} is improper, and its arbitrary constant differs between transforms "
+                    f"of the response. {remedy}"
+                )
+            for other in fits:
+                if not np.isclose(parts[other].get(part, np.nan), units, rtol=1e-8, atol=0):
+                    return (
+                        f"{name!r} has {part}, an improper prior that {other!r} does not share, "
+                        f"so the ratio of their evidences is arbitrary. {remedy}"
+                    )
+    return None

@@ -1,0 +1,268 @@
+"""The Dataset: the one way from a user's data to rows of numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import InputError, listing, whole
+from twinreg.common.limits import MAX_CELLS, MAX_DENSE_COLUMNS
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.formula.design import Design
+from twinreg.formula.evaluation import log_slope
+from twinreg.formula.expressions import Call
+from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.refine import refined
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.tables.block import Block
+from twinreg.tables.dropped import Dropped
+from twinreg.tables.options import ReadOptions
+from twinreg.tables.passes import Reading
+from twinreg.tables.sources.frames import used_up
+from twinreg.tables.sources.source import merged, rows_per_chunk
+from twinreg.tables.typed import frame_of
+from twinreg.workflow.data.opening import open_arrays, open_formulas, open_more
+
+# Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
+_MAX_EXPANDED_CELLS = 1 << 27
+
+
+class Dataset:
+    """The complete rows of positive weight, under a Design.
+
+    An array X is held by reference, and a large file or a stream is read afresh at each pass.
+    Frames, y and weights are held as they were when it was opened.
+    """
+
+    def __init__(self, design: Design, reading: Reading) -> None:
+        self.design, self._reading = design, reading
+        source, width = reading.source, len(design.names)
+        if not (width or design.intercept):
+            raise InputError("The model has no predictors and no intercept. Add one or the other.")
+        _require_room(source.length or 0, width)
+        small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
+        self.in_memory: bool = source.in_memory and small
+        self.repeatable: bool = source.repeatable
+
+    @staticmethod
+    def open(
+        first: Any,
+        second: Any,
+        *,
+        weights: Any = None,
+        intercept: bool = True,
+        missing: str = "drop",
+        **read: Any,
+    ) -> "Dataset":
+        """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`.
+
+        Every entry point takes both forms, so either form's keywords may arrive in `read`.
+        """
+        first = _one_of(first, ("formula", "X"), read)
+        second = _one_of(second, ("data", "table", "y"), read)
+        settings = weights, bool(intercept), missing, ReadOptions.of(read)
+        if isinstance(first, str):
+            return Dataset(*open_formulas([first], second, *settings)[0])
+        return Dataset(*open_arrays(first, second, *settings))
+
+    @staticmethod
+    def open_together(
+        formulas: Sequence[str],
+        table: Any,
+        *,
+        weights: Any = None,
+        intercept: bool = True,
+        missing: str = "drop",
+        **read: Any,
+    ) -> list["Dataset"]:
+        """One Dataset for each formula, all on the rows that are complete for every one."""
+        settings = weights, bool(intercept), missing, ReadOptions.of(read)
+        return [Dataset(*opened) for opened in open_formulas(formulas, table, *settings)]
+
+    @staticmethod
+    def under(
+        design: Design,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        missing: str = "drop",
+        **read: Any,
+    ) -> "Dataset":
+        """More rows, as a table or as (X, y), under the design's bases and levels."""
+        if design.formula is None and y is None and isinstance(data, tuple) and len(data) == 2:
+            data, y = data
+        return Dataset(*open_more(design, data, y, weights, missing, ReadOptions.of(read)))
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """These rows and then the other's, which must have come from `Dataset.under`."""
+        return _Joined([*self._parts, *other._parts])
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files and folders that the rows come from."""
+        return tuple(path for part in self._parts for path in part._reading.source.paths)
+
+    @cached_property
+    def stats(self) -> SufficientStats:
+        design, reading = self.design, self._reading
+        if self.in_memory and not design.plain:
+            return compute_stats(self.rows)
+        # Then every value read goes into the statistics as it is, and they show a missing one.
+        direct = design.plain and not isinstance(design.outcome, Call)
+        direct = direct and reading.intake.others.keys() <= {design.response_column}
+        return reading.fold(partial(_stats_of, design), _add, notices_gaps=direct)
+
+    def refined_stats(self, always: bool) -> SufficientStats:
+        """`stats`, with the digits that rows in memory can restore. See `refined`."""
+        if not self.in_memory:
+            return self.stats
+        return refined(self.stats, lambda: self.rows, self.design.intercept, always)
+
+    @property
+    def dropped(self) -> Dropped:
+        self._count()
+        return sum((part._reading.dropped for part in self._parts), Dropped())
+
+    def chunks(self) -> Iterator[Rows]:
+        if self.in_memory:
+            return iter([self.rows])
+        size = rows_per_chunk(len(self.design.names))
+        return (self.design.rows(b) for block in self._blocks() for b in block.slices(size))
+
+    @cached_property
+    def rows(self) -> Rows:
+        if self.in_memory:
+            return Rows.join([self.design.rows(block) for block in self._blocks()])
+        if not self.repeatable:
+            raise used_up()
+        if (n := self._count()) * (p := len(self.design.names)) > MAX_CELLS:
+            raise InputError(
+                f"This needs all {n:,} rows of {p:,} columns in memory, which is more than "
+                f"{MAX_CELLS:,} numbers. Pass a sample of the rows."
+            )
+        return Rows.join(list(self.chunks()))
+
+    def labels(self, positions: Any) -> pd.Index:
+        """What the user calls the rows at these source positions."""
+        index, positions = self._index, np.asarray(positions, dtype=np.int64)
+        return pd.Index(positions) if index is None else index[positions]
+
+    def raw_response(self) -> tuple[Array, Array]:
+        """The response's source column, and log |d response / d column|, for the rows used.
+
+        A response made of several columns counts as its own source. Where the response has no
+        derivative, as a test or a rounding has not, the second array is not finite.
+        """
+        parts = [self._raw_response(block) for block in self._blocks()]
+        values, slopes = zip(*parts, strict=True)
+        return np.concatenate(values), np.concatenate(slopes)
+
+    def sample_frame(self, most: int = 2000) -> pd.DataFrame:
+        """The predictors' source columns, for up to `most` evenly spread rows, by position."""
+        n = self._count()
+        chosen = np.linspace(0, n - 1, min(n, whole("most", most))).round().astype(np.int64)
+        frames, start = [], 0
+        for block in self._blocks():
+            here = chosen[(start <= chosen) & (chosen < start + len(block))] - start
+            if len(here):
+                frames.append(
+                    frame_of(
+                        block[here], self._parts[0]._reading.intake.predictors, self.design.levels
+                    )
+                )
+            start += len(block)
+        return pd.concat(frames)
+
+    @property
+    def _parts(self) -> list["Dataset"]:
+        return [self]
+
+    @property
+    def _index(self) -> pd.Index | None:
+        return self._reading.source.index
+
+    def _blocks(self) -> Iterator[Block]:
+        return self._reading.blocks()
+
+    def _count(self) -> int:
+        return self.stats.n if self._reading.used is None else self._reading.used
+
+    def _raw_response(self, block: Block) -> tuple[Array, Array]:
+        design, name = self.design, self.design.response_column
+        if design.outcome is None or name is None or design.kinds[name] in ("text", "label"):
+            return design.response_values(block), np.zeros(len(block))
+        return np.array(block.column(name)), log_slope(design.outcome, name, block, design.states)
+
+
+class _Joined(Dataset):
+    """Each part's positions go on from where those of the part before it end."""
+
+    def __init__(self, parts: list[Dataset]) -> None:
+        self._joined = parts
+        self.design = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        self.in_memory = all(part.in_memory for part in parts)
+        self.repeatable = all(part.repeatable for part in parts)
+
+    @cached_property
+    def stats(self) -> SufficientStats:
+        return SufficientStats.merge(part.stats for part in self._parts)
+
+    @property
+    def _parts(self) -> list[Dataset]:
+        return self._joined
+
+    @cached_property
+    def _index(self) -> pd.Index | None:
+        """The parts' own labels, if they all have some and these tell the rows apart."""
+        indexes = [part._index for part in self._parts if part._index is not None]
+        if len(indexes) < len(self._parts):
+            return None
+        joined = indexes[0].append(indexes[1:])
+        return joined if joined.is_unique else None
+
+    def _blocks(self) -> Iterator[Block]:
+        offset = 0
+        for part in self._parts:
+            for block in part._blocks():
+                yield replace(block, chunk=replace(block.chunk, start=block.chunk.start + offset))
+            offset += part._count() + part.dropped.total
+
+    def _count(self) -> int:
+        return sum(part._count() for part in self._parts)
+
+
+def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
+    given = [value] * (value is not None) + [read.pop(name) for name in keywords if name in read]
+    if len(given) != 1:
+        raise InputError(
+            f"Give exactly one of {listing(keywords)}: the call takes (formula, table) or (X, y)."
+        )
+    return given[0]
+
+
+def _require_room(n: int, p: int) -> None:
+    if min(n, p) > MAX_DENSE_COLUMNS:
+        raise InputError(
+            f"The design has {p:,} columns and at least {n:,} rows, but one of the two must be at "
+            f"most {MAX_DENSE_COLUMNS:,}. Use fewer predictors or levels."
+        )
+
+
+def _stats_of(design: Design, block: Block) -> SufficientStats:
+    width = len(design.names)
+    _require_room(len(block), width)
+    parts = [block] if design.plain else block.slices(rows_per_chunk(width))
+    stats = merged((compute_stats(design.rows(part)) for part in parts), _add)
+    assert stats is not None
+    return stats
+
+
+def _add(first: SufficientStats, second: SufficientStats) -> SufficientStats:
+    _require_room(first.n + second.n, first.p)
+    return first + second

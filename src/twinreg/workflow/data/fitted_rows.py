@@ -1,0 +1,52 @@
+"""Getting the rows of a fit back, and making sure that they are the same rows."""
+
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.formula.design import Design
+from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.workflow.data.dataset import Dataset
+
+
+def fitted_rows(
+    design: Design, stats: SufficientStats, source: Dataset | None, data: Any
+) -> Dataset:
+    """`data` under the fit's design, or else its own source, which may have changed since."""
+    remedy = "Pass the fitted table, or the pair (X, y), as data=."
+    if data is not None:
+        source = Dataset.under(design, data)
+        if not source.repeatable:
+            raise InputError("data= is read more than once: pass a list, a frame or a path.")
+        found, cause = source.stats, "data= does not hold the rows and weights that were fitted"
+    elif source is None or not source.repeatable:
+        raise InputError(f"This needs the rows, which this fit does not hold. {remedy}")
+    else:
+        cause = "The data have changed since they were fitted"
+        try:
+            found = SufficientStats.merge(compute_stats(chunk) for chunk in source.chunks())
+        except InputError as error:
+            raise InputError(f"{cause}: {error} {remedy}") from None
+    if found.n != stats.n:
+        raise InputError(f"{cause}: there are {found.n:,} rows, not {stats.n:,}. {remedy}")
+    if not _same(found, stats):
+        raise InputError(f"{cause}: the values differ. {remedy}")
+    return source
+
+
+def _same(a: SufficientStats, b: SufficientStats) -> bool:
+    """Equal in their weights, means, spreads and products with y, in any order of rows."""
+    lengths = np.sqrt(b.sums_of_squares(centred=True))
+    slack = 1e-8 * lengths + b.rounding(centred=True)
+    with_y = a.factor[:, -1] @ a.factor - b.factor[:, -1] @ b.factor
+    return bool(
+        np.isclose(a.total_weight, b.total_weight, rtol=1e-9, atol=0)
+        and abs(a.sum_log_weights - b.sum_log_weights) <= 1e-9 * b.n
+        and (
+            np.abs((a.shift - b.shift) + (a.offset - b.offset)) * b.total_weight**0.5 <= slack
+        ).all()
+        and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= slack).all()
+        and (np.abs(with_y) <= slack * lengths[-1] + slack[-1] * lengths).all()
+    )

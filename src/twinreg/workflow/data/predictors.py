@@ -1,0 +1,105 @@
+"""A fit in terms of the columns that its user knows, each moved while the others stay put."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import InputError, suggestion
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.formula.design import Design
+from twinreg.workflow.data.dataset import Dataset
+
+MAX_POINTS = 2000
+
+
+def shown_value(value: Any) -> str:
+    if isinstance(value, pd.Timestamp):
+        return str(value.date() if value == value.normalize() else value.round("s"))
+    if isinstance(value, str | bool):
+        return str(value)
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e15 and value % 1 == 0 else f"{value:.6g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """Some evenly spread rows, both as their source columns and as fitted."""
+
+    design: Design
+    frame: pd.DataFrame
+    rows: Rows
+
+    @staticmethod
+    def of(data: Dataset) -> "Predictors":
+        frame = data.sample_frame(MAX_POINTS)
+        parts = [chunk[np.isin(chunk.source_positions, frame.index)] for chunk in data.chunks()]
+        return Predictors(data.design, frame, Rows.join(parts))
+
+    def named(self, name: Any) -> str:
+        if name not in self.design.predictors:
+            hint = suggestion(str(name), self.design.predictors)
+            raise InputError(f"{name!r:.60} is not a predictor of this fit. {hint}")
+        return str(name)
+
+    def levels(self, name: str) -> list[Any] | None:
+        """A categorical's levels, baseline first, or the two values of a number that has two."""
+        if name in self.design.levels:
+            return list(self.design.levels[name])
+        column = self.frame[name]
+        return sorted(column.unique().tolist()) if column.nunique() == 2 else None
+
+    def quantile(self, name: str, level: float) -> Any:
+        """A value that occurs, so that it suits every transform."""
+        return self.frame[name].sort_values().iloc[int(level * (len(self.frame) - 1))]
+
+    def landmark(self, name: str, level: float) -> Any:
+        """A quantile, rounded so that it reads well, but kept within the data."""
+        value, low, high = (self.quantile(name, share) for share in (level, 0, 1))
+        if not isinstance(value, float):
+            return value
+        spread = self.quantile(name, 0.75) - self.quantile(name, 0.25) or high - low or 1.0
+        short = round(value, 1 - math.floor(math.log10(spread)))
+        return short if low <= short <= high else value
+
+    @cached_property
+    def typical(self) -> dict[str, Any]:
+        """Each number's median, and each categorical's commonest level."""
+        return {
+            name: self.frame[name].mode().iloc[0]
+            if name in self.design.levels
+            else self.quantile(name, 0.5)
+            for name in self.design.predictors
+        }
+
+    def encode(self, frame: pd.DataFrame) -> Array:
+        return np.concatenate([part.H for part in self.design.encode(frame)])
+
+    def moved(self, values: Mapping[str, Any]) -> Array:
+        """The design of these rows, with some predictors set to one value in all of them."""
+        return self.encode(pd.DataFrame({**dict(self.frame.items()), **values}))
+
+    def along(self, name: str, values: Any, at: Mapping[str, Any]) -> Array:
+        """The design at these values of one predictor, with the others typical or `at`."""
+        return self.encode(pd.DataFrame({**self.typical, **at, name: list(values)}))
+
+    def columns(self, name: str) -> set[int]:
+        """The columns of the design that are made from this predictor."""
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, set[int]]:
+        found: dict[str, set[int]] = {name: set() for name in self.design.predictors}
+        for term, names in self.design.term_predictors.items():
+            for name in names:
+                found[name].update(self.design.term_columns[term])
+        return found
+
+    def partners(self, name: str) -> list[str]:
+        """The predictors that share a term with this one."""
+        own = self.columns(name)
+        return [other for other, theirs in self._columns.items() if other != name and own & theirs]

@@ -1,0 +1,1 @@
+"""Draws of either twin, and what follows from them, for ArviZ."""

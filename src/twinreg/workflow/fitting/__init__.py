@@ -1,0 +1,1 @@
+"""A model joined to its data: solving, predicting, describing and saving it."""

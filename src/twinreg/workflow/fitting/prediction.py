@@ -1,0 +1,69 @@
+"""Predictions with both bands, a chunk at a time."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.common.errors import equal_tails, warn
+from twinreg.common.progress import progress
+from twinreg.common.threads import in_parallel
+from twinreg.common.types import Array
+
+if TYPE_CHECKING:
+    from twinreg.posterior import Posterior
+
+COLUMNS = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
+
+
+def block_rows(columns: int) -> int:
+    """How many rows to predict at once: enough for BLAS, and few enough for the cache."""
+    return max(64, min(4096, (1 << 18) // (columns + 1)))
+
+
+def predictions(
+    post: "Posterior", new: Any, prob: float, weights: Any = None, **read_options: Any
+) -> Iterator[pd.DataFrame]:
+    """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
+    levels, solution, reach = equal_tails(prob), post.solution, post.model.reach
+    size = block_rows(post.problem.stats.p)
+    known_reach = not np.isnan(reach.most)
+    unweighted = 0
+
+    def bands(block: tuple[np.ndarray, ...]) -> Array:
+        H, w, complete = block
+        weighed = w > 0
+        found = np.full((len(H), len(COLUMNS) + 1), np.nan)
+        if complete.any():
+            H = H if complete.all() else H[complete]
+            line, observation = solution.predict(H, np.where(weighed, w, 1.0)[complete])
+            of_line = [line.mean, line.sd, *line.quantiles(levels)]
+            of_observation = [observation.sd, *observation.quantiles(levels)]
+            found[complete] = np.column_stack([*of_line, *of_observation, reach.beyond(H)])
+            found[~weighed, 4:7] = np.nan
+        return found
+
+    with progress("Predicting") as advance:
+        for rows in post.design.encode(new, weights, **read_options):
+            w = rows.weights
+            if w is None:
+                w = np.full(len(rows.H), np.nan if post.design.weighted else 1.0)
+            starts = range(0, max(1, len(w)), size)
+            blocks = [tuple(a[i : i + size] for a in (rows.H, w, rows.complete)) for i in starts]
+            # The first block fills the solution's caches, which the threads then share.
+            parts = [bands(blocks[0])]
+            for batch in range(1, len(blocks), 32):
+                parts += in_parallel(bands, blocks[batch : batch + 32])
+                advance(32 * size)
+            found = np.concatenate(parts)
+            table = pd.DataFrame(found[:, :-1], rows.index, COLUMNS)
+            unknown = pd.array([None] * len(found), dtype="boolean") if not known_reach else None
+            table["extrapolated"] = found[:, -1] == 1 if known_reach else unknown
+            unweighted += int((rows.complete & ~(w > 0)).sum())
+            yield table
+    if unweighted:
+        warn(
+            f"A new observation's band needs its weight, so sd, lower and upper are NaN in "
+            f"{unweighted:,} rows that have no positive one. Pass weights=, or the fitted column."
+        )

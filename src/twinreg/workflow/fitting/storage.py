@@ -1,0 +1,135 @@
+"""A fit as one netCDF file: the model as JSON, and the SufficientStats as arrays."""
+
+import hashlib
+import json
+import math
+import os
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.common.files import PathLike, replacing
+from twinreg.common.types import Array
+from twinreg.formula.design import Design
+from twinreg.posterior import Posterior
+from twinreg.problem.formulate import StatedPriors, maximises_evidence
+from twinreg.problem.priors.coefficients import KINDS
+from twinreg.problem.priors.values import ByName
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.problem.stats.system import Refinement
+from twinreg.tables.dropped import Dropped
+from twinreg.workflow.fitting.model import ModelAndData
+
+FORMAT_VERSION = 1
+_DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "column")}
+
+
+def save(post: Posterior, path: PathLike) -> None:
+    model, stats = post.model, post.problem.stats
+    refinement, prior = stats.refinement, post.problem.prior
+    found = maximises_evidence(post.stated.prior) and prior.has_scale
+    saved = {
+        "stated": {f.name: _encode(getattr(post.stated, f.name)) for f in fields(post.stated)},
+        "evidence_scale": prior.scale if found else None,
+        "seed": post.seed,
+        "design": post.design.to_json(),
+        "dropped": post.dropped.to_json(),
+        "most_leverage": _encode(model.reach.most),
+        "n": stats.n,
+        "sum_log_weights": stats.sum_log_weights,
+        "total_weight": stats.total_weight,
+        "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
+    }
+    text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
+    with replacing(path, model.inputs) as scratch, h5netcdf.File(scratch, "w") as file:
+        file.attrs.update(format="twinreg", format_version=FORMAT_VERSION)
+        file.attrs.update(model=text, sha256=_digest(text, arrays))
+        file.dimensions = dict(zip(_DIMENSIONS["factor"], stats.factor.shape, strict=True))
+        for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=True):
+            file.create_variable(name, dimensions, "<f8", data=array)
+
+
+def load(path: PathLike) -> Posterior:
+    """The Posterior that `save` wrote. No code in the file is run."""
+    name = repr(os.fspath(path))
+    if not Path(path).expanduser().is_file():
+        raise InputError(f"There is no file {name}.")
+    try:
+        return _rebuild(*_read(Path(path).expanduser()))
+    except InputError as error:
+        raise InputError(f"Cannot load {name}: {error}") from error
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(f"Cannot load {name}: it is damaged, or not a saved fit.") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
+    with h5netcdf.File(path, "r") as file:
+        if file.attrs.get("format") != "twinreg":
+            raise InputError("it is a netCDF file, but not a fit saved by twinreg.")
+        if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+            raise InputError(
+                f"its format version {version} is newer than this release's, {FORMAT_VERSION}. "
+                "Upgrade twinreg."
+            )
+        if 8 * math.prod(file["factor"].shape) > path.stat().st_size:
+            raise InputError("it is damaged: its arrays are larger than the file.")
+        text, arrays = str(file.attrs["model"]), [file[name][...] for name in _DIMENSIONS]
+        if file.attrs["sha256"] != _digest(text, arrays):
+            raise InputError("it is damaged: its checksum does not match.")
+    return json.loads(text), arrays
+
+
+def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> Posterior:
+    design, refined = Design.from_json(saved["design"]), saved["refinement"]
+    refinement = refined and Refinement(design.intercept, np.array(refined["coef"]), refined["rss"])
+    shift, offset, factor = arrays
+    stats = SufficientStats(
+        saved["n"],
+        saved["sum_log_weights"],
+        saved["total_weight"],
+        shift,
+        offset,
+        factor,
+        refinement,
+    )
+    model = ModelAndData.build(
+        StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),
+        design,
+        stats,
+        Dropped.from_json(saved["dropped"]),
+        found_scale=saved["evidence_scale"],
+        most_leverage=_decode(saved["most_leverage"]),
+    )
+    return Posterior(model, int(saved["seed"]))
+
+
+def _digest(text: str, arrays: list[Array]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, "<f8").ravel().data)
+    return digest.hexdigest()
+
+
+def _encode(value: Any) -> Any:
+    if is_dataclass(value):
+        arguments = {f.name: _encode(getattr(value, f.name)) for f in fields(value)}
+        return {"kind": type(value).__name__, **arguments}
+    if isinstance(value, ByName):
+        return {"by_name": {name: _encode(item) for name, item in value.items()}}
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) for item in value]
+    if isinstance(value, dict):
+        items = value.get("by_name", value)
+        decoded = {name: _decode(item) for name, item in items.items()}
+        return decoded if "by_name" in value else KINDS[decoded.pop("kind")](**decoded)
+    return float(value) if value in ("inf", "nan") else value

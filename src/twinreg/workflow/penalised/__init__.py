@@ -1,0 +1,1 @@
+"""Least squares, ridge and the lasso, with cross-validation and risk."""

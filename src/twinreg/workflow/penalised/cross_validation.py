@@ -1,0 +1,159 @@
+"""Choosing λ by the error on held-out rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from twinreg.analytic.penalised.grid import best_index, default_grid, extend
+from twinreg.analytic.penalised.procedure import Kind
+from twinreg.analytic.penalised.scoring import Errors
+from twinreg.common.errors import InputError, warn, whole
+from twinreg.common.progress import progress
+from twinreg.common.types import Array
+from twinreg.problem.priors.penalties import L1, L2, lam_values
+from twinreg.workflow.display.facts import Facts, rows_text, title
+from twinreg.workflow.display.printed import Printed
+from twinreg.workflow.display.rounding import counted
+from twinreg.workflow.penalised.estimators import labelled, open_data, standardising
+from twinreg.workflow.penalised.fit import Fit
+from twinreg.workflow.penalised.splits import Splits, split
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Printed):
+    """The held-out error along a path of λ.
+
+    Attributes:
+        lams: as given, or else chosen from the data and falling.
+        mse: Σ w(y − ŷ)²/Σ w over all held-out rows, for each λ.
+        se: its standard error, from the spread between folds (or between the rows of one split).
+        best: the λ of least error. Of equals, the largest.
+        best_1se: the largest λ whose error is within one standard error of that.
+        fit: the fit to all the rows at `best`.
+        scheme: how rows were held out, in words.
+    """
+
+    lams: Array
+    mse: Array
+    se: Array
+    best: float
+    best_1se: float
+    fit: Fit
+    scheme: str
+    _path: Array
+
+    @cached_property
+    def path(self) -> "xr.DataArray":
+        """The coefficients from all the rows, over `lam` and `coef`."""
+        import xarray as xr
+
+        coords = {"lam": self.lams, "coef": self.fit.names}
+        return xr.DataArray(self._path, coords=coords, dims=("lam", "coef"))
+
+    def _shown(self) -> tuple[str, Facts, pd.DataFrame]:
+        fit, lams = self.fit, self.lams
+        facts = [
+            ("rows", rows_text(fit.n, fit.design, fit.dropped)),
+            ("held out", self.scheme + "; each fit standardised anew" * fit.procedure.standardize),
+            ("grid", f"{counted(len(lams), 'value')} of λ, {lams.min():.3g} to {lams.max():.3g}"),
+        ]
+        return f"Cross-validated {fit.procedure.kind}: {title(fit.design)}", facts, self._table()
+
+    def _table(self) -> pd.DataFrame:
+        rows = [int(np.argmax(self.lams == lam)) for lam in (self.best, self.best_1se)]
+        table = pd.DataFrame(
+            {"lam": self.lams[rows], "mse": self.mse[rows], "se": self.se[rows]},
+            index=["best", "best_1se"],
+        )
+        if self.fit.procedure.kind == "lasso":
+            slopes = self._path[rows, int(self.fit.design.intercept) :]
+            table["nonzero"] = np.count_nonzero(slopes, axis=1)
+        return table
+
+
+def cross_validate(
+    X: Any = None,
+    y: Any = None,
+    penalty: Kind = "ridge",
+    *,
+    cv: Any = 10,
+    lams: Any = None,
+    seed: int = 0,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> CrossValidation:
+    """Score each λ on held-out rows. See `least_squares` for the data's arguments.
+
+    Each training set is fitted with the λ given, centred and standardised on its own rows.
+
+    Args:
+        penalty: "ridge" or "lasso".
+        cv: a number of folds, "loo", a held-out fraction, or an iterable of (train, test), which
+            are positions among the rows as given, before any is dropped.
+        lams: the values to try. By default 100 are chosen from the data, and more are added if
+            the best lies at an end.
+        seed: for dealing rows to folds.
+    """
+    if penalty not in ("ridge", "lasso"):
+        raise InputError(f"penalty must be 'ridge' or 'lasso', not {penalty!r:.60}.")
+    given = None if lams is None else np.atleast_1d(lam_values("lams", lams))
+    seed = whole("seed", seed, least=0)
+    data, procedure = open_data(penalty, X, y, weights, intercept, standardize, reading)
+    if not data.design.names:
+        raise InputError("The model has no slopes to penalise: give it a predictor.")
+    splits = split(data, procedure, cv, seed)
+    total = splits.total
+    standardising(procedure, total, data.design)
+    path = procedure.path(total)
+    if given is None:
+        table = _score(splits, default_grid(procedure, total, path))
+        table = extend(table, partial(_score, splits))
+        order = np.arange(table.shape[1])
+    else:
+        rising, order = np.unique(given, return_inverse=True)
+        table, order = _score(splits, rising[::-1].copy()), len(rising) - 1 - order
+    falling, mse, se = table
+    best = best_index(mse)
+    if given is not None:
+        _warn_at_edge(falling, best)
+    simplest = int(np.argmax(mse <= mse[best] + np.nan_to_num(se[best])))
+    slopes = path.at(falling)
+    chosen = (L2 if penalty == "ridge" else L1)(falling[best])
+    return CrossValidation(
+        lams=falling[order],
+        mse=mse[order],
+        se=se[order],
+        best=float(falling[best]),
+        best_1se=float(falling[simplest]),
+        fit=labelled(data, procedure, total, slopes[best], chosen),
+        scheme=splits.title,
+        _path=procedure.coefficients(total, slopes)[order],
+    )
+
+
+def _score(splits: Splits, lams: Array) -> Array:
+    with progress("Cross-validating", splits.folds) as advance:
+
+        def reported(errors: Errors) -> Errors:
+            advance(errors.folds)
+            return errors
+
+        errors = reduce(add, map(reported, splits.errors(lams)))
+    return np.array([lams, errors.mean, errors.standard_error])
+
+
+def _warn_at_edge(falling: Array, best: int) -> None:
+    if len(falling) > 1 and best in (0, len(falling) - 1) and falling[best] > 0:
+        warn(
+            f"The best λ, {falling[best]:.4g}, is on the edge of lams, as the "
+            f"{'largest' if best == 0 else 'smallest'}: widen the grid, or leave lams out."
+        )

@@ -1,0 +1,209 @@
+"""Least squares, ridge and the lasso, from a formula and a table or from arrays."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from twinreg.analytic.penalised.lasso import MAX_GAP, certified, duality_gap
+from twinreg.analytic.penalised.procedure import Kind, Procedure
+from twinreg.analytic.penalised.ridge import solve_ridge
+from twinreg.analytic.penalised.subgradient import descend
+from twinreg.common.errors import InputError, is_number, listing, warn, whole
+from twinreg.common.types import Array
+from twinreg.problem.applied import column_spreads
+from twinreg.problem.priors.penalties import L1, L2
+from twinreg.problem.priors.values import in_column_order
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.penalised.fit import Fit
+
+if TYPE_CHECKING:
+    from twinreg.formula.design import Design
+
+
+def least_squares(
+    X: Any = None,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS = Σ w(y − ŷ)². Where there are many minimisers, the slopes have least norm.
+
+    Args:
+        X: the columns, or a formula (also as `formula=`).
+        y: the response, or that formula's table (also as `data=` or `table=`).
+        weights: precisions, as values or a column's name.
+        intercept: whether to fit one. It is never penalised.
+        standardize: measure each slope in standard deviations s_j of its column, in the norm and
+            in any penalty. Results stay in the data's units.
+        reading: `missing=`, and the options for reading a file.
+    """
+    options = {"weights": weights, "intercept": intercept, "standardize": standardize}
+    return ridge(X, y, lam=0.0, **options, **reading)
+
+
+def ridge(
+    X: Any = None,
+    y: Any = None,
+    lam: Any = None,
+    *,
+    budget: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS + λ‖β‖₂², the mode under `Normal(var=σ²/λ)`. See `least_squares` for the rest.
+
+    Args:
+        lam: λ, in any form that `L2` takes, or an `L2`.
+        budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₂² ≤ θ, and find the matching λ.
+    """
+    penalty = _stated(L2, lam, budget)
+    data, procedure = open_data("ridge", X, y, weights, intercept, standardize, reading)
+    stats, names = data.refined_stats(always=True), data.design.names
+    spreads = standardising(procedure, stats, data.design)
+    if budget is not None:
+        lam, slopes = procedure.path(stats).within(float(budget))
+        if lam > 0:
+            return labelled(data, procedure, stats, slopes, L2(lam) if lam < math.inf else None)
+        penalty = L2(0.0)
+    system = stats.system(procedure.intercept)
+    strengths = in_column_order("lam", penalty.lam, names)
+    center = in_column_order("center", penalty.center, names)
+    if system.full_rank and not strengths.any():
+        fit = labelled(data, procedure, stats, system.solution, penalty)
+        return replace(fit, _values=stats.refinement.coef) if stats.refinement else fit
+    R = system.R / spreads if standardize else system.R
+    scaled = replace(
+        system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)
+    )
+    offsets, unique = solve_ridge(scaled, strengths)
+    if not unique:
+        _warn_of_many(stats, data.design, "norm")
+    return labelled(data, procedure, stats, (center + offsets) / spreads, penalty)
+
+
+def lasso(
+    X: Any = None,
+    y: Any = None,
+    lam: Any = None,
+    *,
+    budget: float | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    method: Literal["active set", "subgradient"] = "active set",
+    steps: int = 200_000,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS + λ‖β‖₁, the mode under `Laplace(2σ²/λ)`. See `least_squares` for the rest.
+
+    Args:
+        lam: λ, in any form that `L1` takes, or an `L1`.
+        budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₁ ≤ θ, and find the matching λ.
+        method: "active set" is exact. "subgradient" is for teaching, and keeps its `.history`.
+        steps: the most that the subgradient solver takes.
+    """
+    penalty = _stated(L1, lam, budget)
+    if method not in ("active set", "subgradient"):
+        raise InputError(f"method must be 'active set' or 'subgradient', not {method!r}.")
+    steps = whole("steps", steps)
+    data, procedure = open_data("lasso", X, y, weights, intercept, standardize, reading)
+    stats = data.refined_stats(always=False)
+    spreads = standardising(procedure, stats, data.design)
+    if budget is not None:
+        lam, slopes = procedure.path(stats).within(float(budget))
+        penalty = L1(lam)
+    strengths = in_column_order("lam", penalty.lam, data.design.names) * spreads
+    if not strengths.any() and not stats.system(procedure.intercept).full_rank:
+        _warn_of_many(stats, data.design, "‖β‖₁")
+    if method == "subgradient":
+        return _by_subgradient(data, procedure, stats, penalty, strengths, steps)
+    if budget is None:
+        path = procedure.lasso_path(stats, strengths if strengths.any() else spreads)
+        slopes = path.at(np.array([float(strengths.any())]))[0]
+    return labelled(data, procedure, stats, slopes, penalty)
+
+
+def _by_subgradient(
+    data: Dataset, procedure: Procedure, stats: SufficientStats, penalty: L1, lam: Array, steps: int
+) -> Fit:
+    system = stats.system(procedure.intercept)
+    descent = descend(system.R, system.z, lam, steps)
+    gap = duality_gap(system.R, system.z, lam, descent.coef)
+    if gap > MAX_GAP:
+        warn(
+            f"Subgradient descent is at a relative duality gap of {gap:.2g} after {steps:,} steps. "
+            "Raise steps=, or leave out method= for the exact solution."
+        )
+    values, history = procedure.coefficients(stats, descent.coef), descent.objectives + system.rss
+    return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap, history)
+
+
+def open_data(
+    kind: Kind, X: Any, y: Any, weights: Any, intercept: Any, standardize: Any, reading: Any
+) -> tuple[Dataset, Procedure]:
+    if not isinstance(intercept, bool | np.bool_ | None):
+        raise InputError(
+            f"intercept must be True or False, not {intercept!r:.60}. "
+            "To penalise it, pass intercept=False and put a column of ones in X."
+        )
+    if not isinstance(standardize, bool | np.bool_):
+        raise InputError(f"standardize must be True or False, not {standardize!r:.60}.")
+    data = Dataset.open(X, y, weights=weights, intercept=bool(intercept), **reading)
+    return data, Procedure(kind, data.design.intercept, bool(standardize))
+
+
+def standardising(procedure: Procedure, stats: SufficientStats, design: "Design") -> Array:
+    """The s_j, refusing to standardise a constant column."""
+    if procedure.standardize:
+        return column_spreads(stats, design.names, design.intercept)
+    return np.ones(stats.p)
+
+
+def labelled(
+    data: Dataset,
+    procedure: Procedure,
+    stats: SufficientStats,
+    slopes: Array,
+    penalty: L1 | L2 | None,
+) -> Fit:
+    """The Fit with these slopes. A lasso's are certified by their duality gap."""
+    gap = None
+    if isinstance(penalty, L1):
+        lam = in_column_order("lam", penalty.lam, data.design.names) * procedure.spreads(stats)
+        gap = certified(*procedure.rows_for_lasso(stats), lam, slopes).gap
+    values = procedure.coefficients(stats, slopes)
+    return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap)
+
+
+def _stated(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
+    if (lam is None) == (budget is None):
+        raise InputError("Give exactly one of lam and budget. cross_validate can choose lam.")
+    if budget is not None:
+        if not (is_number(budget) and budget >= 0):
+            raise InputError(f"budget must be a number, 0 or more, not {budget!r:.60}.")
+        return None
+    penalty = lam if isinstance(lam, kind) else kind(lam)
+    if isinstance(penalty, L1) and penalty.intercept is not None:
+        raise InputError("The lasso never penalises the intercept: pass penalty.lam as lam.")
+    return penalty
+
+
+def _warn_of_many(stats: SufficientStats, design: "Design", norm: str) -> None:
+    if stats.p + design.intercept > stats.n:
+        cause = f"There are {stats.p + design.intercept:,} coefficients and {stats.n:,} rows"
+    else:
+        names = [
+            design.names[j] for j in np.flatnonzero(stats.system(design.intercept).collinear())
+        ]
+        cause = f"Columns {listing(names)} are exactly collinear"
+        if len(names) == 1:
+            cause = f"Column {listing(names)} is constant"
+    warn(f"{cause}, so there are many solutions. This is the one of minimum {norm}.")

@@ -1,0 +1,207 @@
+"""From `cv=` to the rows that are held out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from twinreg.analytic.penalised import scoring
+from twinreg.analytic.penalised.cv_folds import Fold, Pool
+from twinreg.analytic.penalised.fold_assignment import (
+    Indices,
+    Selector,
+    listed,
+    random_folds,
+    random_split,
+    stats_by_group,
+)
+from twinreg.analytic.penalised.procedure import Procedure
+from twinreg.common.errors import InputError, is_number
+from twinreg.common.types import Array
+from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.display.rounding import counted
+
+# Past this many folds, the rows are counted before any memory is spent on the folds.
+_MANY_FOLDS = 10_000
+_SPLITS_PER_PASS = 32
+_MIN_SHARE = 1e-6
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A way of holding rows out.
+
+    Attributes:
+        total: the SufficientStats of all the rows.
+        folds: how many errors each λ gets.
+        errors: those errors, given falling values of λ.
+    """
+
+    title: str
+    total: SufficientStats
+    folds: int
+    errors: Callable[[Array], Iterator[scoring.Errors]]
+
+
+def split(data: Dataset, procedure: Procedure, cv: Any, seed: int) -> Splits:
+    if isinstance(cv, str):
+        if cv == "loo":
+            return _leave_one_out(data, procedure)
+    elif is_number(cv):
+        if isinstance(cv, Integral) and int(cv) >= 2:
+            return _k_folds(data, procedure, int(cv), seed)
+        if _MIN_SHARE <= cv <= 1 - _MIN_SHARE:
+            return _held_out(data, procedure, float(cv), seed)
+    elif isinstance(cv, Iterable):
+        return _given(data, procedure, cv)
+    raise InputError(
+        "cv must be a number of folds (2 or more), 'loo', a held-out fraction such as 0.2, or "
+        f"(train, test) indices such as splitter.split(X), not {cv!r:.60}."
+    )
+
+
+def _k_folds(data: Dataset, procedure: Procedure, count: int, seed: int) -> Splits:
+    parts = []
+    if count <= _MANY_FOLDS or count <= (n := data.stats.n):
+        parts = list(stats_by_group(data.chunks(), random_folds(count, seed)).values())
+        n = sum(part.n for part in parts)
+    if n < count:
+        raise InputError(f"{count:,} folds need {count:,} rows, but there are {n:,}: use cv='loo'.")
+    return _partition(f"{count:,} folds", procedure, parts)
+
+
+def _partition(title: str, procedure: Procedure, parts: list[SufficientStats]) -> Splits:
+    pool = Pool(parts)
+    return Splits(
+        title,
+        pool.merged(),
+        len(parts),
+        lambda lams: scoring.fold_errors(procedure, pool.folds(), lams),
+    )
+
+
+def _leave_one_out(data: Dataset, procedure: Procedure) -> Splits:
+    _require_repeatable(data, "Leave-one-out")
+    total = data.stats
+    if total.n < 2:
+        raise InputError("Leave-one-out needs at least 2 rows, but there is 1.")
+    errors = partial(scoring.refitted_loo_errors, procedure, data.chunks)
+    if procedure.kind == "ridge" and not procedure.standardize:
+        errors = partial(scoring.ridge_loo_errors, procedure, total, data.chunks)
+    return Splits("each row in turn", total, total.n, errors)
+
+
+def _held_out(data: Dataset, procedure: Procedure, fraction: float, seed: int) -> Splits:
+    _require_repeatable(data, "A held-out split")
+    parts = stats_by_group(data.chunks(), random_split(fraction, seed))
+    if len(parts) < 2:
+        raise InputError(
+            f"Holding out {fraction:g} of {sum(part.n for part in parts.values()):,} rows leaves "
+            "none on one side: choose a fraction nearer 0.5, or cv='loo'."
+        )
+    select = partial(random_split, fraction, seed)
+    return _one_split(data, procedure, parts[0] + parts[1], parts[0], parts[1], select)
+
+
+def _one_split(
+    data: Dataset,
+    procedure: Procedure,
+    total: SufficientStats,
+    train: SufficientStats,
+    test: SufficientStats,
+    selector: Callable[[], Selector],
+) -> Splits:
+    def errors(lams: Array) -> Iterator[scoring.Errors]:
+        select = selector()
+        rows = (chunk[select(chunk)[1]] for chunk in data.chunks() if len(chunk))
+        return scoring.held_out_errors(procedure, train, rows, lams)
+
+    return Splits(f"{counted(test.n, 'row')}, once", total, test.n, errors)
+
+
+def _given(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Splits:
+    _require_repeatable(data, "Checking your splits")
+    n = len(data.rows) if data.in_memory else data.stats.n
+    size = n + data.dropped.incomplete + data.dropped.zero_weight
+    pairs = [_pair(number, pair, size) for number, pair in enumerate(cv)]
+    if not pairs:
+        raise InputError("cv holds no splits. A generator can be used only once: pass a list.")
+    title = f"{len(pairs):,} given splits"
+    if len(pairs) > 1 and _is_partition(pairs, size):
+        parts = stats_by_group(data.chunks(), listed([test for _, test in pairs]))
+        if len(parts) > 1:
+            return _partition(title, procedure, list(parts.values()))
+
+    def batches() -> Iterator[list[Fold]]:
+        for start in range(0, len(pairs), _SPLITS_PER_PASS):
+            groups = [side for pair in pairs[start : start + _SPLITS_PER_PASS] for side in pair]
+            parts = stats_by_group(data.chunks(), listed(groups))
+            for i in range(0, len(groups), 2):
+                if i not in parts and i + 1 in parts:
+                    raise InputError(f"Split {start + i // 2} has no usable training rows.")
+            # A test set whose rows were all dropped has nothing to say.
+            if folds := [Fold(partial(parts.__getitem__, i - 1), parts[i]) for i in parts if i % 2]:
+                yield folds
+
+    if (first := next(batches(), None)) is None:
+        raise InputError("No split has a usable test row: they are incomplete or have weight 0.")
+    if len(pairs) == 1:
+        train, test = first[0].train(), first[0].test
+        return _one_split(data, procedure, data.stats, train, test, partial(listed, pairs[0]))
+
+    def errors(lams: Array) -> Iterator[scoring.Errors]:
+        folds = batches() if len(pairs) > _SPLITS_PER_PASS else [first]
+        return scoring.fold_errors(procedure, folds, lams)
+
+    return Splits(title, data.stats, len(pairs), errors)
+
+
+def _is_partition(pairs: list[tuple[Indices, Indices]], size: int) -> bool:
+    """Whether each row is tested once, against all the rows outside its fold."""
+    tested = np.bincount(np.concatenate([test for _, test in pairs]), minlength=size)
+    return bool((tested == 1).all()) and all(
+        len(train) + len(test) == size and np.diff(train).all() for train, test in pairs
+    )
+
+
+def _pair(number: int, pair: Any, size: int) -> tuple[Indices, Indices]:
+    try:
+        train, test = map(np.asarray, pair)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"Split {number} must be a pair (train, test), not {pair!r:.60}."
+        ) from None
+    train, test = (_positions(f"Split {number}", side, size) for side in (train, test))
+    in_train = np.zeros(size, bool)
+    in_train[train] = True
+    if in_train[test].any():
+        raise InputError(
+            f"Split {number} has row {test[in_train[test]][0]} in both train and test, which "
+            "would flatter the fit: keep them apart."
+        )
+    return train, test
+
+
+def _positions(name: str, side: np.ndarray, size: int) -> Indices:
+    if side.dtype == bool and side.shape == (size,):
+        side = np.flatnonzero(side)
+    if side.size == 0:
+        raise InputError(f"{name} needs at least one row on each side.")
+    if side.ndim != 1 or side.dtype.kind not in "iu" or side.min() < 0 or side.max() >= size:
+        raise InputError(
+            f"{name} must list row positions from 0 to {size - 1:,} (not index labels), "
+            f"or be masks of {size:,} values."
+        )
+    return np.sort(side, kind="stable").astype(np.int64, copy=False)
+
+
+def _require_repeatable(data: Dataset, what: str) -> None:
+    if not data.repeatable:
+        raise InputError(
+            f"{what} reads the rows twice, but this source can be read only once: "
+            "pass a list of frames or a file, or use a number of folds."
+        )

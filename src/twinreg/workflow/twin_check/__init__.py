@@ -1,0 +1,1 @@
+"""Sampling the PyMC twin, and comparing draws with the analytic posterior."""

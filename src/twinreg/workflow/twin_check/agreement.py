@@ -1,0 +1,227 @@
+"""The twin check: do some draws come from the analytic posterior?"""
+
+import html
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from twinreg.common.errors import InputError, listing
+from twinreg.common.limits import MAX_COMPARED_COLUMNS
+from twinreg.common.types import Array
+from twinreg.workflow.twin_check.statistics import Analytic, Comparison, Sample
+
+if TYPE_CHECKING:
+    from twinreg.posterior import Posterior
+
+# A fifth of the promised 1 in 1,000, since errors are only nearly Gaussian this far out.
+FALSE_ALARMS = 2e-4
+# With fewer effective draws, a shift of a quarter of an sd would usually pass.
+MIN_ESS = 400
+MAX_DIVERGENT = 0.01
+_ROWS_SHOWN = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Agreement:
+    """The outcome of a twin check. It is true if the twins agree.
+
+    Attributes:
+        table: one row for each comparison: `statistic`, `of`, `with` (the partner in a
+            correlation), `analytic`, `sampled`, their difference's `mcse`, and `z`.
+        threshold: the largest |z| that chance explains, given how many there are.
+        ess: the least effective sample size among the quantities.
+        density_gap: how far the sampled log density is from that of the raw rows, if checked.
+    """
+
+    table: pd.DataFrame
+    threshold: float
+    ess: float
+    draws: int
+    divergences: int = 0
+    density_gap: float | None = None
+    density_tolerance: float = 0.0
+
+    @cached_property
+    def worst_z(self) -> float:
+        """The largest difference, in Monte Carlo standard errors. NaN if nothing was compared."""
+        return float(self.table["z"].abs().max())
+
+    @property
+    def ok(self) -> bool:
+        return self._fault is None
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in one line."""
+        rows = "" if self.density_gap is None else " The log density matches the raw rows."
+        return self._fault or (
+            f"The twins agree: the largest of {len(self.table):,} differences is "
+            f"{self.worst_z:.1f} standard errors, and the limit is {self.threshold:.1f}.{rows}"
+        )
+
+    @cached_property
+    def _fault(self) -> str | None:
+        if self.density_gap is not None and not self.density_gap <= self.density_tolerance:
+            return (
+                "The twins cannot be trusted: the log density from the data's summary is "
+                f"{self.density_gap:.2g} away from that of the raw rows. Have the data changed?"
+            )
+        poor = "The sampler is too poor to tell"
+        if self.table.empty:
+            return f"{poor}: its draws are very few, constant or not finite."
+        if self.ess < MIN_ESS:
+            return (
+                f"{poor}: its {self.draws:,} draws are worth {self.ess:,.0f} independent ones, "
+                f"and {MIN_ESS} are needed. Take more draws."
+            )
+        if not self.worst_z <= self.threshold:
+            row = self._worst.iloc[0]
+            partner = f" with {row['with']!r}" if row["with"] else ""
+            return (
+                f"The twins disagree: for {row['of']!r}, the {row['statistic']}{partner} is "
+                f"{row['sampled']:.6g} in the draws and {row['analytic']:.6g} analytically, "
+                f"{self.worst_z:.1f} standard errors apart; the limit is {self.threshold:.1f}."
+            )
+        if self.divergences > MAX_DIVERGENT * self.draws:
+            return f"{poor}: {self.divergences:,} of its {self.draws:,} draws diverged."
+        return None
+
+    @cached_property
+    def _worst(self) -> pd.DataFrame:
+        return self.table.loc[self.table["z"].abs().nlargest(_ROWS_SHOWN).index]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values, with the table cut to its worst rows. What is not finite is None."""
+        names = ("ok", "verdict", "worst_z", "threshold", "ess", "draws", "divergences")
+        facts = {name: getattr(self, name) for name in (*names, "density_gap")}
+        worst = [_finite(row) for row in self._worst.to_dict("records")]
+        return _finite(facts) | {"comparisons": len(self.table), "worst": worst}
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _shown(self) -> tuple[str, dict[str, Any]]:
+        facts = f"{self.draws:,} draws, {self.ess:,.0f} effective, {self.divergences:,} divergent."
+        formats = {"analytic": ".6g", "sampled": ".6g", "mcse": ".2g", "z": "+.1f"}
+        formatters = {name: f"{{:{spec}}}".format for name, spec in formats.items()}
+        return facts, {"index": False, "formatters": formatters}
+
+    def __repr__(self) -> str:
+        if self.table.empty:
+            return self.verdict
+        facts, style = self._shown()
+        return f"{self.verdict}\n{facts} The largest differences:\n{self._worst.to_string(**style)}"
+
+    def _repr_html_(self) -> str:
+        facts, style = self._shown()
+        table = "" if self.table.empty else self._worst.to_html(border=0, **style)
+        heading = f"<p><b>{html.escape(self.verdict)}</b><br>{facts}</p>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}</div>'
+
+
+def agree(post: "Posterior", draws: Any) -> Agreement:
+    """Hold draws from any sampler against the analytic posterior.
+
+    Every mean, sd and correlation of the coefficients is compared, and so are the quantiles of σ
+    and the scale. With heavy tails, quantiles and rank correlations stand in for the moments.
+
+    Args:
+        post: from `Regression.solve()`.
+        draws: a DataTree whose `posterior` holds `beta` as (chain, draw, coefficient), and
+            perhaps `sigma` and `scale`.
+    """
+    if not hasattr(post, "solution"):
+        raise InputError("agree takes the Posterior from solve() first, and then the draws.")
+    if post.problem.noise_free:
+        raise InputError(
+            "The fit is exact, so its posterior is a point: there is nothing to check."
+        )
+    if (p := len(post.problem.coef_names)) > MAX_COMPARED_COLUMNS:
+        raise InputError(
+            f"agree compares every pair of at most {MAX_COMPARED_COLUMNS:,} coefficients, "
+            f"not {p:,}. Check a model with fewer columns."
+        )
+    group = posterior_group(draws)
+    scales = tuple(name for name in Analytic.unknown_scales(post.problem) if name in group)
+    columns = [coefficients(group["beta"], post.problem.coef_names)]
+    columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
+    diverging = getattr(draws, "children", {}).get("sample_stats", {}).get("diverging", 0)
+    analytic = Analytic(post.problem, post.solution, scales)
+    return judge(analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging))))
+
+
+def judge(analytic: Analytic, chains: Array, divergences: int = 0) -> Agreement:
+    """`agree` on plain draws, as (chain, draw, quantity)."""
+    sample = Sample.of(chains)
+    comparisons = list(analytic.compare(sample)) if sample.ess else []
+    table = _table(comparisons, [*analytic.problem.coef_names, *analytic.scales])
+    # Student's t, since the errors are themselves estimated; Bonferroni, since there are many.
+    freedom = min(side.batches.count for side in (sample, analytic.chains) if side) - 1
+    threshold = -special.stdtrit(freedom, FALSE_ALARMS / 2 / max(len(table), 1))
+    return Agreement(table, float(threshold), sample.ess, len(sample.values), divergences)
+
+
+def posterior_group(draws: Any) -> Any:
+    """The group of a DataTree that holds `beta`, unless the draws are that group already."""
+    group = getattr(draws, "children", {}).get("posterior", draws)
+    if "beta" not in getattr(group, "data_vars", ()):
+        raise InputError(
+            "The draws must be a DataTree with 'beta' in its posterior group, as from sample() "
+            "or arviz.from_dict({'posterior': {'beta': …}})."
+        )
+    return group
+
+
+def _by_chain(variable: Any, extra: int) -> Any:
+    if not {"chain", "draw"} <= {*variable.dims} or variable.ndim != 2 + extra:
+        wanted = "chain, draw and one for the coefficients" if extra else "chain and draw"
+        raise InputError(
+            f"{variable.name!r} must have the dimensions {wanted}, not {listing(variable.dims)}."
+        )
+    return variable.transpose("chain", "draw", ...)
+
+
+def coefficients(beta: Any, names: tuple[str, ...]) -> Array:
+    """Matched by name where they have names, and else by position."""
+    beta = _by_chain(beta, extra=1)
+    labels = beta[beta.dims[-1]].to_numpy().tolist()
+    named = any(isinstance(label, str) for label in labels)
+    if len(labels) != len(names) or (named and {*labels} != {*names}):
+        found = listing(labels) if named else f"{len(labels):,} coefficients"
+        raise InputError(f"The draws of 'beta' must be over {listing(names)}, not {found}.")
+    return (beta.sel({beta.dims[-1]: list(names)}) if named else beta).to_numpy()
+
+
+def _table(comparisons: list[Comparison], names: list[str]) -> pd.DataFrame:
+    labels = np.array([*names, ""], dtype=object)
+
+    def columns(c: Comparison) -> tuple[np.ndarray, ...]:
+        error, middle = np.sqrt(c.analytic.variance + c.sampled.variance), c.analytic.value
+        gap = c.sampled.value - middle
+        return (
+            np.full(len(gap), c.statistic, dtype=object),
+            labels[c.first],
+            labels[np.full(len(gap), -1) if c.second is None else c.second],
+            c.undo(middle),
+            c.undo(c.sampled.value),
+            (c.undo(middle + error) - c.undo(middle - error)) / 2,
+            np.divide(gap, error, np.full(len(gap), np.inf), where=error > 0),
+        )
+
+    headings = ("statistic", "of", "with", "analytic", "sampled", "mcse", "z")
+    if not comparisons:
+        return pd.DataFrame(columns=headings, dtype=float)
+    joined = map(np.concatenate, zip(*map(columns, comparisons), strict=True))
+    return pd.DataFrame(dict(zip(headings, joined, strict=True)))
+
+
+def _finite(values: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in values.items()
+    }

@@ -1,0 +1,189 @@
+"""What the twin check compares: each statistic of some draws, beside its analytic value."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinreg.analytic.solution import Draws, Solution
+from twinreg.common.types import Array
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.problem import Problem
+from twinreg.workflow.twin_check.batch_means import (
+    Batches,
+    Estimate,
+    effective_sizes,
+    fisher,
+    ranks,
+)
+
+LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
+# Tails are heavy if the interval that leaves out so much at each end is so many times the 50% one.
+# A Gaussian gives 4.9 and 7, t₈ gives 7.1 and 17, and a Laplace 10 and 19. The second is for a
+# far, faint mode, which sets the variance though no draw may reach it.
+_HEAVY_RATIOS = {5e-4: 11.0, 1e-6: 21.0}
+# The relative accuracy of an analytic result that has no Monte Carlo error.
+_ACCURACY = 1e-8
+_REFERENCE_SEED = 0x7717
+
+
+class Comparison(NamedTuple):
+    """One statistic for some quantities, on a scale where its error is nearly Gaussian.
+
+    Attributes:
+        first, second: the index of each quantity, and of its partner in a correlation.
+        undo: back to the statistic's own scale.
+    """
+
+    statistic: str
+    first: np.ndarray
+    second: np.ndarray | None
+    analytic: Estimate
+    sampled: Estimate
+    undo: Callable[[Array], Array]
+
+
+class Sample(NamedTuple):
+    """Draws as (draw, quantity), chain after chain."""
+
+    values: Array
+    batches: Batches
+    ess: float
+
+    @staticmethod
+    def of(chains: Array) -> "Sample":
+        location, spread = effective_sizes(chains)
+        values = chains.reshape(-1, chains.shape[-1])
+        memory = len(values) / max(min(location, spread), 1.0)
+        # NUTS is antithetic for location, and always finds the spread two or three times harder.
+        return Sample(values, Batches(len(values), memory), min(location, 3 * spread))
+
+
+@dataclass(frozen=True, eq=False)
+class Analytic:
+    """The analytic side. Its quantities are the coefficients, then those named in `scales`."""
+
+    problem: Problem
+    solution: Solution
+    scales: tuple[str, ...]
+
+    @staticmethod
+    def unknown_scales(problem: Problem) -> tuple[str, ...]:
+        stated = {"sigma": problem.sigma, "scale": problem.prior.scale}
+        return tuple(name for name, prior in stated.items() if isinstance(prior, ScalePrior))
+
+    @cached_property
+    def chains(self) -> Sample | None:
+        """The Gibbs sampler's own draws, from which its errors are found."""
+        chains = self.solution.chains
+        return None if chains is None else Sample.of(self.stack(chains))
+
+    def stack(self, draws: Draws) -> Array:
+        return np.dstack([draws.beta, *(getattr(draws, name) for name in self.scales)])
+
+    @cached_property
+    def _reference(self) -> Sample:
+        if self.chains is not None:
+            return self.chains
+        values = self.stack(self.solution.draw(1, 16_000, _REFERENCE_SEED))[0]
+        return Sample(values, Batches(len(values), 1.0), len(values))
+
+    @cached_property
+    def heavy(self) -> bool:
+        """Whether the coefficients have no eighth moment, or tails as long as if they had none.
+
+        The error of a variance rests on the fourth moment, and that error's own on the eighth.
+        """
+        tails = self.problem.tails
+        if (
+            min(tails.sigma, tails.seen, np.inf if self.problem.system.full_rank else tails.unseen)
+            <= 8
+        ):
+            return True
+        levels = np.array([0.25, *_HEAVY_RATIOS])
+        lower, upper = np.split(self.solution.coefficients.quantiles([*levels, *1 - levels]), 2)
+        ratios = np.outer((upper - lower)[0], [*_HEAVY_RATIOS.values()]) < (upper - lower)[1:].T
+        return bool(ratios.any())
+
+    @cached_property
+    def _quantiles(self) -> Array:
+        """(levels, the last few quantities): all of them if tails are heavy, else σ and τ."""
+        parts = [self.solution.coefficients.quantiles(LEVELS)] if self.heavy else []
+        parts += [getattr(self.solution, name).quantile(np.array(LEVELS)) for name in self.scales]
+        return np.column_stack(parts) if parts else np.zeros((len(LEVELS), 0))
+
+    def compare(self, sample: Sample) -> Iterator[Comparison]:
+        p = len(self.problem.coef_names)
+        if self.heavy:
+            yield self._rank_correlations(sample, p)
+        else:
+            yield from self._moments(sample, p)
+        if self._quantiles.size:
+            yield from self._shares(sample)
+
+    def _moments(self, sample: Sample, p: int) -> Iterator[Comparison]:
+        spread, each, pairs = self.solution.coefficients, np.arange(p), np.triu_indices(p, 1)
+        rho, room = fisher((self.solution.cov / spread.sd / spread.sd[:, None])[pairs])
+        # Each coefficient is stored to its last digit, which blurs one that is known that well.
+        blur = _ACCURACY + 8 * np.finfo(float).eps * np.abs(spread.mean) / spread.sd
+
+        def both(
+            value: Array, least: Array, statistic: Callable[..., Estimate], *more: Any
+        ) -> tuple[Estimate, Estimate]:
+            def of(side: Sample) -> Estimate:
+                return statistic(side.batches, side.values[:, :p], *more)
+
+            variance = 0.0 if self.chains is None else of(self.chains).variance
+            return Estimate(value, variance + least**2), of(sample)
+
+        means = Estimate(spread.mean, self.solution.mcse**2 + (blur * spread.sd) ** 2)
+        yield Comparison(
+            "mean", each, None, means, sample.batches.mean(sample.values[:, :p]), np.array
+        )
+        yield Comparison("sd", each, None, *both(np.log(spread.sd), blur, Batches.log_sd), np.exp)
+        least = (_ACCURACY + blur[pairs[0]] ** 2 + blur[pairs[1]] ** 2) / room
+        yield Comparison(
+            "correlation", *pairs, *both(rho, least, Batches.correlation, pairs), np.tanh
+        )
+
+    def _rank_correlations(self, sample: Sample, p: int) -> Comparison:
+        """Both sides are ranked together, so that the ranks' own noise is the same for each."""
+        reference, pairs = self._reference, np.triu_indices(p, 1)
+        scores = ranks(np.vstack([reference.values[:, :p], sample.values[:, :p]]))
+        analytic = reference.batches.correlation(scores[: len(reference.values)], pairs)
+        sampled = sample.batches.correlation(scores[len(reference.values) :], pairs)
+        # Ranks are whole numbers, which blurs a correlation this close to ±1.
+        grain = (100 / len(scores) ** 2 * np.cosh(analytic.value) ** 2) ** 2
+        analytic = Estimate(analytic.value, analytic.variance + grain + _ACCURACY**2)
+        return Comparison("rank correlation", *pairs, analytic, sampled, np.tanh)
+
+    def _shares(self, sample: Sample) -> Iterator[Comparison]:
+        """The share of draws below each analytic quantile, and between the outer two."""
+        quantiles, total = self._quantiles, sample.values.shape[1]
+        which = np.arange(total - quantiles.shape[1], total)
+        regions = [
+            (f"share below the {level:.0%} quantile", level, -np.inf, upper)
+            for level, upper in zip(LEVELS, quantiles, strict=True)
+        ]
+        inner = LEVELS[-1] - LEVELS[0]
+        regions.append((f"share in the {inner:.0%} interval", inner, quantiles[0], quantiles[-1]))
+        for statistic, level, lower, upper in regions:
+            sampled, own = (
+                side and _share(side, which, lower, upper) for side in (sample, self.chains)
+            )
+            variance = own.variance if own else np.zeros(len(which))
+            analytic = Estimate(np.full(len(which), np.arcsin(level**0.5)), variance)
+            yield Comparison(statistic, which, None, analytic, sampled, lambda x: np.sin(x) ** 2)  # type: ignore[arg-type]
+
+
+def _share(side: Sample, which: np.ndarray, lower: Any, upper: Array) -> Estimate:
+    """arcsin √share, whose variance does not depend on the share."""
+    values = side.values[:, which]
+    share, variance = side.batches.mean(((lower < values) & (values <= upper)).astype(float))
+    spread = 4 * share * (1 - share)
+    independent = np.full(len(which), 1 / (4 * len(values)))
+    return Estimate(
+        np.arcsin(share**0.5), np.divide(variance, spread, independent, where=spread > 0)
+    )

@@ -1,1 +1,0 @@
-"""Pictures of fits, penalties and draws, on matplotlib axes."""
