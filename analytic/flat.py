@@ -6,11 +6,22 @@ Given σ the posterior is N(β̂, σ²(HᵀH)⁻¹), where β̂ is least squares
 it is Student t with n − p degrees of freedom, so its intervals are the classical ones.
 """
 
+import numpy as np
+
+from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from .gaussian import GaussianSolution
+from .exact.posterior import GaussianMixture
+from .solution import Solution
 
 
-def solve(problem: Problem, seed: int = 0) -> GaussianSolution:
-    """The Gaussian solution in which every direction is flat, so that nothing is shrunk."""
-    return GaussianSolution(problem)
+def posterior(H: Array, y: Array, sigma: float) -> tuple[Array, Array]:
+    """The posterior mean and covariance of β given σ, as the textbook writes them."""
+    cov = sigma**2 * np.linalg.inv(H.T @ H)
+    mean = cov @ H.T @ y / sigma**2
+    return mean, cov
+
+
+def solve(problem: Problem, seed: int) -> Solution:
+    """The same posterior without forming HᵀH: the Gaussian solution with nothing to shrink."""
+    return GaussianMixture(problem)

@@ -47,7 +47,7 @@ def _from_gram(A: Array) -> tuple[Array, Array, Array] | None:
     if not (d.min() > max(1e-140, 1e-2 * d.max()) and d.max() < 1e140):
         return None
     if np.abs(gram / np.outer(d, d) - np.eye(len(d))).max() < 1e-13:
-        order = np.argsort(-d)
+        order = np.argsort(-d, kind="stable")
         return np.eye(len(d))[:, order], d[order], A[order] / d[order, None]
     squares, U = np.linalg.eigh(gram)
     if squares[0] < 1e-4 * squares[-1]:
@@ -60,12 +60,12 @@ class Projection(NamedTuple):
     """Least squares of the columns B on the columns F = QT.
 
     Attributes:
-        inverse: T⁻¹, so that (FᵀF)⁻¹ = T⁻¹T⁻ᵀ.
+        triangle: T, so that FᵀF = TᵀT.
         coefficients: (FᵀF)⁻¹FᵀB.
         residuals: B − F·coefficients, in an orthonormal basis of the complement of F's span.
     """
 
-    inverse: Array
+    triangle: Array
     coefficients: Array
     residuals: Array
 
@@ -78,4 +78,4 @@ def project_out(F: Array, B: Array) -> Projection:
         B = Q.T @ B
     # Multiplying by the inverse, in place of solving, would cost the fitted values their digits.
     coefficients = linalg.solve_triangular(F[:f], B[:f], check_finite=False)
-    return Projection(linalg.lapack.dtrtri(F[:f])[0] if f else F[:0], coefficients, B[f:])
+    return Projection(F[:f], coefficients, B[f:])

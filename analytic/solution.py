@@ -1,25 +1,53 @@
 """What every analytic posterior offers, as plain arrays with the intercept first."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.problem import Problem
 
 from .marginals import Marginal
+
+# How many draws a leave-one-out that is not exact reweights.
+LOO_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """β as (chain, draw, coef); σ and τ as (chain, draw), repeated where they are known."""
+    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw)."""
 
     beta: Array
-    sigma: Array
-    scale: Array
+    scales: Mapping[str, Array]
+
+    @property
+    def sigma(self) -> Array:
+        return self.scales[SIGMA]
+
+
+class LeftOut(NamedTuple):
+    """Each row as predicted from the others. NaN where they leave the posterior improper.
+
+    Attributes:
+        log_density: log p(y_i | the other rows).
+        fitted_log_density: log p(y_i | all the rows).
+        mean: E[y_i | the other rows].
+        pit: P(Y ≤ y_i | the other rows).
+        pareto_k: the diagnostic of importance sampling, or None where the values are exact.
+    """
+
+    log_density: Array
+    fitted_log_density: Array
+    mean: Array
+    pit: Array
+    pareto_k: Array | None = None
 
 
 class Marginals(Protocol):
@@ -45,6 +73,10 @@ class Solution(ABC):
 
     @property
     @abstractmethod
+    def problem(self) -> Problem: ...
+
+    @property
+    @abstractmethod
     def method(self) -> str:
         """One of "closed form", "quadrature" and "conjugate Gibbs"."""
 
@@ -56,26 +88,45 @@ class Solution(ABC):
     @abstractmethod
     def cov(self) -> Array: ...
 
-    @property
     @abstractmethod
-    def sigma(self) -> Marginal: ...
+    def marginal(self, scale: str) -> Marginal:
+        """The posterior of one of the Problem's scales."""
 
     @property
-    @abstractmethod
-    def scale(self) -> Marginal:
-        """τ, which is a point mass at 1 for a prior with no single scale."""
+    def sigma(self) -> Marginal:
+        return self.marginal(SIGMA)
+
+    @cached_property
+    def median_scales(self) -> dict[str, float]:
+        return {name: self.marginal(name).median() for name in self.problem.scales}
 
     @property
     @abstractmethod
     def log_evidence(self) -> float: ...
 
     @abstractmethod
-    def mode(self, sigma: float, scale: float) -> Array:
-        """The mode of the coefficients, given σ and τ."""
+    def mode(self, scales: Scales) -> Array:
+        """The mode of the coefficients, given a number for each scale."""
 
     @abstractmethod
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> Sequence[Marginals]:
+        """cᵀβ + N(0, σ²·noise) for each row c of C, once for each array of noises."""
+
+    def combinations(self, C: Array) -> Marginals:
+        """cᵀβ for each of a few thousand rows c or fewer. They weight the intercept too."""
+        return self._combinations(C, [np.zeros(len(C))])[0]
+
     def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
+        noises = [np.zeros(len(H)), 1 / weights]
+        line, observation = self._combinations(self.problem.with_ones(H), noises)
+        return line, observation
+
+    @abstractmethod
+    def leave_one_out(
+        self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
+    ) -> LeftOut:
+        """For the fitted rows. Where it is costly, `LeftOut.pit` is NaN unless `pit` is set."""
 
     @abstractmethod
     def draw(self, chains: int, draws: int, seed: int) -> Draws: ...
@@ -90,15 +141,27 @@ class Solution(ABC):
         return 0.0
 
     @property
+    def elliptical(self) -> bool:
+        """Whether β is Gaussian or Student t."""
+        return False
+
+    @property
     def chains(self) -> Draws | None:
         """The Markov chains behind the moments, or None where those are exact."""
         return None
 
 
-def no_best_scale(where: object, family: str) -> InputError:
+def no_best_scale(where: str, prior: type) -> InputError:
     """The refusal for an evidence that is greatest at a scale of "0" or "∞"."""
-    prior = "Laplace" if family.lower() == "laplace" else "Normal"
     return InputError(
         f"The evidence is greatest at a scale of {where}, so no scale maximises it. "
-        f"Use {prior}.learned(), which integrates over the scale."
+        f"Use {prior.__name__}.learned(), which integrates over the scale."
     )
+
+
+def without_missing_moments(cov: Array, sd: Array) -> Array:
+    """The covariance, with inf for a variance that does not exist and NaN beside it."""
+    missing = np.flatnonzero(np.isinf(sd))
+    cov[missing, :] = cov[:, missing] = np.nan
+    cov[missing, missing] = np.inf
+    return cov

@@ -1,1 +1,61 @@
-"""Twin two: the same models in PyMC."""
+"""Twin two: the same models in PyMC. Each call goes to the module of the problem's family."""
+
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.problem.problem import Problem
+
+from .log_density import in_coordinates
+from .rows_check import gap_on_rows
+from .sampler import nuts
+from .variables import Data
+
+
+def _module(problem: Problem) -> ModuleType:
+    if problem.noise_free:
+        raise InputError(
+            "The fit is exact, so σ's posterior is a point at 0, which the PyMC twin cannot "
+            "sample. Give sigma as a number, or use solve()."
+        )
+    return problem.family.module_in(__name__)
+
+
+def textbook_model(problem: Problem, rows: Rows, labels: Any = None) -> pm.Model:
+    """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`."""
+    return _module(problem).model(problem, Data.of(problem, rows, labels))
+
+
+def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) -> nuts.Run:
+    """NUTS on the textbook model of these rows, or without them on the family's fast form."""
+    form = _module(problem).fast_form
+    if rows is None:
+        return nuts.sample_fast_form(problem, form, settings)
+    coordinates = form.coordinates(problem)
+    model = in_coordinates(textbook_model(problem, rows), problem, coordinates)
+    return nuts.sample_model(model, coordinates, settings)
+
+
+def find_mode(problem: Problem) -> Array:
+    """The coefficients that maximise the textbook model's density."""
+    if problem.unknown_scales:
+        unknown = "sigma" if not problem.sigma.known else "the prior's scale"
+        raise InputError(
+            f"find_map needs {unknown} as a number, not a prior. Give one, or use solve().mode, "
+            "which sets it to its posterior median."
+        )
+    module = _module(problem)
+    data = Data(*problem.compressed_rows(), None, {"coef": problem.coef_names})
+    return np.asarray(module.find_mode(module.model(problem, data), problem))
+
+
+def density_gap(problem: Problem, run: nuts.Run, chunks: Iterable[Rows]) -> tuple[float, float]:
+    """How far the sampled log density is from the raw rows', and how far rounding may put it."""
+    placeholder = Rows(np.zeros((2, len(problem.names))), np.zeros(2), np.ones(2))
+    return gap_on_rows(textbook_model(problem, placeholder), problem, run, chunks)

@@ -5,11 +5,25 @@
 It adds nothing to the log density, so the mode is least squares. It has no draws of its own.
 """
 
-from typing import Any
-
 import pymc as pm
 
+from twinreg.problem.problem import Problem
 
-def prior(name: str, dim: str) -> Any:
-    """Add the prior to the current model."""
-    return pm.Flat(name, dims=dim)
+from .mode import smooth_mode
+from .sampler import gaussian_form
+from .scales import scale_variables
+from .variables import Data, coefficients, noise_sd
+
+
+def model(problem: Problem, data: Data) -> pm.Model:
+    with pm.Model(coords=data.coords) as model:
+        X, response, weights = data.variables()
+        sigma, _ = scale_variables(problem)
+        slopes = pm.Flat.dist(shape=len(problem.slopes))
+        beta = coefficients(problem, slopes)
+        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+    return model
+
+
+# The only proper prior here is a Normal intercept.
+fast_form, find_mode = gaussian_form, smooth_mode

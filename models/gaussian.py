@@ -2,20 +2,33 @@
 
     β ~ N(μ, κ²Σ)        y | β ~ N(Hβ, σ²)
 
-The multiplier κ is the scale τ, or τσ for a relative prior. Nothing is solved here: `textbook.py`
-adds σ, τ and the likelihood, and NUTS finds the posterior that `analytic/gaussian.py` writes down.
+The multiplier κ is the scale τ, or τσ for a relative prior. Nothing is solved here: NUTS finds the
+posterior that `analytic/gaussian.py` writes down.
 """
-
-from typing import Any
 
 import pymc as pm
 
-from twinreg.common.types import Array
+from twinreg.problem.priors.shapes import Diagonal
+from twinreg.problem.problem import Problem
+
+from .mode import smooth_mode
+from .sampler import gaussian_form
+from .scales import scale_variables
+from .variables import Data, coefficients, mean, noise_sd, width
 
 
-def prior(name: str, mean: Array, root: Array, kappa: Any, dim: str) -> Any:
-    """Add the prior to the current model. `root` is the sds, or a matrix with Σ = root rootᵀ."""
-    if root.ndim == 1:
-        return pm.Normal(name, mu=mean, sigma=kappa * root, dims=dim)
-    # Forming Σ would square the condition number.
-    return mean + root @ pm.Normal("delta", mu=0.0, sigma=kappa, dims=dim)
+def model(problem: Problem, data: Data) -> pm.Model:
+    prior = problem.slopes
+    with pm.Model(coords=data.coords) as model:
+        X, response, weights = data.variables()
+        sigma, kappa = scale_variables(problem)
+        if isinstance(prior.shape, Diagonal):
+            slopes = pm.Normal.dist(mu=mean(prior), sigma=width(prior, kappa), shape=len(prior))
+        else:  # The slopes are μ + L·delta, since Σ = LLᵀ would square L's condition number.
+            slopes = pm.Normal.dist(mu=0.0, sigma=kappa, shape=len(prior))
+        beta = coefficients(problem, slopes)
+        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+    return model
+
+
+fast_form, find_mode = gaussian_form, smooth_mode

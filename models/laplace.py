@@ -6,13 +6,25 @@ To a sampler this is one word away from the Gaussian model. To algebra it is not
 `analytic/laplace.py` needs orthants and latent variances.
 """
 
-from typing import Any
-
 import pymc as pm
 
-from twinreg.common.types import Array
+from twinreg.problem.problem import Problem
+
+from .mode import kinked_mode
+from .sampler import laplace_form
+from .scales import scale_variables
+from .variables import Data, coefficients, noise_sd, width
 
 
-def prior(name: str, root: Array, kappa: Any, dim: str) -> Any:
-    """Add the prior to the current model, with b = κ · root."""
-    return pm.Laplace(name, mu=0.0, b=kappa * root, dims=dim)
+def model(problem: Problem, data: Data) -> pm.Model:
+    prior = problem.slopes
+    with pm.Model(coords=data.coords) as model:
+        X, response, weights = data.variables()
+        sigma, kappa = scale_variables(problem)
+        slopes = pm.Laplace.dist(mu=0.0, b=width(prior, kappa), shape=len(prior))
+        beta = coefficients(problem, slopes)
+        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+    return model
+
+
+fast_form, find_mode = laplace_form, kinked_mode

@@ -12,43 +12,22 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import linalg, optimize
 
-from twinreg.common.errors import InputError
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
 
-from .sampler import gaussian_form as fast_gaussian
+from .log_density import INTERPRETED, in_coordinates, log_density_at
+from .sampler import gaussian_form
 from .sampler.coordinates import Point
-from .sampler.flat_directions import summary_rows
-from .textbook import INTERPRETED, in_coordinates, log_density_at, textbook_model
 
 # The first step lands, and the second removes its rounding error.
 _NEWTON_STEPS = 2
 
 
-def find_mode(problem: Problem) -> Array:
-    sigma, scale = problem.sigma, problem.prior.scale
-    if isinstance(sigma, ScalePrior) or isinstance(scale, ScalePrior):
-        unknown = "sigma" if isinstance(sigma, ScalePrior) else "the prior's scale"
-        raise InputError(
-            f"find_map needs {unknown} as a number, not a prior. Give one, or use solve().mode, "
-            "which sets it to its posterior median."
-        )
-    X, y = summary_rows(problem)
-    model = textbook_model(problem, {"X": X, "response": y})
-    if problem.prior.family != "laplace":
-        return _smooth_mode(model, problem)
-    curvature = X / sigma
-    if isinstance(problem.intercept, Normal):
-        sd = problem.prior.multiplier(sigma, problem.intercept.sd)
-        curvature = np.vstack([curvature, np.eye(1, X.shape[1]) / sd])
-    return _kinked_mode(model, problem, curvature)
-
-
-def _smooth_mode(model: pm.Model, problem: Problem) -> Array:
+def smooth_mode(model: pm.Model, problem: Problem) -> Array:
     """In whitened coordinates the Hessian is −I, so a Newton step is the gradient itself."""
-    coordinates = fast_gaussian.coordinates(problem)
+    coordinates = gaussian_form.coordinates(problem)
     gradient = in_coordinates(model, problem, coordinates).compile_dlogp(mode=INTERPRETED)
     u = np.zeros(coordinates.size)
     for _ in range(_NEWTON_STEPS):
@@ -56,9 +35,14 @@ def _smooth_mode(model: pm.Model, problem: Problem) -> Array:
     return coordinates.point(u).beta
 
 
-def _kinked_mode(model: pm.Model, problem: Problem, A: Array) -> Array:
+def kinked_mode(model: pm.Model, problem: Problem) -> Array:
     """Split β = β⁺ − β⁻, so that the kink becomes the bounds β⁺, β⁻ ≥ 0. The Hessian is −AᵀA."""
-    kinked = np.append([False] * problem.has_intercept, ~problem.prior.flat) > 0
+    known = {name: prior.typical for name, prior in problem.scales.items()}
+    A, kinked = problem.compressed_rows()[0] / known[SIGMA], problem.in_family(problem.family)
+    for block in (block for block in problem.blocks if block.family == GAUSSIAN):
+        rows = np.zeros((len(block), len(kinked)))
+        rows[:, block.columns] = block.shape.solve(np.eye(len(block))).T / block.multiplier(known)
+        A = np.vstack([A, rows])
     likelihood, prior = (_gradient(model, problem, x) for x in (model.observed_RVs, model.free_RVs))
     force = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
 
@@ -83,7 +67,7 @@ def _kinked_mode(model: pm.Model, problem: Problem, A: Array) -> Array:
 def _gradient(model: pm.Model, problem: Problem, terms: list[Any]) -> Callable[[Array], Array]:
     """The gradient in β of some terms of the log density."""
     beta = pt.dvector("coefficients")
-    total = log_density_at(model, problem, Point(beta, None, None, None, None), terms)
+    total = log_density_at(model, problem, Point(beta, {}), terms)
     gradient = pt.grad(total, beta, disconnected_inputs="ignore")
     return pm.compile([beta], gradient, mode=INTERPRETED, on_unused_input="ignore")
 

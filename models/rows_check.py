@@ -1,4 +1,4 @@
-"""Holding the fast form against the raw rows, since both twins read the same SufficientStats."""
+"""Checking the fast form against the raw rows, since both twins read the same statistics."""
 
 from collections.abc import Iterable
 
@@ -7,38 +7,39 @@ import pymc as pm
 
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
+from .log_density import INTERPRETED, values_at
 from .sampler.coordinates import Point
 from .sampler.nuts import Run
-from .textbook import INTERPRETED, row_data, textbook_model, values_at
 
 POINTS = 20
 _BLOCK_CELLS = 1 << 21
 
 
-def density_gap(problem: Problem, run: Run, chunks: Iterable[Rows]) -> tuple[float, float]:
+def gap_on_rows(
+    model: pm.Model, problem: Problem, run: Run, chunks: Iterable[Rows]
+) -> tuple[float, float]:
     """How far from constant the difference of the two log densities is, and how far it may be.
 
     One is the density that the sampler saw. The other is the textbook's, times the Jacobian.
     """
     sampled = run.statistics["lp"].ravel()
     chosen = np.linspace(0, len(sampled) - 1, POINTS).astype(int)
-    points = Point(*(field[chosen] for field in run.points))
-    textbook = textbook_log_density(problem, points, chunks)
+    points = run.points.select(chosen)
+    textbook = _log_density(model, problem, points, chunks)
     gap = np.ptp(textbook + points.correction - sampled[chosen])
 
     rounding = problem.stats.rounding(problem.has_intercept)
     slopes = np.abs(points.beta[:, int(problem.has_intercept) :])
-    in_residuals = np.max((rounding[-1] + slopes @ rounding[:-1]) / points.sigma)
+    in_residuals = np.max((rounding[-1] + slopes @ rounding[:-1]) / points.scales[SIGMA])
     return float(gap), float(1e-6 + 1e-12 * np.abs(textbook).max() + 10 * in_residuals)
 
 
-def textbook_log_density(problem: Problem, points: Point, chunks: Iterable[Rows]) -> Array:
+def _log_density(model: pm.Model, problem: Problem, points: Point, chunks: Iterable[Rows]) -> Array:
     """The textbook model's log density at each point, with the rows passed through in blocks."""
-    p = len(problem.names)
-    model = textbook_model(problem, row_data(problem, Rows(np.zeros((2, p)), np.zeros(2))))
-    values = [values_at(model, problem, Point(*fields)) for fields in zip(*points, strict=True)]
+    values = [values_at(model, problem, points.select(i)) for i in range(POINTS)]
     prior, likelihood = (
         model.compile_fn(
             model.logp(terms), inputs=model.value_vars, mode=INTERPRETED, on_unused_input="ignore"
@@ -47,7 +48,10 @@ def textbook_log_density(problem: Problem, points: Point, chunks: Iterable[Rows]
     )
     total = np.array([prior(value) for value in values])
     for chunk in chunks:
-        for block in chunk.blocks(_BLOCK_CELLS // (p + 1) + 1):
-            pm.set_data(row_data(problem, block), model=model)
+        for block in chunk.blocks(_BLOCK_CELLS // (len(problem.names) + 1) + 1):
+            pm.set_data(
+                {"X": problem.with_ones(block.H), "response": block.y, "weights": block.w},
+                model=model,
+            )
             total += [likelihood(value) for value in values]
     return total

@@ -6,16 +6,17 @@ import numpy as np
 from scipy import special
 
 from twinreg.common.rows import Rows
-from twinreg.problem.formulate import StatedPriors, formulate
-from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.formulate import formulate
+from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import compute_stats
 
 
 def problem_of(X, y, prior, sigma=None, intercept=True, weights=None):
     summary = compute_stats(Rows(np.reshape(X, (len(y), -1)).astype(float), np.array(y), weights))
     names = [f"x{j}" for j in range(summary.p)]
-    return formulate(StatedPriors.of(prior, intercept, sigma), summary, names).problem
+    return formulate(StatedPriors.of(prior, intercept, sigma), summary, names)
 
 
 def correlated(n, p, correlation=0.7, seed=0):

@@ -17,10 +17,10 @@ import pandas as pd
 from scipy import special, stats
 
 import twinreg as tr
+from twinreg.analytic import solve
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
-from twinreg.workflow.fitting.model import solve
 
 DRAWS = 100
 TAILS = (0.025, 0.975)
@@ -63,11 +63,11 @@ FAMILIES = {
 
 
 def lose_a_degree_of_freedom(problem: Problem) -> Problem:
-    return replace(problem, summary=replace(problem.stats, n=problem.stats.n - 1))
+    return replace(problem, stats=replace(problem.stats, n=problem.stats.n - 1))
 
 
 def double_the_scale(problem: Problem) -> Problem:
-    return problem.with_scale(2 * problem.prior.scale)
+    return problem.given(scale=2 * problem.scale.typical)
 
 
 PLANTED: dict[str, tuple[str, Fault]] = {
@@ -118,13 +118,13 @@ def replicate(family: Family, seed: int, fault: Fault | None) -> dict[tuple[str,
         "slope": (beta[1], solution.coefficients.quantiles(TAILS)[:, 1]),
         "new y": (y[n], solution.predict(X[n:], w[n:])[1].quantiles(TAILS)[:, 0]),
     }
-    if isinstance(problem.sigma, tr.ScalePrior):
+    if not problem.sigma.known:
         ranked["σ"] = sigmas
-    if isinstance(problem.prior.scale, tr.ScalePrior):
-        ranked["scale"] = np.append(scale, draws.scale)
-    if problem.prior.family != "flat":  # The others barely notice a prior of the wrong width.
-        sizes = np.abs(betas[:, 1:] - problem.prior.mean).sum(axis=1)
-        ranked["size"] = sizes / sigmas if problem.prior.relative else sizes
+    if not problem.scale.known:
+        ranked["scale"] = np.append(scale, draws.scales["scale"])
+    if problem.family.proper:  # The others barely notice a prior of the wrong width.
+        sizes = np.abs(betas[:, 1:] - problem.prior_mean[1:]).sum(axis=1)
+        ranked["size"] = sizes / sigmas if problem.slopes.relative else sizes
     return {
         ("rank", name): (np.sum(values < values[0]) + rng.random()) / len(values)
         for name, values in ranked.items()

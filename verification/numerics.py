@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import twinreg as tr
-from twinreg.analytic.exact.leave_one_out import leave_one_out
+from twinreg.analytic import solve
+from twinreg.analytic.marginals import PointMass
 from twinreg.common.types import Array
 from twinreg.problem.formulate import formulate
-from twinreg.workflow.fitting.model import solve
 from verification.exact import Exact
 
 PRIORS: dict[str, dict[str, Any]] = {
@@ -155,21 +155,22 @@ def errors(case: Case, priors: dict[str, Any]) -> dict[str, float]:
     summary = model.problem.stats
     for _ in range(case.doublings):
         summary += summary
-    solution = solve(formulate(model.model.stated, summary, model.design.names).problem, 0)
+    solution = solve(formulate(model.model.stated, summary, model.design.names), 0)
     exact = Exact(X, y, w, **priors, copies=2**case.doublings)
     new = np.vstack([X, X[0] * np.linspace(0.5, 2, X.shape[1])])
     line, evidence = solution.predict(new, np.ones(len(new)))[0], exact.log_evidence
+    scale = solution.marginal("scale") if "scale" in model.problem.scales else PointMass(1.0)
     found = {
         "coefficients": _gap(
             (solution.coefficients.mean, solution.coefficients.sd), exact.coefficients
         ),
         "line": _gap((line.mean, line.sd), exact.line(new)),
         "σ": _gap((solution.sigma.mean(), solution.sigma.std()), exact.sigma),
-        "scale": _gap((solution.scale.mean(), solution.scale.std()), exact.scale),
+        "scale": _gap((scale.mean(), scale.std()), exact.scale),
         "evidence": _log_gap(solution.log_evidence, evidence, evidence),
     }
     if len(y) > 1 and not case.doublings:
-        left_out = leave_one_out(solution, model.data.chunks).log_density[0]
+        left_out = solution.leave_one_out(model.data.chunks).log_density[0]
         if not np.isnan(left_out):
             rest = Exact(X[1:], y[1:], w[1:], **priors, held=(X, y, w))
             found["leave-one-out"] = _log_gap(left_out, evidence - rest.log_evidence, evidence)

@@ -93,7 +93,7 @@ def measure(sets: int) -> pd.DataFrame:
     with progress("Checking", sets) as advance:
         for scenario in SCENARIOS:
             post = scenario.posterior()
-            analytic = Analytic(post.problem, post.solution, Analytic.unknown_scales(post.problem))
+            analytic = Analytic(post.problem, post.solution, post.problem.unknown_scales)
             row = dict.fromkeys(["sets", "false alarms", "faulty sets"], 0)
             row |= {fault.__name__: 0 for fault in FAULTS}
             for seed in range(round(sets * scenario.share)):

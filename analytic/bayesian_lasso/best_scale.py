@@ -10,6 +10,7 @@ from scipy import optimize, special
 from twinreg.common.progress import progress
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.priors.laplace import Laplace
 
 from ..solution import no_best_scale
 from .evidence import affordable
@@ -31,10 +32,10 @@ _NORMAL_RULE = _HERMITE[0], _HERMITE[1] * np.exp(_HERMITE[0] ** 2 / 2)
 _TAILED_RULE = np.sinh(_STEPS), 0.35 * np.cosh(_STEPS)
 
 
-def search(reduced: Reduced) -> float:
+def maximise_evidence(reduced: Reduced) -> float:
     """Scan log τ between the data's landmarks and on while the evidence rises, then climb."""
     if not (reduced.A.any() and reduced.z.any()):
-        raise no_best_scale("0", "laplace")
+        raise no_best_scale("0", Laplace)
     solvable = exact(reduced) is not None
     with progress("Maximising the evidence") as done:
         profile = _Profile(reduced)
@@ -43,7 +44,7 @@ def search(reduced: Reduced) -> float:
             done(1)
             if not solvable:
                 return float(special.logsumexp(profile.at(log_scale)[1]))
-            at = replace(reduced, problem=reduced.problem.with_scale(math.exp(log_scale)))
+            at = replace(reduced, problem=reduced.problem.given(scale=math.exp(log_scale)))
             return exact(at).log_evidence  # type: ignore[union-attr]
 
         grid, heights = _scan(reduced, height)
@@ -53,7 +54,7 @@ def search(reduced: Reduced) -> float:
         climbs = [_climb(height, at, 1e-6 if solvable else 3e-4) for at in grid[1:-1][peaks]]
         top, best = max(climbs, default=(-math.inf, 0.0))
         if top < max(heights[0], heights[-1]) + _MIN_GAIN:
-            raise no_best_scale("0" if heights[0] >= heights[-1] else "∞", "laplace")
+            raise no_best_scale("0" if heights[0] >= heights[-1] else "∞", Laplace)
         if not solvable:
             bend = (2 * top - height(best - 0.1) - height(best + 0.1)) / 0.1**2
             reach = 1 / math.sqrt(max(bend, 4.0))
@@ -65,7 +66,7 @@ def search(reduced: Reduced) -> float:
 def _scan(reduced: Reduced, height: Callable[[float], float]) -> tuple[Array, Array]:
     small = reduced.extreme_sigmas[0]
     ends = np.array([0.1 * small / reduced.lengths.min(), 3 * np.abs(reduced.least_squares).sum()])
-    if reduced.problem.prior.relative:
+    if reduced.relative:
         ends /= small
     low, high = np.sort(np.log(ends))
     grid = list(np.arange(low - _STEP, high + 2 * _STEP, _STEP))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
 
 from ..marginals import PointMass
 from ..solution import Draws
@@ -26,12 +27,12 @@ def exact(reduced: Reduced) -> "Orthants | None":
     """The exact posterior, for orthogonal columns or for two of full rank."""
     if reduced.unknown.any():
         return None
-    sigma, scale = reduced.priors
-    kappa = reduced.problem.prior.multiplier(sigma, scale)
+    known = {name: prior.typical for name, prior in reduced.problem.scales.items()}
+    sigma, kappa = known[SIGMA], reduced.problem.slopes.multiplier(known)
     A, z = reduced.A * (kappa / sigma), reduced.z / sigma
-    seen = np.isfinite(reduced.lengths)
-    if seen.sum() <= len(A):
-        unit = (reduced.A / reduced.lengths)[:, seen]
+    nonempty = np.isfinite(reduced.lengths)
+    if nonempty.sum() <= len(A):
+        unit = (reduced.A / reduced.lengths)[:, nonempty]
         if (np.abs(np.triu(unit.T @ unit, 1)) <= _RIGHT_ANGLE).all():
             return Orthants(reduced, kappa, Orthogonal(A, reduced.least_squares / kappa))
     return Orthants(reduced, kappa, Pair(A, z)) if A.shape == (2, 2) else None
@@ -39,34 +40,29 @@ def exact(reduced: Reduced) -> "Orthants | None":
 
 @dataclass(frozen=True, eq=False)
 class Orthants(LaplaceSolution):
-    """`law` is the posterior of x/κ."""
+    """`density` is the posterior of x/κ."""
 
     reduced: Reduced
     kappa: float
-    law: Orthogonal | Pair
+    density: Orthogonal | Pair
 
     @property
     def method(self) -> str:
-        return self.law.method
+        return self.density.method
 
-    @property
-    def sigma(self) -> PointMass:
-        return PointMass(self.reduced.priors[0])
-
-    @property
-    def scale(self) -> PointMass:
-        return PointMass(self.reduced.priors[1])
+    def marginal(self, scale: str) -> PointMass:
+        return PointMass(self.problem.scales[scale].typical)
 
     @property
     def centre(self) -> Array:
-        return self.kappa * self.law.mean
+        return self.kappa * self.density.mean
 
     @property
     def noise_variance(self) -> float:
-        return self.sigma.value**2
+        return self.problem.sigma.typical**2
 
     def spread(self, loadings: Array) -> Array:
-        return self.kappa * self.law.spread(loadings)
+        return self.kappa * self.density.spread(loadings)
 
     @cached_property
     def coefficients(self) -> "Coefficients":
@@ -74,16 +70,18 @@ class Orthants(LaplaceSolution):
 
     @property
     def log_evidence(self) -> float:
-        reduced, sigma = self.reduced, self.sigma.value
+        reduced, sigma = self.reduced, self.problem.sigma.typical
         misfit = reduced.rss / sigma**2 / 2
-        return reduced.log_constant - reduced.rows * math.log(sigma) - misfit + self.law.log_mass
+        return (
+            reduced.log_constant - reduced.rows * math.log(sigma) - misfit + self.density.log_mass
+        )
 
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
         rng, shape = np.random.default_rng(seed), (chains, draws)
         levels = rng.uniform(np.finfo(float).tiny, 1, (chains * draws, len(self.centre)))
-        x = self.kappa * self.law.transform(levels).reshape(*shape, -1)
-        sigma, scale = np.full(shape, self.sigma.value), np.full(shape, self.scale.value)
-        return Draws(self.reduced.draw_coefficients(x, sigma, rng), sigma, scale)
+        x = self.kappa * self.density.transform(levels).reshape(*shape, -1)
+        scales = {name: prior.draw(rng, shape) for name, prior in self.problem.scales.items()}
+        return Draws(self.reduced.draw_coefficients(x, scales[SIGMA], rng), scales)
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
@@ -93,36 +91,38 @@ class Orthants(LaplaceSolution):
         levels = np.random.default_rng(0).permuted(levels, axis=0)
         for j, turn in enumerate([1 / count, 2**0.5, 3**0.5, 7**0.5][:q]):
             levels[:, j] = even_levels(count, turn)
-        return self.kappa * self.law.transform(levels), np.full(count, self.sigma.value)
+        return self.kappa * self.density.transform(levels), np.full(
+            count, self.problem.sigma.typical
+        )
 
 
 class Coefficients:
     """The exact marginals. A free coefficient is a combination of x, plus Gaussian noise."""
 
     def __init__(self, posterior: Orthants) -> None:
-        self._law, self._reduced = law, reduced = posterior.law, posterior.reduced
-        self._units = posterior.kappa * reduced.root
-        self._noise = posterior.sigma.value * np.linalg.norm(reduced.noise, axis=1)
-        self._loadings = -posterior.kappa * reduced.pull
-        self._free_sd = np.sqrt(posterior.variance(reduced.pull) + self._noise**2)
+        self._density, self._reduced = density, reduced = posterior.density, posterior.reduced
+        self._units = posterior.kappa * reduced.widths
+        self._noise = posterior.problem.sigma.typical * np.linalg.norm(reduced.noise, axis=1)
+        self._loadings = -posterior.kappa * reduced.coupling
+        self._free_sd = np.sqrt(posterior.variance(reduced.coupling) + self._noise**2)
         self.mean = reduced.coefficients(posterior.centre)
-        self.sd = reduced.join(self._units * law.sd, self._free_sd)
+        self.sd = reduced.join(self._units * density.sd, self._free_sd)
 
     @cached_property
     def _free_cdfs(self) -> list[Callable[[float], float]]:
         """Of each free coefficient, standardised."""
         parts = zip(self._loadings, self._noise, self._free_sd, strict=True)
-        return [self._law.centred_cdf(loading / sd, noise / sd) for loading, noise, sd in parts]
+        return [self._density.centred_cdf(loading / sd, noise / sd) for loading, noise, sd in parts]
 
     def quantiles(self, levels: Sequence[float]) -> Array:
         found = [[_invert(cdf, level) for cdf in self._free_cdfs] for level in levels]
         free = self.mean[self._reduced.free] + self._free_sd * np.array(found)
-        return self._reduced.join(self._units * self._law.quantiles(np.asarray(levels)), free)
+        return self._reduced.join(self._units * self._density.quantiles(np.asarray(levels)), free)
 
     def above_zero(self) -> Array:
         zeros = -self.mean[self._reduced.free] / self._free_sd
         free = [1 - cdf(zero) for cdf, zero in zip(self._free_cdfs, zeros, strict=True)]
-        return np.clip(self._reduced.join(self._law.above_zero, np.array(free)), 0, 1)
+        return np.clip(self._reduced.join(self._density.above_zero, np.array(free)), 0, 1)
 
 
 def _invert(cdf: Callable[[float], float], level: float) -> float:

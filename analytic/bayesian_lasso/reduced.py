@@ -3,30 +3,31 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Normal
+from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.system import LeastSquaresSystem
+
+from ..linear_algebra import project_out
 
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
     """p(y | x, σ) = exp(log_constant) σ^(−rows) exp(−(‖z − Ax‖² + rss)/2σ²), x_j ~ Laplace(κ).
 
-    The coefficients are β[shrunk] = shift + root·x and β[free] = fit − pull·x + σ·noise·e, where
-    e is standard normal.
+    The coefficients are β[shrunk] = mean + widths·x and β[free] = fit − coupling·x + σ·noise·e,
+    where e is standard normal.
 
     Attributes:
         A: (k, q), of full row rank. Its rows come from a pivoted QR and so fall in size, which
             lets Cholesky factor I + A·diag·Aᵀ accurately whatever the columns' units.
-        gaussians: 1 if x₀ is standard normal instead, else 0. It is then a Normal intercept whose
-            width is no known multiple of σ.
+        gaussians: how many leading x_j are standard normal instead. They belong to Gaussian blocks
+            whose width is no known multiple of σ.
     """
 
     problem: Problem
@@ -37,30 +38,35 @@ class Reduced:
     log_constant: float
     gaussians: int
     shrunk: np.ndarray
-    shift: Array
-    root: Array
+    mean: Array
+    widths: Array
     free: np.ndarray
     fit: Array
-    pull: Array
+    coupling: Array
     noise: Array
 
     @property
-    def priors(self) -> tuple[Any, Any]:
-        """For σ and for τ, a number or a prior."""
-        return self.problem.sigma, self.problem.prior.scale
+    def priors(self) -> tuple[ScalePrior, ScalePrior]:
+        """Of σ and of τ."""
+        return self.problem.sigma, self.problem.scale
+
+    @property
+    def relative(self) -> bool:
+        """Whether κ = τσ. Otherwise κ = τ."""
+        return self.problem.slopes.relative
 
     @property
     def unknown(self) -> np.ndarray:
-        """Whether each of σ and τ has a prior."""
-        return np.array([isinstance(prior, ScalePrior) for prior in self.priors])
+        """Whether each of σ and τ is unknown."""
+        return np.array([not prior.known for prior in self.priors])
 
     def log_scales(self, points: Array) -> Array:
         """(log σ, log τ) from points (log σ, log κ)."""
-        return points - points[..., :1] * [0, self.problem.prior.relative]
+        return points - points[..., :1] * [0, self.relative]
 
     def points(self, log_scales: Array) -> Array:
         """(log σ, log κ) from (log σ, log τ)."""
-        return log_scales + log_scales[..., :1] * [0, self.problem.prior.relative]
+        return log_scales + log_scales[..., :1] * [0, self.relative]
 
     def log_prior(self, log_scales: Array) -> Array:
         """The log density of the unknown ones of (log σ, log τ)."""
@@ -73,10 +79,10 @@ class Reduced:
     def extreme_sigmas(self) -> Array:
         """Roughly σ if least squares is right, and σ if x is zero."""
         sigma, total = self.problem.sigma, float(self.rss + self.z @ self.z)
-        if not isinstance(sigma, ScalePrior) or not total:
-            return np.full(2, getattr(sigma, "typical", sigma) or 1.0)
-        whole, spare = total / max(1, self.rows), self.rows - len(self.z)
-        return np.sqrt([self.rss / spare if spare > 0 and self.rss else whole / 100, whole])
+        if sigma.known or not total:
+            return np.full(2, sigma.typical if sigma.proper else 1.0)
+        whole, df = total / max(1, self.rows), self.rows - len(self.z)
+        return np.sqrt([self.rss / df if df > 0 and self.rss else whole / 100, whole])
 
     @cached_property
     def least_squares(self) -> Array:
@@ -99,7 +105,7 @@ class Reduced:
         basis, triangle = self._row_space
         return basis @ linalg.solve_triangular(triangle, z, trans="T", check_finite=False)
 
-    def unseen(self, loadings: Array | None = None) -> np.ndarray:
+    def unidentified(self, loadings: Array | None = None) -> np.ndarray:
         """Which combinations of x (by default, which x_j) the data leave undetermined."""
         basis, empty = self._row_space[0], np.isinf(self.lengths)
         if loadings is None:
@@ -108,11 +114,11 @@ class Reduced:
         outside = np.linalg.norm(scaled - scaled @ basis @ basis.T, axis=1)
         return (outside > 1e-7 * np.linalg.norm(scaled, axis=1)) | loadings[:, empty].any(axis=1)
 
-    def along(self, H: Array) -> tuple[Array, Array, Array]:
-        """For each row h, the terms of hᵀβ = base + loadingsᵀx + σ·width·e."""
-        shrunk, free = H[:, self.shrunk], H[:, self.free]
-        base = shrunk @ self.shift + free @ self.fit
-        loadings = shrunk * self.root - free @ self.pull
+    def along(self, C: Array) -> tuple[Array, Array, Array]:
+        """For each row c, the terms of cᵀβ = base + loadingsᵀx + σ·width·e."""
+        shrunk, free = C[:, self.shrunk], C[:, self.free]
+        base = shrunk @ self.mean + free @ self.fit
+        loadings = shrunk * self.widths - free @ self.coupling
         return base, loadings, np.linalg.norm(free @ self.noise, axis=1)
 
     def join(self, shrunk: Array, free: Array) -> Array:
@@ -123,11 +129,11 @@ class Reduced:
 
     def change(self, x: Array) -> Array:
         """The change in E[β | x] that a change in x brings."""
-        return self.join(x * self.root, -x @ self.pull.T)
+        return self.join(x * self.widths, -x @ self.coupling.T)
 
     def coefficients(self, x: Array) -> Array:
         """E[β | x]."""
-        return self.join(self.shift, self.fit) + self.change(x)
+        return self.join(self.mean, self.fit) + self.change(x)
 
     def draw_coefficients(self, x: Array, sigma: Array, rng: np.random.Generator) -> Array:
         """β given each x and σ."""
@@ -138,52 +144,62 @@ class Reduced:
 
 
 def reduce(problem: Problem) -> Reduced:
-    """Project the flat columns and the intercept out of the least-squares problem."""
-    stats, system, intercept = problem.stats, problem.system, problem.intercept
-    table = np.column_stack([system.R, system.z])
-    root, rounding, rss, rows = problem.prior.root, system.rounding, system.rss, stats.n
-    log_constant, gaussians, centre = stats.sum_log_weights / 2, 0, 0.0
+    """Project out the coefficients whose prior is flat, or Gaussian with a width in units of σ."""
+    stats, system, sigma = problem.stats, problem.system, problem.sigma
+    table, rounding = np.column_stack(problem.compressed_rows()), system.rounding
     if problem.has_intercept:
-        means = math.sqrt(stats.total_weight) * np.r_[1.0, stats.x_mean, stats.y_mean]
-        table = np.vstack([means, np.column_stack([np.zeros(len(table)), table])])
-        root, rounding = np.r_[np.inf, root], np.r_[np.finfo(float).eps * means[0], rounding]
-    if isinstance(intercept, Normal):
-        if isinstance(problem.sigma, ScalePrior) and not problem.prior.relative:
-            root[0], gaussians, centre = intercept.sd, 1, intercept.mean
-            table[0, -1] -= table[0, 0] * centre
-        else:  # The prior is worth one more row.
-            weight = (1.0 if problem.prior.relative else problem.sigma) / intercept.sd
-            row = weight * np.r_[1.0, np.zeros(stats.p), intercept.mean]
-            table = np.vstack([row, table] if weight > table[0, 0] else [table, row])
-            rows, log_constant = rows + 1, log_constant + math.log(weight)
+        rounding = np.append(np.finfo(float).eps * table[0, 0], rounding)
+    rss, rows, log_constant = system.rss, stats.n, stats.sum_log_weights / 2
+    gaussian = []
+    for block in (block for block in problem.blocks if block.family == GAUSSIAN):
+        if sigma.known or block.relative:  # Each coefficient's prior is worth one more row.
+            weights = (1.0 if block.relative else sigma.typical) / block.shape.widths
+            extra = np.zeros((len(block), table.shape[1]))
+            extra[np.arange(len(block)), block.columns], extra[:, -1] = (
+                weights,
+                weights * block.mean,
+            )
+            # Householder QR keeps more digits with the larger rows first.
+            larger = weights.max() > np.abs(table[:, block.columns]).max()
+            table = np.vstack([extra, table] if larger else [table, extra])
+            rows, log_constant = rows + len(block), log_constant + np.log(weights).sum()
+        else:
+            gaussian.append(block)
 
-    free, shrunk = np.flatnonzero(np.isinf(root)), np.flatnonzero(np.isfinite(root))
-    count, rest = len(free), table[:, np.append(shrunk, -1)]
-    rotation, triangle = np.linalg.qr(table[:, free], mode="complete")
-    top, rest = np.split(rotation.T @ rest, [count])
-    noise = linalg.solve_triangular(triangle[:count], np.eye(count))
+    blocks = [*gaussian, problem.slopes]
+    shrunk = np.concatenate([block.columns for block in blocks])
+    widths = np.concatenate([block.shape.widths for block in blocks])
+    free, mean = (
+        np.setdiff1d(np.arange(len(problem.coef_names)), shrunk),
+        problem.prior_mean[shrunk],
+    )
+    table[:, -1] -= table[:, shrunk] @ mean
+    triangle, fit, rest = project_out(table[:, free], table[:, np.append(shrunk, -1)])
     A, z = rest[:, :-1], rest[:, -1]
-    if problem.prior.flat.any() or isinstance(intercept, Normal):
+    if (
+        len(problem.blocks) > 1 + problem.flat_intercept
+    ):  # More than centring, so the rank may fall.
         A = np.where(np.linalg.norm(A, axis=0) > rounding[shrunk], A, 0.0)
         left = LeastSquaresSystem.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
         A, z, rss = left.R, left.z, rss + left.rss
-    A, z = _graded(A * root[shrunk], z)
-    log_constant += np.log(np.abs(np.diag(noise))).sum() - (rows - count) * math.log(math.tau) / 2
+    A, z = _graded(A * widths, z)
+    rows -= len(free)
+    log_constant -= np.log(np.abs(np.diag(triangle))).sum() + rows * math.log(math.tau) / 2
     return Reduced(
         problem=problem,
         A=A,
         z=z,
         rss=rss,
-        rows=rows - count,
+        rows=rows,
         log_constant=float(log_constant),
-        gaussians=gaussians,
+        gaussians=sum(map(len, gaussian)),
         shrunk=shrunk,
-        shift=np.where(shrunk == 0, centre, 0.0),
-        root=root[shrunk],
+        mean=mean,
+        widths=widths,
         free=free,
-        fit=noise @ top[:, -1],
-        pull=noise @ top[:, :-1] * root[shrunk],
-        noise=noise,
+        fit=fit[:, -1],
+        coupling=fit[:, :-1] * widths,
+        noise=linalg.lapack.dtrtri(triangle)[0] if len(free) else triangle,
     )
 
 

@@ -2,20 +2,27 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
+from twinreg.common.progress import progress
+from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.problem import Problem
 
-from ..solution import Solution
+from ..penalised.lasso import solve_lasso
+from ..psis import reweigh
+from ..solution import LOO_DRAWS, LeftOut, Marginals, Solution, without_missing_moments
 from .reduced import Reduced
 
 _BLOCK_CELLS = 1 << 18
+_LOO_CHAINS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +72,40 @@ class Empirical:
         return np.concatenate(in_parallel(work, (slice(at, at + size) for at in starts)))
 
 
+class _MatchingCoefficients:
+    """Combinations, where a multiple of one coefficient has that coefficient's own quantiles.
+
+    Those are exact, or come from all the draws, while a combination's come from a subsample.
+    """
+
+    def __init__(self, C: Array, combinations: Marginals, coefficients: Marginals) -> None:
+        self.mean, self.sd = combinations.mean, combinations.sd
+        self._combinations, self._coefficients = combinations, coefficients
+        self._single = np.count_nonzero(C, axis=1) == 1
+        self._column, self._factor = np.nonzero(C[self._single])[1], C[self._single].sum(axis=1)
+
+    def quantiles(self, levels: Sequence[float]) -> Array:
+        found = self._combinations.quantiles(levels)
+        for side, at in ((self._factor > 0, levels), (self._factor < 0, [1 - x for x in levels])):
+            if side.any():
+                own = self._coefficients.quantiles(at)[:, self._column[side]]
+                found[:, np.flatnonzero(self._single)[side]] = self._factor[side] * own
+        return found
+
+    def above_zero(self) -> Array:
+        found, own = self._combinations.above_zero(), self._coefficients.above_zero()[self._column]
+        found[self._single] = np.where(self._factor > 0, own, 1 - own)
+        return found
+
+
 class LaplaceSolution(Solution):
     """From the posterior of x and σ to that of the coefficients and of predictions."""
 
     reduced: Reduced
+
+    @property
+    def problem(self) -> Problem:
+        return self.reduced.problem
 
     @property
     @abstractmethod
@@ -97,25 +134,37 @@ class LaplaceSolution(Solution):
         cov[np.ix_(reduced.free, reduced.free)] += self.noise_variance * (
             reduced.noise @ reduced.noise.T
         )
-        missing = np.flatnonzero(np.isinf(self.coefficients.sd))
-        cov[missing], cov[:, missing] = np.nan, np.nan
-        cov[missing, missing] = np.inf
-        return cov
+        return without_missing_moments(cov, self.coefficients.sd)
 
-    def mode(self, sigma: float, scale: float) -> Array:
-        from ..penalised.lasso import solve_lasso
-
-        reduced = self.reduced
-        problem, A, z = reduced.problem, reduced.A / sigma, reduced.z / sigma
-        lam = np.full(A.shape[1], 2 / problem.prior.multiplier(sigma, scale))
-        if reduced.gaussians:
-            A, z, lam[0] = np.vstack([np.eye(1, len(lam)), A]), np.r_[0.0, z], 0.0
+    def mode(self, scales: Scales) -> Array:
+        reduced, sigma = self.reduced, scales[SIGMA]
+        A, z, count = reduced.A / sigma, reduced.z / sigma, reduced.gaussians
+        lam = np.full(A.shape[1], 2 / self.problem.slopes.multiplier(scales))
+        # A standard normal prior is one more row, and no penalty.
+        A, z, lam[:count] = np.vstack([np.eye(count, len(lam)), A]), np.pad(z, (count, 0)), 0.0
         return reduced.coefficients(solve_lasso(A, z, lam).coef)
 
-    def predict(self, H: Array, weights: Array) -> tuple[Empirical, Empirical]:
-        if self.reduced.problem.has_intercept:
-            H = np.column_stack([np.ones(len(H)), H])
-        base, loadings, free = self.reduced.along(H)
+    def leave_one_out(
+        self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
+    ) -> LeftOut:
+        """By Pareto-smoothed importance sampling."""
+        draws, parts = self.draw(_LOO_CHAINS, LOO_DRAWS // _LOO_CHAINS, seed), []
+        beta = draws.beta.reshape(LOO_DRAWS, -1).T
+        beta = np.ascontiguousarray(
+            np.pad(beta, [(int(not self.problem.has_intercept), 0), (0, 0)])
+        )
+        work = partial(reweigh, beta, draws.sigma.ravel(), calibration=pit)
+        with progress("Leaving out each row", self.problem.stats.n) as advance:
+            for batch in (batch for chunk in chunks() for batch in chunk.blocks(2048)):
+                parts += in_parallel(work, batch.blocks(32))
+                advance(len(batch))
+        return LeftOut(*np.concatenate(parts, axis=1))
+
+    def combinations(self, C: Array) -> Marginals:
+        return _MatchingCoefficients(C, super().combinations(C), self.coefficients)
+
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Empirical]:
+        base, loadings, free = self.reduced.along(C)
         centre, variance = base + loadings @ self.centre, self.variance(loadings)
 
         def with_noise(noise: Array) -> Empirical:
@@ -130,7 +179,7 @@ class LaplaceSolution(Solution):
                 table.shape[1],
             )
 
-        return with_noise(free), with_noise(np.sqrt(free**2 + 1 / weights))
+        return [with_noise(np.sqrt(free**2 + noise)) for noise in noises]
 
     def variance(self, loadings: Array) -> Array:
         """Of each combination of x."""
@@ -138,14 +187,14 @@ class LaplaceSolution(Solution):
 
     def tail(self, loadings: Array | None = None, noise: Array | float = 0.0) -> Array:
         """The order from which loadingsᵀx + σ·noise·e has no moments; by default, each x_j."""
-        tails = self.reduced.problem.tails
-        tail = np.full(len(self.centre if loadings is None else loadings), tails.seen)
-        if tails.unseen <= 2:
-            tail[self.reduced.unseen(loadings)] = min(tails.seen, tails.unseen)
+        tails = self.problem.tails
+        tail = np.full(len(self.centre if loadings is None else loadings), tails.identified)
+        if tails.unidentified <= 2:
+            tail[self.reduced.unidentified(loadings)] = min(tails.identified, tails.unidentified)
         if loadings is not None:
             tail[~loadings.any(axis=1)] = np.inf
-        elif self.reduced.gaussians:
-            tail[0] = np.inf
+        else:
+            tail[: self.reduced.gaussians] = np.inf
         return np.where(noise > 0, np.minimum(tail, tails.sigma), tail)
 
     @cached_property

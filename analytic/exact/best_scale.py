@@ -5,28 +5,31 @@ import math
 import numpy as np
 from scipy import optimize
 
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.scales import Known
 from twinreg.problem.problem import Problem
 
 from ..solution import no_best_scale
-from .scale_posterior import ScalePosterior
+from .scale_quadrature import ScaleQuadrature
 from .svd_form import SVDForm
 
 # Beyond the data's landmarks by this much, the evidence is within e⁻²⁴ of its limit.
 _MARGIN = 12.0
 
 
-def best_scale(problem: Problem) -> float:
-    """argmax over τ of p(y | τ). Every local maximum of a coarse scan is climbed."""
-    spectrum = SVDForm(problem)
-    if not spectrum.u.any():
-        raise no_best_scale("0", "gaussian")
+def maximise_evidence(problem: Problem) -> float:
+    """argmax over τ of p(y | τ). Every local maximum of a coarse scan is refined."""
+    svd = SVDForm(problem)
+    if not svd.directions.u.any():
+        raise no_best_scale("0", Normal)
 
     def log_evidence(log_scale: float) -> float:
-        return ScalePosterior(spectrum, math.exp(log_scale)).log_evidence
+        return ScaleQuadrature(svd, Known(math.exp(log_scale))).log_evidence
 
-    hyper = ScalePosterior(spectrum, 1.0)
-    marks = np.add.outer(hyper.data_landmarks(), [0] if hyper.relative else hyper.sigma_landmarks())
-    grid = np.arange(marks.min() - _MARGIN, marks.max() + _MARGIN, 0.5)
+    at_one = ScaleQuadrature(svd, Known(1.0))
+    sigmas = [0.0] if at_one.relative else at_one.sigma_landmarks()
+    landmarks = np.add.outer(at_one.data_landmarks(), sigmas)
+    grid = np.arange(landmarks.min() - _MARGIN, landmarks.max() + _MARGIN, 0.5)
     values = np.array([log_evidence(point) for point in grid])
     best, height = None, max(values[0], values[-1]) + 1e-8 + 1e-14 * abs(values.max())
     rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
@@ -39,7 +42,7 @@ def best_scale(problem: Problem) -> float:
         if -top.fun > height:
             best, height = grid[i] + top.x, -top.fun
     if best is None:
-        raise no_best_scale("0" if values[0] >= values[-1] else "∞", "gaussian")
+        raise no_best_scale("0" if values[0] >= values[-1] else "∞", Normal)
     # A peak is flat to rounding within 1e-7; the vertex of a wider parabola is not.
     left, middle, right = (log_evidence(best + step) for step in (-1e-4, 0, 1e-4))
     bend = 2 * middle - left - right

@@ -12,36 +12,63 @@ from scipy import special
 
 from twinreg.common.types import Array
 
-from .scale_posterior import Nodes, ScalePosterior
+from .conditional import Nodes
+from .directions import Combinations
+from .svd_form import SVDForm
 
 _ORDERS = (2, 3, 5, 8, 12, 18)
+_LEVELS = (1e-4, 0.025, 0.25, 0.75, 0.975, 1 - 1e-4)
 
 
-def thinned(hyper: ScalePosterior, as_good: Callable[[Nodes], bool]) -> Nodes:
-    """The lowest order of Gauss rule that is `as_good` as the lattice, or else the lattice."""
-    full = hyper.nodes
-    for order in _ORDERS:
-        if 2 * order <= max(full.weights.shape):
-            for nodes, log_totals in _outer_rules(hyper, order):
-                if as_good(candidate := _with_inner_rule(nodes, log_totals, order)):
-                    return candidate
+def fewer_nodes(svd: SVDForm, full: Nodes, x: Array, nodes_at: Callable[[Array], Nodes]) -> Nodes:
+    """The lowest order of Gauss rule that matches the `full` lattice at x, or else that lattice."""
+    orders = [order for order in _ORDERS if 2 * order <= max(full.weights.shape)]
+    if not orders:
+        return full
+    probes = _probes(svd, full, x)
+    wanted = full.mix(svd.moments_of(full.theta, probes))
+    quantiles = wanted.quantiles(_LEVELS)
+    tolerance = 1e-10 * np.ptp(quantiles, axis=0) + 1e-15 * np.abs(quantiles)
+    for order in orders:
+        for outer, log_totals in _outer_rules(full, x, svd.directions.d, nodes_at, order):
+            nodes = _with_inner_rule(outer, log_totals, order)
+            found = nodes.mix(svd.moments_of(nodes.theta, probes))
+            same_sd = np.allclose(found.sd, wanted.sd, rtol=1e-9, atol=0)
+            if same_sd and (np.abs(found.quantiles(_LEVELS) - quantiles) <= tolerance).all():
+                return nodes
     return full
 
 
-def _outer_rules(hyper: ScalePosterior, order: int) -> Iterator[tuple[Nodes, Array]]:
+def _probes(svd: SVDForm, nodes: Nodes, x: Array) -> Combinations:
+    """The combinations that change most from node to node.
+
+    They are the noise, an unidentified direction, the best and the worst identified directions,
+    and the combination whose mean moves furthest in units of its sd.
+    """
+    (means, variances), weights = svd.shrink(nodes.theta), nodes.totals
+    loadings = np.zeros((5, means.shape[1]))
+    if loadings.size:
+        loadings[2, 0] = loadings[3, -1] = 1.0
+        loadings[4] = (weights * (x - weights @ x)) @ means / (weights @ variances)
+    unidentified = np.eye(5)[1] * svd.directions.any_unidentified
+    return Combinations(np.zeros(5), loadings, unidentified, np.eye(5)[0])
+
+
+def _outer_rules(
+    full: Nodes, x: Array, d: Array, nodes_at: Callable[[Array], Nodes], order: int
+) -> Iterator[tuple[Nodes, Array]]:
     """In x = log(κ/σ), then in the share shrunk away, in which tall data are nearly linear."""
-    full, d = hyper.nodes, hyper.spectrum.d
-    x, weights = np.log(full.kappa) - np.log(full.sigma), full.totals[None]
+    weights = full.totals[None]
     if len(x) < 2 * order:
         yield full, full.log_totals
         return
     (points,), (shares,) = gauss_rule(x[None], weights, order)
-    yield hyper.nodes_at(points), np.log(shares)
+    yield nodes_at(points), np.log(shares)
     if len(d):
         log_d = np.log(d).mean()
         (points,), (shares,) = gauss_rule(special.expit(-2 * (x + log_d))[None], weights, order)
         if points.min() > 0 and points.max() < 1:
-            yield hyper.nodes_at(-special.logit(points) / 2 - log_d), np.log(shares)
+            yield nodes_at(-special.logit(points) / 2 - log_d), np.log(shares)
 
 
 def _with_inner_rule(nodes: Nodes, log_totals: Array, order: int) -> Nodes:

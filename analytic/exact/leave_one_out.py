@@ -1,15 +1,15 @@
 """Exact leave-one-out for flat and Gaussian priors.
 
-At a node (σ, κ), a row with residual e and leverage h is predicted from the others with error
+At a node θ, a row with residual e and leverage h is predicted from the others with error
 e/(1 − h) and variance σ²/(1 − h). Dividing each node's weight by that density gives the
-posterior of σ and κ without the row, and the sum of these is 1/p(y_i | the others).
+posterior of θ without the row, and the sum of these is 1/p(y_i | the others).
 A row that would move that posterior off the nodes, or whose 1 − h cancels, is refitted.
 """
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -18,123 +18,106 @@ from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.problem.formulate import impropriety
+from twinreg.problem.problem import Problem
+from twinreg.problem.propriety import impropriety
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.sufficient import SufficientStats
 
-from ..gaussian import GaussianSolution
-from .mixture import standard_cdf_and_pdf, student_log_density
+from ..solution import LeftOut, Solution
+from .conditional import Conditional, Integrator
+from .mixture import Mixture, standard_cdf_and_pdf, student_log_density
 from .quadrature import DROP, log_sum_exp, with_neighbours
 
 
-class LeftOut(NamedTuple):
-    """For each row. NaN where the other rows leave the posterior improper.
-
-    Attributes:
-        log_density: log p(y_i | the other rows).
-        fitted_log_density: log p(y_i | all the rows).
-        mean: the prediction from the other rows.
-        pit: P(Y ≤ y_i | the other rows).
-    """
-
-    log_density: Array
-    fitted_log_density: Array
-    mean: Array
-    pit: Array
-
-
-def leave_one_out(solution: GaussianSolution, chunks: Callable[[], Iterable[Rows]]) -> LeftOut:
-    """One pass over the rows, and a second only if some have to be refitted."""
-    n = solution.problem.stats.n
-    if solution.problem.noise_free:
-        return LeftOut(*np.full((4, n), np.nan))
-    reweigh = _Reweighting(solution)
-    parts = []
-    with progress("Leaving out each row", n) as advance:
+def exact_leave_one_out(
+    conditional: Conditional,
+    integrator: Integrator,
+    chunks: Callable[[], Iterable[Rows]],
+    solve: Callable[[Problem], Solution],
+) -> LeftOut:
+    """One pass over the rows, and a second only if some have to be refitted by `solve`."""
+    problem, reweight, parts = conditional.problem, _Reweighting(conditional, integrator), []
+    with progress("Leaving out each row", problem.stats.n) as advance:
         for chunk in chunks():
-            for batch in chunk.blocks(64 * reweigh.block_rows):
-                parts += in_parallel(reweigh, batch.blocks(reweigh.block_rows))
+            for batch in chunk.blocks(64 * reweight.block_rows):
+                parts += in_parallel(reweight, batch.blocks(reweight.block_rows))
                 advance(len(batch))
     found = LeftOut(*np.concatenate(parts, axis=1))
-    if (unsure := np.isnan(found.log_density)).any():
-        rest, rows = _split(chunks(), unsure)
+    if (unreliable := np.isnan(found.log_density)).any():
+        rest, rows = _split(chunks(), unreliable)
         with progress("Refitting influential rows", len(rows)) as advance:
-            for k, i in enumerate(np.flatnonzero(unsure)):
-                others = rows[np.arange(len(rows)) != k]
-                all_stats = rest + ([compute_stats(others)] if len(others) else [])
-                refit = _refit(solution, all_stats, rows[k : k + 1])
-                found.log_density[i], found.mean[i], found.pit[i] = refit
+            for k, i in enumerate(np.flatnonzero(unreliable)):
+                others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
+                stats = rest + ([compute_stats(others)] if len(others) else [])
+                found.mean[i] = found.pit[i] = math.nan
+                if (smaller := _if_proper(problem, stats)) is not None:
+                    refit = solve(smaller)
+                    # A ratio of evidences holds however far out the row lies.
+                    found.log_density[i] = integrator.log_evidence - refit.log_evidence
+                    new = cast(Mixture, refit.predict(row.H, row.w)[1])
+                    found.mean[i] = new.mean[0]
+                    found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
                 advance(1)
     return found
 
 
 class _Reweighting:
-    def __init__(self, solution: GaussianSolution) -> None:
-        self.spectrum, nodes = solution.spectrum, solution.hyper.nodes
-        self.df, self.spare = nodes.df, solution.problem.residual_df
-        self.mixed = not solution.hyper.closed_form
+    """For a block of rows, the fields of `LeftOut`, with a NaN density where it is unreliable."""
+
+    def __init__(self, conditional: Conditional, integrator: Integrator) -> None:
+        self.conditional, nodes, problem = conditional, integrator.nodes, conditional.problem
+        self.df, self.residual_df = nodes.df, problem.residual_df
+        self.mixed = not integrator.closed_form
         depth = nodes.log_weights.max() - nodes.log_weights
         kept = np.nonzero(with_neighbours(depth < DROP))
-        self.faint = (depth[kept] > DROP - 5).astype(float)
+        self.at_edge = (depth[kept] > DROP - 5).astype(float)
         self.log_weights = -depth[kept] - log_sum_exp(-depth[kept])
         self.sigma = nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept])
-        ratios, self.ratio_of_node = np.unique(kept[0], return_inverse=True)
-        lam = (nodes.sigma / nodes.kappa)[ratios] ** 2
-        self.unfitted = lam / (self.spectrum.d[:, None] ** 2 + lam)
+        distinct, self.node = np.unique(kept[0], return_inverse=True)
+        self.theta = {name: values[distinct] for name, values in nodes.theta.items()}
         self.block_rows = max(
-            16,
-            min((1 << 16) // len(self.sigma), (1 << 20) // (self.spectrum.problem.stats.p + 1)),
+            16, min((1 << 16) // len(self.sigma), (1 << 20) // (problem.stats.p + 1))
         )
 
-    def _may_hide_a_mode(self, residual: Array, room: Array) -> np.ndarray:
+    def _may_hide_a_mode(self, rss_share: Array) -> np.ndarray:
         """Rows with so much of the RSS that, without them, σ may have a mode far from any node."""
-        share = np.minimum(residual**2 / (room + 1e-9) / self.spectrum.rss, 1 - 1e-16)
-        gain = -0.5 * (self.spare - 1) * np.log1p(-share)
-        return (share > 0.1) & (gain > DROP / 2) & (self.mixed and self.spectrum.rss > 0)
+        gain = -0.5 * (self.residual_df - 1) * np.log1p(-np.minimum(rss_share, 1 - 1e-16))
+        return (rss_share > 0.1) & (gain > DROP / 2) & self.mixed
 
     @np.errstate(all="ignore")
     def __call__(self, rows: Rows) -> Array:
-        spectrum, root = self.spectrum, np.sqrt(rows.w)
-        line = spectrum.combinations(rows.H)
-        U = line.loadings * root[:, None] / spectrum.d
-        flat_room = 1 - rows.w * line.flat
-        room, error = U**2 @ self.unfitted, (U * spectrum.u) @ self.unfitted
-        trouble = flat_room < 1e-6
-        if self.spare:  # Otherwise least squares leaves neither, and these would be rounding.
-            spare_room = np.maximum(flat_room - np.einsum("ij,ij->i", U, U), 0)
-            residual = root * (rows.y - line.offset) - U @ spectrum.u
-            room, error = room + spare_room[:, None], error + residual[:, None]
-            trouble |= self._may_hide_a_mode(residual, spare_room)
-        room, z = room[:, self.ratio_of_node], error[:, self.ratio_of_node] / self.sigma
-        square, unit = z**2 / room, np.log(root)[:, None] - np.log(self.sigma)
+        root, given = np.sqrt(rows.w), self.conditional.row_diagnostics(self.theta, rows)
+        unreliable = np.isinf(given.rss_share) | self._may_hide_a_mode(given.rss_share)
+        slack, z = given.slack[:, self.node], given.residual[:, self.node] / self.sigma
+        square, unit = z**2 / slack, np.log(root)[:, None] - np.log(self.sigma)
 
         if self.df == math.inf:
             unit -= 0.5 * math.log(2 * math.pi)
-            fitted = unit - 0.5 * (np.log(2 - room) + z**2 / (2 - room))
-            held_out = unit + 0.5 * (np.log(room) - square)
-            below = special.ndtr(z / np.sqrt(room))
+            fitted = unit - 0.5 * (np.log(2 - slack) + z**2 / (2 - slack))
+            held_out = unit + 0.5 * (np.log(slack) - square)
+            below = special.ndtr(z / np.sqrt(slack))
         else:
             unit -= 0.5 * math.log(self.df)
-            fitted = unit - 0.5 * np.log(2 - room)
-            fitted += student_log_density(z**2 / (2 - room) / self.df, self.df)
+            fitted = unit - 0.5 * np.log(2 - slack)
+            fitted += student_log_density(z**2 / (2 - slack) / self.df, self.df)
             left, df = 1 - square / self.df, max(self.df - 1, 1e-9)
-            held_out = unit + 0.5 * np.log(room / left) + student_log_density(1 / left - 1, df)
+            held_out = unit + 0.5 * np.log(slack / left) + student_log_density(1 / left - 1, df)
             below = standard_cdf_and_pdf(df)(
-                np.nan_to_num(z * np.sqrt(df / (self.df * room * left)))
+                np.nan_to_num(z * np.sqrt(df / (self.df * slack * left)))
             )[0]
-            trouble |= (left.min(axis=1) < 1e-5) | (self.df <= 1)
+            unreliable |= (left.min(axis=1) < 1e-5) | (self.df <= 1)
 
         log_mass = self.log_weights - held_out
         log_density = -log_sum_exp(log_mass)
         mass = np.exp(log_mass + log_density[:, None])
-        trouble |= ~(mass @ self.faint < 1e-10)
-        if self.spare:
-            trouble |= ~((mass / room).sum(axis=1) < 1e6)
+        unreliable |= ~(mass @ self.at_edge < 1e-10)
+        if self.residual_df:
+            unreliable |= ~((mass / slack).sum(axis=1) < 1e6)
         return np.array(
             [
-                np.where(trouble, np.nan, log_density),
+                np.where(unreliable, np.nan, log_density),
                 log_sum_exp(self.log_weights + fitted),
-                rows.y - (mass * z / room) @ self.sigma / root,
+                rows.y - (mass * z / slack) @ self.sigma / root,
                 (mass * below).sum(axis=1),
             ]
         )
@@ -155,15 +138,9 @@ def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientS
     return rest, Rows.join(picked)
 
 
-def _refit(
-    solution: GaussianSolution, others: list[SufficientStats], row: Rows
-) -> tuple[float, ...]:
-    """The density is a ratio of evidences, which holds however far out the row lies."""
-    if others:
-        problem = replace(solution.problem, stats=SufficientStats.merge(others))
-        if impropriety(problem) is None and not problem.noise_free:
-            refit = GaussianSolution(problem)
-            new = refit.predict(row.H, row.w)[1]
-            pit = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
-            return solution.log_evidence - refit.log_evidence, new.mean[0], pit
-    return math.nan, math.nan, math.nan
+def _if_proper(problem: Problem, parts: list[SufficientStats]) -> Problem | None:
+    """The same priors on other rows, if they give a posterior with some noise."""
+    if not parts:
+        return None
+    problem = replace(problem, stats=SufficientStats.merge(parts))
+    return problem if impropriety(problem) is None and not problem.noise_free else None

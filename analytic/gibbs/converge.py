@@ -89,7 +89,7 @@ def _follow_ridges(reduced: Reduced, sampler: Sampler, record: Record) -> bool:
 def _smallest_size(reduced: Reduced, record: Record) -> float:
     """Over every coefficient, σ and τ. Where a fourth moment may be missing, ranks are judged."""
     tails, (k, q) = reduced.problem.tails, reduced.A.shape
-    heavy = min(tails.sigma, tails.seen, tails.unseen if k < q else math.inf) <= 8
-    free = (record.x - record.x[0, 0]) @ reduced.pull.T
+    heavy = min(tails.sigma, tails.identified, tails.unidentified if k < q else math.inf) <= 8
+    free = (record.x - record.x[0, 0]) @ reduced.coupling.T
     scales = reduced.log_scales(record.points)[..., reduced.unknown]
     return float(effective_size(np.dstack([record.x, free, scales]), heavy).min())

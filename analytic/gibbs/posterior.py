@@ -9,6 +9,7 @@ from scipy import linalg
 
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.stats.sufficient import compress
 
 from ..bayesian_lasso.evidence import estimate_log_evidence
@@ -49,7 +50,7 @@ class Gibbs(LaplaceSolution):
 
     @cached_property
     def noise_variance(self) -> float:
-        return float(np.mean(self._scales(self.run.record)[0] ** 2))
+        return float(np.mean(self._scales(self.run.record)[SIGMA] ** 2))
 
     @cached_property
     def _root(self) -> Array:
@@ -72,15 +73,17 @@ class Gibbs(LaplaceSolution):
     def coefficients(self) -> Empirical:
         reduced, root = self.reduced, self._root
         noise = np.linalg.norm(reduced.noise, axis=1)
-        free = np.sum((root @ reduced.pull.T) ** 2, axis=0) + self.noise_variance * noise**2
-        sd = reduced.join(np.sqrt(np.einsum("ij,ij->j", root, root)) * reduced.root, np.sqrt(free))
+        free = np.sum((root @ reduced.coupling.T) ** 2, axis=0) + self.noise_variance * noise**2
+        sd = reduced.join(
+            np.sqrt(np.einsum("ij,ij->j", root, root)) * reduced.widths, np.sqrt(free)
+        )
         mean = reduced.coefficients(self.centre)
 
         def standardised(some: slice) -> Array:
             beta = self.chains.beta.reshape(-1, len(mean))[:, some]
             return np.ascontiguousarray(((beta - mean[some]) / sd[some]).T)
 
-        tail = reduced.join(self.tail(), self.tail(reduced.pull, noise))
+        tail = reduced.join(self.tail(), self.tail(reduced.coupling, noise))
         return Empirical(mean, sd, tail, standardised, self.run.record.points[..., 0].size)
 
     @cached_property
@@ -89,18 +92,11 @@ class Gibbs(LaplaceSolution):
         error = np.sqrt(1 / effective_size(changes) + self.run.sampler.share_error**2)
         return np.where(np.isfinite(self.coefficients.sd), changes.std(axis=(0, 1)) * error, np.inf)
 
-    @property
-    def sigma(self) -> Marginal:
-        return self._marginal(0, self.reduced.problem.tails.sigma)
-
-    @property
-    def scale(self) -> Marginal:
-        return self._marginal(1, self.reduced.problem.tails.scale)
-
-    def _marginal(self, which: int, tail: float) -> Marginal:
-        if not self.reduced.unknown[which]:
-            return PointMass(self.reduced.priors[which])
-        return Sampled(self._scales(self.run.record)[which].ravel(), tail)
+    def marginal(self, scale: str) -> Marginal:
+        if (prior := self.problem.scales[scale]).known:
+            return PointMass(prior.typical)
+        draws = self._scales(self.run.record)[scale]
+        return Sampled(draws.ravel(), getattr(self.problem.tails, scale))
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
@@ -127,21 +123,21 @@ class Gibbs(LaplaceSolution):
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
-        x, sigma = self.run.record.x, self._scales(self.run.record)[0].ravel()
+        x, sigma = self.run.record.x, self._scales(self.run.record)[SIGMA].ravel()
         some = np.linspace(0, len(sigma) - 1, min(len(sigma), _BAND_DRAWS)).astype(int)
         return x.reshape(len(sigma), -1)[some], sigma[some]
 
-    def _scales(self, record: Record) -> list[Array]:
+    def _scales(self, record: Record) -> dict[str, Array]:
         """Draws of σ and τ, with a known one exactly as it was given."""
-        logs, reduced = self.reduced.log_scales(record.points), self.reduced
-        return [
-            np.exp(logs[..., i]) if reduced.unknown[i] else np.full(logs.shape[:2], prior)
-            for i, prior in enumerate(reduced.priors)
-        ]
+        logs = np.moveaxis(self.reduced.log_scales(record.points), -1, 0)
+        return {
+            name: np.full(log.shape, prior.typical) if prior.known else np.exp(log)
+            for (name, prior), log in zip(self.problem.scales.items(), logs, strict=False)
+        }
 
     def _draws(self, record: Record, rng: np.random.Generator) -> Draws:
-        sigma, scale = self._scales(record)
-        return Draws(self.reduced.draw_coefficients(record.x, sigma, rng), sigma, scale)
+        scales = self._scales(record)
+        return Draws(self.reduced.draw_coefficients(record.x, scales[SIGMA], rng), scales)
 
 
 def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> Array:

@@ -7,15 +7,6 @@ import numpy as np
 
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Flat
-from twinreg.problem.priors.scales import (
-    Exponential,
-    HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
-    ScalePrior,
-    SqrtInverseGamma,
-)
 
 # A slice starts from a bracket this many e-folds wide, and only shrinks.
 BRACKET = 4.0
@@ -23,40 +14,26 @@ MAX_SHRINKS = 100
 
 
 class ScalePriors(NamedTuple):
-    """The priors of σ and τ, each confined to a range of its logarithm."""
+    """The `LogDensityForm` of σ's prior and of τ's, each confined to a range of its logarithm."""
 
-    shapes: Array
+    forms: Array
     bounds: Array
     relative: bool
 
 
-def shape_of(prior: float | ScalePrior) -> tuple[float, ...]:
-    """(s, a, b, c, d): u = log x − s has the log density au − b·e^(cu) − d·log(1 + e^(2u))."""
-    match prior:
-        case HalfNormal(s):
-            return math.log(s), 1.0, 0.5, 2.0, 0.0
-        case HalfCauchy() | HalfStudentT():
-            return math.log(prior.s * math.sqrt(prior.nu)), 1.0, 0.0, 0.0, (prior.nu + 1) / 2
-        case Exponential(rate):
-            return -math.log(rate), 1.0, 1.0, 1.0, 0.0
-        case SqrtInverseGamma(a, b):
-            return math.log(b) / 2, -2.0 * a, 1.0, -2.0, 0.0
-    return 0.0, float(isinstance(prior, Flat)), 0.0, 0.0, 0.0
-
-
 @kernel(inline="always")
 def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
-    shapes, total = priors.shapes, 0.0
+    forms, total = priors.forms, 0.0
     for i in range(2):
         t = log_sigma if i == 0 else log_kappa - priors.relative * log_sigma
         if not priors.bounds[i, 0] <= t <= priors.bounds[i, 1]:
             return -math.inf
-        u = t - shapes[i, 0]
-        total += shapes[i, 1] * u
-        if shapes[i, 2]:
-            total -= shapes[i, 2] * math.exp(shapes[i, 3] * u)
-        if shapes[i, 4]:
-            total -= shapes[i, 4] * (2 * max(u, 0.0) + math.log(1 + math.exp(-2 * abs(u))))
+        u = t - forms[i, 0]
+        total += forms[i, 1] * u
+        if forms[i, 2]:
+            total -= forms[i, 2] * math.exp(forms[i, 3] * u)
+        if forms[i, 4]:
+            total -= forms[i, 4] * (2 * max(u, 0.0) + math.log(1 + math.exp(-2 * abs(u))))
     return total
 
 

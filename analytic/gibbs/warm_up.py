@@ -6,14 +6,14 @@ import numpy as np
 
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.stats.accumulate import inflation
 
 from ..bayesian_lasso.reduced import Reduced
 from .chains import Record, Sampler, Walker, each_chain
 from .effective_size import effective_size
 from .scale_modes import by_region
-from .scale_moves import ScalePriors, shape_of
+from .scale_moves import ScalePriors
 from .slow_directions import find_ridges
 from .target import Target
 
@@ -25,7 +25,7 @@ _MAX_INFLATION = 1e9
 
 def warm_up(reduced: Reduced, seed: int) -> Sampler:
     """Chains start from trusting the data to trusting the prior, since either may be a mode."""
-    relative, (learn_sigma, learn_scale) = reduced.problem.prior.relative, reduced.unknown.tolist()
+    relative, (learn_sigma, learn_scale) = reduced.relative, reduced.unknown.tolist()
     k, q = reduced.A.shape
     target = Target(
         columns=np.ascontiguousarray(reduced.A.T),
@@ -40,8 +40,8 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         bracket=0.0,
         ridges=find_ridges(reduced, np.empty((0, q)), np.empty(0)),
     )
-    shapes = np.array([shape_of(prior) for prior in reduced.priors])
-    priors = ScalePriors(shapes, np.array([[-np.inf, np.inf]] * 2), relative)
+    forms = np.array([prior.form for prior in reduced.priors])
+    priors = ScalePriors(forms, np.array([[-np.inf, np.inf]] * 2), relative)
     fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
     starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
     walkers = [Walker(target, priors, (x, point), rng) for x, point, rng in starts]
@@ -77,8 +77,8 @@ def _gram(reduced: Reduced) -> Array:
 def _starts(reduced: Reduced) -> Array:
     """(log σ, log κ), from where least squares is right to where every x_j is near zero."""
     scale, sigmas = reduced.priors[1], reduced.extreme_sigmas
-    kappas = np.ones(2) * reduced.problem.prior.multiplier(sigmas, getattr(scale, "typical", scale))
-    if isinstance(scale, ScalePrior) and reduced.least_squares.any():
+    kappas = np.ones(2) * reduced.problem.slopes.multiplier({SIGMA: sigmas, SCALE: scale.typical})
+    if not scale.known and reduced.least_squares.any():
         fitted = np.abs(reduced.least_squares).mean()
         kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])
     first, last = np.log([sigmas, kappas]).T

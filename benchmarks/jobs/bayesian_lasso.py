@@ -50,7 +50,7 @@ def ours(data: tuple[np.ndarray, np.ndarray]) -> Timed:
 
     start = time.perf_counter()
     draws = tr.Regression(*data, prior=tr.Laplace.learned()).solve(seed=0).solution.chains
-    return judged(time.perf_counter() - start, draws.beta, draws.sigma, draws.scale)
+    return judged(time.perf_counter() - start, draws.beta, draws.sigma, draws.scales["scale"])
 
 
 def by_hand(data: tuple[np.ndarray, np.ndarray], centred: bool) -> Timed:

@@ -14,8 +14,9 @@ import numpy as np
 from scipy import linalg
 
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Scales
 
-from .flat_directions import Split
+from .flat_directions import FlatDirections
 
 HEAD = 3
 
@@ -135,15 +136,20 @@ class Point(NamedTuple):
     """The parameters at some coordinates.
 
     Attributes:
-        delta: δ, as `Split` defines it.
+        scales: σ and τ by name.
+        delta: δ, as `FlatDirections` defines it.
         correction: what turns the log density of (δ, β_flat, log σ, log τ) into that of u.
     """
 
     beta: Any
-    delta: Any
-    sigma: Any
-    scale: Any
-    correction: Any
+    scales: Scales
+    delta: Any = None
+    correction: Any = None
+
+    def select(self, which: Any) -> "Point":
+        """Some of the draws."""
+        scales = {name: values[which] for name, values in self.scales.items()}
+        return Point(self.beta[which], scales, self.delta[which], self.correction[which])
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +161,7 @@ class Coordinates:
         sigma, scale: the typical σ and τ, or their known values.
     """
 
-    split: Split
+    split: FlatDirections
     widths: Array
     V: Array
     frame: Frame
@@ -184,4 +190,4 @@ class Coordinates:
             parts.append(split.flat_given(delta, sigma * noise))
         order = np.argsort(np.argsort(split.flat, kind="stable"))
         beta = xp.concatenate(parts, axis=-1)[..., order]
-        return Point(beta, delta, sigma[..., 0], scale[..., 0], correction)
+        return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, delta, correction)

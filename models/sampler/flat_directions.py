@@ -1,4 +1,4 @@
-"""Taking the coefficients with a flat prior out of the sampler's way.
+"""Coordinates for the coefficients with a flat prior.
 
 Given everything else, coefficients with a flat prior are least squares plus Gaussian noise,
 
@@ -16,75 +16,47 @@ import numpy as np
 from scipy import linalg
 
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Flat, Normal
+from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
 
 
-def summary_rows(problem: Problem) -> tuple[Array, Array]:
-    """A few rows (X, y), the intercept's column first, with RSS(β) = ‖y − Xβ‖² + a constant."""
-    system, stats = problem.system, problem.stats
-    if not problem.has_intercept:
-        return system.R, system.z
-    weight = np.sqrt(stats.total_weight)
-    X = linalg.block_diag(weight, system.R)
-    X[0, 1:] = weight * stats.x_mean
-    return X, np.append(weight * stats.y_mean, system.z)
-
-
-def proper_prior(problem: Problem) -> tuple[Array, Array]:
-    """The mean and root of the coefficients that are not flat, led by a Normal intercept."""
-    prior, intercept = problem.prior, problem.intercept
-    mean = prior.mean[~prior.flat]
-    root = prior.root if prior.root.ndim == 2 else prior.root[~prior.flat]
-    if isinstance(intercept, Normal):
-        sd = intercept.sd / prior.scale  # κ holds τ, which is not to reach the intercept.
-        mean = np.append(intercept.mean, mean)
-        root = linalg.block_diag(sd, root) if root.ndim == 2 else np.append(sd, root)
-    return mean, root
-
-
 @dataclass(frozen=True, eq=False)
-class Split:
+class FlatDirections:
     """A problem with its flat coefficients taken out.
 
-    The others are mean + root·δ, where each δ_j has the prior's family and the scale κ. What
-    remains of the likelihood is target ~ N(design·δ, σ²), and the residual sum of squares.
+    The others are mean + Lδ, where each δ_j has its prior's family and the scale κ. What remains
+    of the likelihood is target ~ N(design·δ, σ²), and the residual sum of squares.
 
     Attributes:
-        flat: which coefficients are flat, the intercept first.
-        root: a vector if it is diagonal.
-        base, pull, spread: T⁻¹z, T⁻¹C and T⁻¹.
+        flat: which coefficients are flat.
+        prior: the block of all the others.
+        fit, coupling, inverse: T⁻¹z, T⁻¹C and T⁻¹.
     """
 
     flat: np.ndarray
-    mean: Array
-    root: Array
+    prior: Block
     design: Array
     target: Array
-    base: Array
-    pull: Array
-    spread: Array
+    fit: Array
+    coupling: Array
+    inverse: Array
 
     @staticmethod
-    def of(problem: Problem) -> "Split":
-        prior, intercept = problem.prior, problem.intercept
-        flat = np.append([isinstance(intercept, Flat)] * problem.has_intercept, prior.flat) > 0
-        mean, root = proper_prior(problem)
-
-        X, y = summary_rows(problem)
+    def of(problem: Problem) -> "FlatDirections":
+        flat, prior, (X, y) = problem.flat, problem.proper, problem.compressed_rows()
+        f = int(flat.sum())
         Q, T = np.linalg.qr(X[:, flat], mode="complete")
         others = Q.T @ X[:, ~flat]
-        z = Q.T @ y - others @ mean
-        C = others @ root if root.ndim == 2 else others * root
-        f = int(flat.sum())
+        z = Q.T @ y - others @ prior.mean
+        C, design = prior.shape.loadings(others[:f]), prior.shape.loadings(others[f:])
         inverse = linalg.solve_triangular(T[:f], np.eye(f))
-        base = linalg.solve_triangular(T[:f], z[:f])
-        return Split(flat, mean, root, C[f:], z[f:], base, inverse @ C[:f], inverse)
+        fit = linalg.solve_triangular(T[:f], z[:f])
+        return FlatDirections(flat, prior, design, z[f:], fit, inverse @ C, inverse)
 
     def proper(self, delta: Any) -> Any:
-        return self.mean + (delta @ self.root.T if self.root.ndim == 2 else delta * self.root)
+        return self.prior.mean + self.prior.shape.apply(delta)
 
     def flat_given(self, delta: Any, noise: Any) -> Any:
         """β_flat, from δ and σu."""
-        least_squares = self.base - delta @ self.pull.T if self.pull.size else self.base
-        return least_squares + noise @ self.spread.T
+        least_squares = self.fit - delta @ self.coupling.T if self.coupling.size else self.fit
+        return least_squares + noise @ self.inverse.T

@@ -13,24 +13,24 @@ from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
 from .coordinates import HEAD, Coordinates, Rotation
-from .flat_directions import Split
-from .likelihood import Data, likelihood_data, observe
+from .flat_directions import FlatDirections
+from .likelihood import Inputs, likelihood_data, observe
 from .scale_modes import frame_at, summits
 
 
 def coordinates(problem: Problem) -> Coordinates:
-    split = Split.of(problem)
+    split = FlatDirections.of(problem)
     rotation = Rotation.of(split.design, split.target)
     found = summits(problem, rotation)
     frame = frame_at(problem, rotation, found)
-    return Coordinates(split, np.ones(len(split.mean)), rotation.V, frame, *found[0].scales)
+    return Coordinates(split, np.ones(len(split.prior)), rotation.V, frame, *found[0].scales)
 
 
-def fast_data(problem: Problem, coordinates: Coordinates) -> Data:
+def fast_data(problem: Problem, coordinates: Coordinates) -> Inputs:
     return likelihood_data(problem, coordinates) | {"k": np.array(coordinates.V.shape[1])}
 
 
-def fast_model(data: Data, size: int) -> pm.Model:
+def fast_model(data: Inputs, size: int) -> pm.Model:
     with pm.Model() as model:
         u = pm.Flat("u", shape=size)
         end = HEAD + pm.Data("k", data["k"])

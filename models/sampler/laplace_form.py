@@ -10,14 +10,13 @@ import pytensor.tensor as pt
 
 from twinreg.common.errors import warn
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.laplace import LAPLACE
 from twinreg.problem.problem import Problem
 
 from .coordinates import HEAD, Coordinates, Rotation
-from .flat_directions import Split
-from .likelihood import Data, likelihood_data, observe
-from .scale_modes import Scales, frame_at, summits
+from .flat_directions import FlatDirections
+from .likelihood import Inputs, likelihood_data, observe
+from .scale_modes import ScalePair, frame_at, summits
 
 _MAX_ROUNDS = 30
 # Modes this close in log density both deserve some of a few thousand draws.
@@ -30,9 +29,9 @@ def coordinates(problem: Problem) -> Coordinates:
     With σ unknown and a prior that is not relative, there can be two: large slopes and little
     noise, or slopes near zero and much noise.
     """
-    split = Split.of(problem)
-    score, shrunk = _stand_in(problem, split, np.zeros(len(split.mean)))
-    if problem.prior.relative or not isinstance(problem.sigma, ScalePrior) or problem.system.exact:
+    split = FlatDirections.of(problem)
+    score, shrunk = _stand_in(problem, split, np.zeros(len(split.prior)))
+    if problem.proper.relative or problem.sigma.known or problem.system.exact:
         return shrunk
     d, c, V = Rotation.of(split.design, split.target)
     near = (np.sqrt(problem.system.rss / problem.stats.n), shrunk.scale)
@@ -46,7 +45,7 @@ def coordinates(problem: Problem) -> Coordinates:
 
 
 def _stand_in(
-    problem: Problem, split: Split, squares: Array, near: Scales | None = None
+    problem: Problem, split: FlatDirections, squares: Array, near: ScalePair | None = None
 ) -> tuple[float, Coordinates]:
     """Fit δ_j ~ N(0, (κω_j)²), with ω_j⁴ = 2 + E(δ_j/κ)², starting from those mean `squares`.
 
@@ -54,7 +53,7 @@ def _stand_in(
     from zero, it pulls with the Laplace prior's constant force, 1/κ. The score is a lower bound
     on the log density of (log σ, log τ), from |x| ≤ x²/2ω² + ω²/2.
     """
-    laplace = _is_laplace(problem, split)
+    laplace = _is_laplace(problem)
     better = np.where(laplace, (2 + squares.clip(2)) ** 0.25, 1.0)
     for _ in range(_MAX_ROUNDS):
         widths = better
@@ -70,15 +69,15 @@ def _stand_in(
     return float(score), Coordinates(split, widths, rotation.V, frame, *summit.scales)
 
 
-def fast_data(problem: Problem, coordinates: Coordinates) -> Data:
-    laplace = _is_laplace(problem, coordinates.split)
+def fast_data(problem: Problem, coordinates: Coordinates) -> Inputs:
+    laplace = _is_laplace(problem)
     q, k = coordinates.V.shape
     prior = {"rates": laplace * coordinates.widths, "normal": 1.0 - laplace}
     rotation = {"V": coordinates.V, "unseen": np.array(float(k < q))}
     return likelihood_data(problem, coordinates) | prior | rotation
 
 
-def fast_model(data: Data, size: int) -> pm.Model:
+def fast_model(data: Inputs, size: int) -> pm.Model:
     with pm.Model() as model:
         V, unseen, rates, normal = (pm.Data(x, data[x]) for x in ("V", "unseen", "rates", "normal"))
         u = pm.Flat("u", shape=size)
@@ -95,6 +94,6 @@ def unrotate(coordinates: Coordinates, u: Array) -> Array:
     return u
 
 
-def _is_laplace(problem: Problem, split: Split) -> np.ndarray:
-    """Which of the δ_j have a Laplace prior: all but a Normal intercept."""
-    return np.arange(len(split.mean)) >= isinstance(problem.intercept, Normal)
+def _is_laplace(problem: Problem) -> np.ndarray:
+    """Which of the δ_j have a Laplace prior. The others' is Gaussian."""
+    return problem.in_family(LAPLACE)[problem.proper.columns]

@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 import nutpie
-import pyarrow as pa
+import pymc as pm
 
 from twinreg.common.progress import progress
-from twinreg.common.rows import Rows
 from twinreg.common.threads import all_cores
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from ..textbook import in_coordinates, require_noise, row_data, textbook_model
-from . import gaussian_form as fast_gaussian
-from . import laplace_form as fast_laplace
 from .coordinates import Coordinates, Point
 
 TUNE = 400
@@ -52,33 +48,24 @@ class Run:
     statistics: dict[str, np.ndarray]
 
 
-def fast_form(problem: Problem) -> ModuleType:
-    """The module for the proper part of the prior. Under `Flat()` that is at most an intercept."""
-    require_noise(problem)
-    return fast_laplace if problem.prior.family == "laplace" else fast_gaussian
-
-
-def sample_summary(problem: Problem, settings: Settings) -> Run:
-    """The fast form. It is compiled once for each family and each of a few sizes."""
-    family = fast_form(problem)
-    coordinates = family.coordinates(problem)
-    data, size = family.fast_data(problem, coordinates), _padded(coordinates.size)
+def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> Run:
+    """`form` is a module such as `gaussian_form`. It is compiled once for each of a few sizes."""
+    coordinates = form.coordinates(problem)
+    data, size = form.fast_data(problem, coordinates), _padded(coordinates.size)
     with _compiling:
-        if (key := (family.__name__, size)) not in _compiled:
+        if (key := (form.__name__, size)) not in _compiled:
             # PyTensor would take an axis of length 1 for a fact about every later problem.
             generic = {
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
             }
-            _compiled[key] = nutpie.compile_pymc_model(family.fast_model(generic, size))
+            _compiled[key] = nutpie.compile_pymc_model(form.fast_model(generic, size))
     u, statistics = _run(_compiled[key].with_data(**data), coordinates, settings)
-    return Run(coordinates.point(family.unrotate(coordinates, u)), statistics)
+    return Run(coordinates.point(form.unrotate(coordinates, u)), statistics)
 
 
-def sample_textbook(problem: Problem, rows: Rows, settings: Settings) -> Run:
-    """The textbook model, whose every gradient reads every row."""
-    coordinates = fast_form(problem).coordinates(problem)
-    model = in_coordinates(textbook_model(problem, row_data(problem, rows)), problem, coordinates)
+def sample_model(model: pm.Model, coordinates: Coordinates, settings: Settings) -> Run:
+    """Any model whose one free variable, `u`, is in these coordinates."""
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)
     u, statistics = _run(compiled, coordinates, settings)
@@ -114,7 +101,7 @@ def _run(
             blocking=False,
             progress_bar=False,
             progress_callback=note,
-            return_raw_trace=True,
+            save_warmup=False,
         )
         trace, shown = None, 0
         while trace is None:
@@ -125,12 +112,6 @@ def _run(
             except KeyboardInterrupt:
                 sampler.cancel()
                 raise
-    draws, statistics = (
-        pa.Table.from_batches([pa.record_batch(chain).slice(settings.tune) for chain in chains])
-        for chains in trace.get_arrow_trace()
-    )
-    u = draws["u"].combine_chunks().flatten().to_numpy().reshape(len(draws), -1)
-    return u, {
-        name: statistics[column].to_numpy().reshape(settings.chains, settings.draws)
-        for name, column in _STATISTICS.items()
-    }
+    u = trace["posterior"]["u"].to_numpy()
+    statistics = {name: trace["sample_stats"][key].to_numpy() for name, key in _STATISTICS.items()}
+    return u.reshape(-1, u.shape[-1]), statistics

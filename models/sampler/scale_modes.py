@@ -8,12 +8,13 @@ import numpy as np
 from scipy import optimize, special
 
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
 
 from .coordinates import Frame, Peak, Rotation, Terms
 
-type Scales = tuple[float, float]
+type ScalePair = tuple[float, float]
 
 # A peak this far below the highest, in log density, would not get one draw in a million.
 _NEGLIGIBLE = 16.0
@@ -21,15 +22,15 @@ _NEGLIGIBLE = 16.0
 
 class Summit(NamedTuple):
     height: float
-    scales: Scales
+    scales: ScalePair
 
 
-def summits(problem: Problem, rotation: Rotation, near: Scales | None = None) -> list[Summit]:
+def summits(problem: Problem, rotation: Rotation, near: ScalePair | None = None) -> list[Summit]:
     """The modes of (σ, τ), highest first, from `near` or from what data and priors suggest."""
-    unknown = np.array([isinstance(x, ScalePrior) for x in (problem.sigma, problem.prior.scale)])
+    unknown = np.array([not problem.sigma.known, not problem.scale.known])
     axes = np.eye(2)[unknown]
 
-    def climb(start: Scales) -> Summit:
+    def climb(start: ScalePair) -> Summit:
         if not unknown.any():
             return Summit(0.0, start)
         # Steps are in logarithms from the start, so the search is the same in any units.
@@ -51,10 +52,10 @@ def summits(problem: Problem, rotation: Rotation, near: Scales | None = None) ->
 
 def frame_at(problem: Problem, rotation: Rotation, found: list[Summit]) -> Frame:
     """A frame about the highest summit, and about another if a valley parts the two."""
-    prior, (sigma, scale) = problem.prior, found[0].scales
-    both = isinstance(problem.sigma, ScalePrior) and isinstance(prior.scale, ScalePrior)
+    prior, (sigma, scale) = problem.proper, found[0].scales
+    both = not (problem.sigma.known or problem.scale.known)
     tied, rss = float(both and not prior.relative), problem.system.rss / sigma**2
-    d, c = rotation.d * (prior.multiplier(sigma, scale) / sigma), rotation.c / sigma
+    d, c = rotation.d * (_kappa(problem, sigma, scale) / sigma), rotation.c / sigma
     terms = Terms(tied, float(prior.relative), rss, problem.marginal_df)
 
     def height(logs: Array) -> float:
@@ -93,14 +94,14 @@ def _fitted(problem: Problem, frame: Frame, height: Callable[[Array], float]) ->
         return float(np.dot([-1, 2, -1], [height(point) for point in logs])) / h**2
 
     peak, steps = frame.first, np.zeros(2)
-    if isinstance(problem.sigma, ScalePrior):
+    if not problem.sigma.known:
         stiffness = max(curvature(peak, [1, 0]), 1.0)
         # The likelihood's share of the curvature in log σ. The rest is the priors'.
         share = 2 * frame.misfit(peak.t, np)[0] * np.exp(-2 * peak.log_sigma) / stiffness
         peak = peak._replace(follow=min(share, 1.0))
         coupling = (curvature(peak, [1, 1]) - curvature(peak, [1, -1])) / 4
         peak, steps[0] = peak._replace(lean=-coupling / stiffness), stiffness**-0.5
-    if isinstance(problem.prior.scale, ScalePrior):
+    if not problem.scale.known:
         steps[1] = max(curvature(peak, [0, 1]), 1.0) ** -0.5
     log_jacobian = np.log(steps[steps > 0]).sum()
     return peak._replace(sigma_step=steps[0], t_step=steps[1], log_weight=log_jacobian)
@@ -110,28 +111,29 @@ def _fitted(problem: Problem, frame: Frame, height: Callable[[Array], float]) ->
 def _height(problem: Problem, rotation: Rotation, logs: Array) -> float:
     """The log density of (log σ, log τ), were the prior Gaussian: c_i ~ N(0, σ² + d_i²κ²)."""
     sigma, scale = np.exp(logs)
-    sd = np.hypot(sigma, rotation.d * problem.prior.multiplier(sigma, scale))
+    sd = np.hypot(sigma, rotation.d * _kappa(problem, sigma, scale))
     total = -np.sum(np.log(sd) + (rotation.c / sd) ** 2 / 2)
     total -= problem.residual_df * logs[0] + problem.system.rss / sigma / sigma / 2
-    for prior, t in zip((problem.sigma, problem.prior.scale), logs, strict=True):
-        if isinstance(prior, ScalePrior):
-            total += prior.log_density_of_log(t)
+    total += problem.sigma.log_density_of_log(logs[0]) + problem.scale.log_density_of_log(logs[1])
     return float(total) if np.isfinite(total) else -math.inf
 
 
-def _guesses(problem: Problem, rotation: Rotation) -> list[Scales]:
+def _guesses(problem: Problem, rotation: Rotation) -> list[ScalePair]:
     """What the prior expects, and what the data say if the columns explain all or nothing."""
     rss, explained = problem.system.rss, float(rotation.c @ rotation.c)
     noise = [rss / max(problem.residual_df, 1), (rss + explained) / max(problem.marginal_df, 1)]
     kappa = np.linalg.norm(rotation.c / rotation.d) / math.sqrt(max(len(rotation.d), 1))
 
-    def options(prior: float | ScalePrior, *from_data: float) -> list[float]:
-        if not isinstance(prior, ScalePrior):
-            return [prior]
-        return [float(x) for x in (*from_data, prior.typical) if x]
+    def options(prior: ScalePrior, *from_data: float) -> list[float]:
+        from_prior = [prior.typical] if prior.proper else []
+        return from_prior if prior.known else [float(x) for x in (*from_data, *from_prior) if x]
 
     return [
         (sigma, scale)
         for sigma in options(problem.sigma, *np.sqrt(noise))
-        for scale in options(problem.prior.scale, kappa / problem.prior.multiplier(sigma, 1.0))
+        for scale in options(problem.scale, kappa / _kappa(problem, sigma, 1.0))
     ]
+
+
+def _kappa(problem: Problem, sigma: float, scale: float) -> float:
+    return float(problem.proper.multiplier({SIGMA: sigma, SCALE: scale}))

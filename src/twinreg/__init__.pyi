@@ -4,11 +4,11 @@ from .formula.bases import Polynomial as Polynomial
 from .tables.sources.opening import read_table as read_table
 from .common.errors import InputError as InputError
 from .common.errors import TwinregWarning as TwinregWarning
-from .problem.priors.penalties import L1 as L1
-from .problem.priors.penalties import L2 as L2
-from .problem.priors.coefficients import Flat as Flat
-from .problem.priors.coefficients import Laplace as Laplace
-from .problem.priors.coefficients import Normal as Normal
+from .problem.priors.laplace import L1 as L1
+from .problem.priors.gaussian import L2 as L2
+from .problem.priors.gaussian import Flat as Flat
+from .problem.priors.laplace import Laplace as Laplace
+from .problem.priors.gaussian import Normal as Normal
 from .problem.priors.scales import Exponential as Exponential
 from .problem.priors.scales import HalfCauchy as HalfCauchy
 from .problem.priors.scales import HalfNormal as HalfNormal
@@ -29,4 +29,4 @@ from .posterior import Posterior as Posterior
 from .regression import Regression as Regression
 from .workflow.penalised.risk import Risk as Risk
 from .workflow.penalised.risk import risk as risk
-from .workflow.fitting.storage import load as load
+from .posterior import load as load

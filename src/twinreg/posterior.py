@@ -1,6 +1,5 @@
 """The analytic posterior, with names on it."""
 
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -8,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from twinreg.analytic.marginals import Marginal
-from twinreg.analytic.solution import Solution
-from twinreg.common.errors import InputError, equal_tails
+from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_DENSE_COLUMNS
-from twinreg.problem.priors.penalties import L1, L2, applied_penalty
+from twinreg.problem.priors.blocks import SCALE
+from twinreg.problem.priors.gaussian import L2
+from twinreg.problem.priors.laplace import L1
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.display import facts as display
 from twinreg.workflow.display.labels import over_coef
-from twinreg.workflow.fitting.model import ModelAndData, solve
+from twinreg.workflow.fitting.description import posterior_html, posterior_text
 from twinreg.workflow.fitting.prediction import predictions
+from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,21 +25,12 @@ if TYPE_CHECKING:
     from twinreg.workflow.twin_check.agreement import Agreement
 
 
-class Posterior:
+class Posterior(SolvedModel):
     """The posterior of a `Regression`. Each part is computed when it is first asked for.
 
     A moment that does not exist is `inf` or `nan`. Whatever needs the rows reads the source
     again, or takes `data=`: the fitted table, or the pair `(X, y)`.
     """
-
-    def __init__(self, model: ModelAndData, seed: int) -> None:
-        self.model, self.seed = model, seed
-        self.problem, self.design = model.problem, model.design
-        self.stated, self.dropped = model.stated, model.dropped
-
-    @cached_property
-    def solution(self) -> Solution:
-        return solve(self.problem, self.seed)
 
     def _labelled(self, values: np.ndarray, name: str) -> "xr.DataArray":
         return over_coef(values, self.problem.coef_names, name)
@@ -82,23 +73,17 @@ class Posterior:
     @property
     def scale(self) -> Marginal | None:
         """The prior's `sd` or `scale`, like `sigma`. None where there is no single one."""
-        return self.solution.scale if self.problem.prior.has_scale else None
-
-    @cached_property
-    def _medians(self) -> tuple[float, float]:
-        return self.solution.sigma.median(), self.solution.scale.median()
+        return self.solution.marginal(SCALE) if SCALE in self.problem.scales else None
 
     @property
     def mode(self) -> "xr.DataArray":
         """The most probable coefficients, with σ and the scale at their posterior medians."""
-        return self._labelled(self.solution.mode(*self._medians), "mode")
+        return self._labelled(self.solution.mode(self.solution.median_scales), "mode")
 
     @property
     def penalty(self) -> L1 | L2:
         """The penalty whose minimiser is `mode`."""
-        if self.problem.noise_free:
-            return L1(0.0) if self.problem.prior.family == "laplace" else L2(0.0)
-        return applied_penalty(self.problem, *self._medians)
+        return self.problem.penalty(self.solution.median_scales)
 
     @property
     def log_evidence(self) -> float:
@@ -112,13 +97,7 @@ class Posterior:
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """By coefficient: `mean sd median lower upper p_positive`, with equal tails."""
-        spread = self.solution.coefficients
-        quantiles = spread.quantiles([0.5, *equal_tails(prob)])
-        return pd.DataFrame(
-            np.column_stack([spread.mean, spread.sd, *quantiles, spread.above_zero()]),
-            index=pd.Index(self.problem.coef_names, name="coef"),
-            columns=["mean", "sd", "median", "lower", "upper", "p_positive"],
-        )
+        return summary_table(self, prob)
 
     def predict(
         self, new: Any, prob: float = 0.95, weights: Any = None, **read_options: Any
@@ -183,7 +162,15 @@ class Posterior:
         return Posterior, (self.model.without_rows(), self.seed)
 
     def __repr__(self) -> str:
-        return display.posterior_text(self)
+        return posterior_text(self)
 
     def _repr_html_(self) -> str:
-        return display.posterior_html(self)
+        return posterior_html(self)
+
+
+def load(path: str | PathLike[str]) -> Posterior:
+    """The Posterior that `save` wrote. No code in the file is run."""
+    from twinreg.workflow.fitting.storage import read_saved
+
+    saved = read_saved(path)
+    return Posterior(saved.model, saved.seed)

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from twinreg.common.errors import whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
-from twinreg.problem.formulate import StatedPriors
-from twinreg.problem.priors.coefficients import Flat, Normal, Prior
+from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.prior import Prior
 from twinreg.problem.priors.scales import Jeffreys, ScalePrior
 from twinreg.problem.problem import Problem
+from twinreg.problem.stated import StatedPriors
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.display import facts as display
 from twinreg.workflow.display.labels import over_coef
+from twinreg.workflow.fitting.description import model_html, model_text
 from twinreg.workflow.fitting.model import ModelAndData
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class Regression:
         """The model as a textbook writes it, to read and to extend."""
         from twinreg.workflow.twin_check.sampling import to_pymc
 
-        return to_pymc(self)
+        return to_pymc(self.model)
 
     def sample(
         self,
@@ -99,23 +100,23 @@ class Regression:
         from twinreg.workflow.twin_check.sampling import sample
 
         return sample(
-            self, draws=draws, chains=chains, tune=tune, seed=seed, form=form, groups=groups
+            self.model, draws=draws, chains=chains, tune=tune, seed=seed, form=form, groups=groups
         )
 
     def find_map(self) -> "xr.DataArray":
         """The mode of the PyMC model's coefficients. σ and the scale must be numbers."""
-        from twinreg.workflow.twin_check.sampling import find_map
+        from twinreg.models import find_mode
 
-        return over_coef(find_map(self), self.problem.coef_names, "mode")
+        return over_coef(find_mode(self.problem), self.problem.coef_names, "mode")
 
     def check(self, seed: int = 0, **sample_options: Any) -> "Agreement":
         """Solve, sample, and hold the two against each other."""
         from twinreg.workflow.twin_check.sampling import check
 
-        return check(self, seed=seed, **sample_options)
+        return check(self.model, seed=seed, **sample_options)
 
     def __repr__(self) -> str:
-        return display.model_text(self.model)
+        return model_text(self.model)
 
     def _repr_html_(self) -> str:
-        return display.model_html(self.model)
+        return model_html(self.model)

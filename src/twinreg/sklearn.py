@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from twinreg.common.types import Array
-from twinreg.problem.priors.coefficients import Prior
+from twinreg.problem.priors.prior import Prior
 from twinreg.regression import Regression
 from twinreg.workflow.fitting.prediction import block_rows
 

@@ -81,8 +81,11 @@ def test_prediction_has_both_bands(pair):
 
 def test_sigma_and_scale(pair):
     post, dense = pair
-    for name, marginal in [("sigma", post.sigma), ("scale", post.solution.scale)]:
-        values = getattr(dense, name)
+    for name in ("sigma", "scale"):
+        values, marginal = getattr(dense, name), getattr(post, name)
+        if marginal is None:
+            assert (values == 1).all()
+            continue
         if np.ptp(values) == 0:
             assert marginal.std() == 0
             continue
@@ -97,13 +100,17 @@ def test_sigma_and_scale(pair):
 
 def test_mode_is_conditional_on_the_medians(pair):
     post, _ = pair
-    prior, intercept = post.stated.prior, post.stated.intercept
-    if isinstance(post.problem.prior.scale, tr.ScalePrior):
+    prior, intercept = post.model.stated.prior, post.model.stated.intercept
+    if not post.problem.scale.known:
         flags = {"relative": prior.relative, "standardize": prior.standardize}
         prior = tr.Normal(prior.mean, post.scale.median(), **flags)
     sigma = post.sigma.median()
     if prior == tr.Normal.weak() and post.sigma.std() > 0:
-        prior = tr.Normal(cov=post.problem.prior.root @ post.problem.prior.root.T)
+        X, y, w = sample_data()
+        table = np.column_stack([X, y])
+        table -= np.average(table, axis=0, weights=w) * (intercept is not None)
+        squares = (table.T * w) @ table
+        prior = tr.Normal(cov=squares[-1, -1] * np.linalg.inv(squares[:-1, :-1]))
     assert_allclose(post.mode, dense_for(*sample_data(), prior, sigma, intercept).mean, rtol=1e-9)
 
 
@@ -117,10 +124,10 @@ def test_draws_follow_the_posterior(pair):
     )
     for name in ("sigma", "scale"):
         if np.ptp(getattr(dense, name)) > 0:
-            logs = np.log(getattr(draws, name)[0]) - dense.weights @ np.log(getattr(dense, name))
+            logs = np.log(draws.scales[name][0]) - dense.weights @ np.log(getattr(dense, name))
             variance = (
                 dense.weights
-                @ (np.log(getattr(dense, name)) - np.log(getattr(draws, name)[0, 0]) + logs[0]) ** 2
+                @ (np.log(getattr(dense, name)) - np.log(draws.scales[name][0, 0]) + logs[0]) ** 2
             )
             terms = np.column_stack([terms, logs, logs**2 - variance])
     assert np.abs(terms.mean(axis=0) / stats.sem(terms)).max() < 4.5

@@ -7,7 +7,7 @@ from laplace_truth import brute_force, correlated, problem_of, z_scores
 
 from twinreg.analytic.laplace import best_scale, solve
 from twinreg.common.errors import InputError
-from twinreg.problem.priors.coefficients import Laplace
+from twinreg.problem.priors.laplace import Laplace
 from twinreg.problem.priors.scales import HalfNormal, SqrtInverseGamma
 
 X, Y = correlated(20, 2, 0.9)
@@ -91,7 +91,7 @@ def test_park_and_casellas_lambda_under_their_hyperprior(diabetes):
     solution = solve(problem_of(*data, Laplace(hyperprior, relative=True)), 0)
     lower, upper = published["lambda_posterior_ci95"]
     points = {0.025: lower, 0.5: published["lambda_posterior_median"], 0.975: upper}
-    assert_quantiles(1 / solution.chains.scale, points)
+    assert_quantiles(1 / solution.chains.scales["scale"], points)
 
 
 def test_park_and_casellas_second_figure(diabetes):

@@ -7,7 +7,8 @@ from scipy import linalg, stats
 
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
 from twinreg.analytic.laplace import solve
-from twinreg.problem.priors.coefficients import Laplace, Normal
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.laplace import Laplace
 
 LINE = np.arange(6.0), np.array([1.1, 2.9, 5.2, 6.8, 9.1, 10.9])
 X, Y = correlated(15, 3)
@@ -27,14 +28,14 @@ FORMS = {
 def test_a_wide_prior_moves_the_mode_by_its_slope():
     solution = solve(problem_of(*LINE, Laplace(0.5), 1.0), 0)
     assert solution.method == "closed form"
-    assert solution.mode(1.0, 0.5)[1] == pytest.approx(1.862857, abs=5e-7)
+    assert solution.mode({"sigma": 1.0, "scale": 0.5})[1] == pytest.approx(1.862857, abs=5e-7)
     assert solution.log_evidence == pytest.approx(-9.898163, abs=5e-7)
     assert not solution.mcse.any() and not solution.log_evidence_se
 
 
 def test_a_narrow_prior_zeroes_the_mode_but_not_the_mean():
     solution = solve(problem_of(*LINE, Laplace(0.02), 1.0), 0)
-    assert solution.mode(1.0, 0.02)[1] == 0
+    assert solution.mode({"sigma": 1.0, "scale": 0.02})[1] == 0
     found = solution.coefficients.mean[1], solution.coefficients.sd[1], solution.log_evidence
     assert found == pytest.approx((0.046451, 0.056657, -39.152698), abs=5e-7)
 

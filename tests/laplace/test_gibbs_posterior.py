@@ -7,7 +7,8 @@ from scipy import linalg, special, stats
 from twinreg.analytic.bayesian_lasso.reduced import reduce
 from twinreg.analytic.gibbs.posterior import gibbs
 from twinreg.analytic.laplace import solve
-from twinreg.problem.priors.coefficients import Flat, Laplace, Normal
+from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.laplace import Laplace
 from twinreg.problem.priors.scales import (
     Exponential,
     HalfCauchy,
@@ -38,7 +39,7 @@ def test_it_matches_brute_force(form):
     assert solution.method == "conjugate Gibbs"
     assert_agrees(solution, truth.mean, truth.cov, truth.log_evidence)
     for which in np.flatnonzero(solution.reduced.unknown):
-        draws = (solution.chains.sigma, solution.chains.scale)[which]
+        draws = solution.chains.scales[("sigma", "scale")[which]]
         assert abs(z_scores(np.log(draws), truth.log_scales[which])) < 4.5
 
 
@@ -170,7 +171,10 @@ def test_moments_that_do_not_exist_are_not_finite():
     solution = solve(problem_of(PAIR * [1, 0], Y, Laplace(HalfCauchy(1)), 1.0), 0)
     assert np.isfinite(solution.coefficients.sd).tolist() == [True, True, False]
     assert solution.cov[2, 2] == np.inf and np.isnan(solution.cov[0, 2])
-    assert np.isfinite(solution.scale.mean()) and solution.scale.std() == np.inf
+    assert (
+        np.isfinite(solution.marginal("scale").mean())
+        and solution.marginal("scale").std() == np.inf
+    )
     line = solution.predict(np.eye(2), np.ones(2))[0]
     assert np.isfinite(line.sd).tolist() == [True, False]
     assert np.isfinite(line.quantiles([0.025])).all()
@@ -179,13 +183,15 @@ def test_moments_that_do_not_exist_are_not_finite():
 def test_data_that_see_nothing_return_the_prior():
     solution = solve(problem_of(0 * PAIR, Y, Laplace(HalfCauchy(2)), 1.0, None), 0)
     assert np.isnan(solution.coefficients.mean).all()
-    assert abs(z_scores(solution.chains.scale < 2, 0.5)) < 4.5
+    assert abs(z_scores(solution.chains.scales["scale"] < 2, 0.5)) < 4.5
     gap = solution.log_evidence - stats.norm.logpdf(Y).sum()
     assert abs(gap) < 4.5 * solution.log_evidence_se
 
 
 def test_the_mode_beside_a_normal_intercept_is_stationary():
-    mode = solve(problem_of(X, Y, Laplace(0.3), None, Normal(0.2, 0.3)), 0).mode(0.9, 0.3)
+    mode = solve(problem_of(X, Y, Laplace(0.3), None, Normal(0.2, 0.3)), 0).mode(
+        {"sigma": 0.9, "scale": 0.3}
+    )
     residual = (Y - mode[0] - X @ mode[1:]) / 0.9**2
     pull, active = residual @ X * 0.3, mode[1:] != 0
     assert residual.sum() == pytest.approx((mode[0] - 0.2) / 0.3**2)

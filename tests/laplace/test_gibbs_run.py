@@ -15,14 +15,14 @@ from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.laplace import solve
 from twinreg.common import threads
 from twinreg.common.errors import TwinregWarning
-from twinreg.problem.priors.coefficients import Laplace
+from twinreg.problem.priors.laplace import Laplace
 
 PROBLEM = problem_of(*correlated(40, 6, 0.9), Laplace.learned())
 AXES = {"chain_axis": 0, "draw_axis": 1}
 
 
 def everything(draws):
-    return np.dstack([draws.beta, draws.sigma, draws.scale])
+    return np.dstack([draws.beta, draws.sigma, draws.scales["scale"]])
 
 
 def test_the_seed_alone_decides_the_draws(monkeypatch):

@@ -8,9 +8,9 @@ from scipy import special
 
 import twinreg as tr
 from twinreg.common.rows import Rows
-from twinreg.problem.applied import apply_prior
-from twinreg.problem.formulate import impropriety
-from twinreg.problem.problem import Problem
+from twinreg.problem.formulate import apply_priors
+from twinreg.problem.propriety import impropriety
+from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import compute_stats
 from verification.exact import Exact
 
@@ -41,8 +41,7 @@ def test_propriety_and_tails_follow_the_density(design):
     H, y = DESIGNS[design]
     summary = compute_stats(Rows(H, y))
     for sigma, prior in itertools.product(SIGMAS, PRIORS):
-        applied = apply_prior(prior, summary, "ab", True, sigma)
-        problem = Problem(summary, ("a", "b"), applied, tr.Flat(), sigma)
+        problem = apply_priors(StatedPriors.of(prior, True, sigma), summary, "ab")
         axes = [[0.0] if given == 1 else np.arange(-80.0, 81) for given in (sigma, prior.sd)]
         s, t = np.meshgrid(*axes, indexing="ij")
         with np.errstate(over="ignore"):
@@ -53,7 +52,7 @@ def test_propriety_and_tails_follow_the_density(design):
         assert (impropriety(problem) is not None) == (decay(mass, s) < 0.1), (sigma, prior)
         if impropriety(problem) is None:
             kappa, tails = t + prior.relative * s, problem.tails
-            found = [tails.sigma, tails.scale, tails.unseen, tails.seen]
+            found = [tails.sigma, tails.scale, tails.unidentified, tails.identified]
             measured = [decay(mass, of) for of in (s, t, kappa, np.minimum(s, kappa))]
             # A factor of log x moves a measured power by log(45/30)/15.
             assert np.minimum(found, FASTER_THAN_ANY_POWER) == pytest.approx(measured, abs=0.06), (

@@ -48,13 +48,30 @@ def has_r2(tree, folder):
     assert 0 < az.bayesian_r2(tree, "mu", "sigma").mean < 1
 
 
+def has_summary(tree, folder):
+    assert (az.summary(tree)["ess_bulk"] > 50).all()
+
+
+def has_loo(tree, folder):
+    assert np.isfinite(az.loo(tree).elpd)
+
+
+def compares(tree, folder):
+    table = az.compare({"a": tree, "b": tree.copy()}, round_to="none")
+    np.testing.assert_allclose(table["elpd"], az.loo(tree).elpd, equal_nan=False)
+    assert (table["elpd_diff"] == 0).all()
+
+
+def has_sensitivities(tree, folder):
+    table = az.psense_summary(tree)
+    assert len(table) and np.isfinite(table[["prior", "likelihood"]]).all(axis=None)
+
+
 STATISTICS = {
-    "summary": lambda tree, _: az.summary(tree)["ess_bulk"].min() > 50 or pytest.fail(),
-    "loo": lambda tree, _: np.isfinite(az.loo(tree).elpd) or pytest.fail(),
-    "compare": lambda tree, _: az.compare({"a": tree, "b": tree.copy()}).loc["b"],
-    "psense_summary": lambda tree, _: (
-        az.psense_summary(tree).notna().all(axis=None) or pytest.fail()
-    ),
+    "summary": has_summary,
+    "loo": has_loo,
+    "compare": compares,
+    "psense_summary": has_sensitivities,
     "netcdf": saves,
     "bayesian_r2": has_r2,
 }
@@ -199,6 +216,8 @@ def test_groups_read_later_are_those_that_would_be_read_at_once():
 )
 def test_row_labels_and_odd_names_survive_netcdf(index, labels, tmp_path):
     table = pd.DataFrame({"km/h": X[:6, 0], "y": Y[:6]}, index=index)
-    tree = tr.Regression(table[["km/h"]], table["y"]).solve().to_datatree(draws=5)
+    post = tr.Regression(table[["km/h"]], table["y"]).solve()
+    tree = post.to_datatree(draws=5)
     saves(tree, tmp_path)
     assert list(tree.observed_data["obs"].values) == list(labels)
+    assert list(post.loo().elpd_i["obs"].values) == list(labels)

@@ -7,8 +7,7 @@ from scipy import stats
 from twins.variants import WEIGHTS, X, Y, regression
 
 import twinreg as tr
-from twinreg.models.sampler.nuts import fast_form
-from twinreg.models.textbook import INTERPRETED
+from twinreg.models.log_density import INTERPRETED
 
 
 @pytest.mark.parametrize(
@@ -45,6 +44,23 @@ def test_variables_have_the_names_and_dims_of_the_draws():
     assert isinstance(model["slopes"].owner.op, pm.Laplace)
     assert {"sigma", "scale"} <= {variable.name for variable in model.free_RVs}
     assert "scale" not in regression("weak").to_pymc().named_vars
+
+
+def test_a_printed_model_reads_like_its_formula():
+    def printed(**priors):
+        lines = tr.Regression(X, Y, sigma=tr.HalfCauchy(2), **priors).to_pymc().str_repr()
+        return {line.strip() for line in lines.splitlines()}
+
+    assert printed(prior=tr.Laplace(tr.HalfCauchy(1))) >= {
+        "sigma ~ HalfCauchy(2)",
+        "scale ~ HalfCauchy(1)",
+        "intercept ~ Flat()",
+        "slopes ~ Laplace(0, scale)",
+        "y ~ Normal(f(X, beta), sigma)",
+    }
+    assert "beta ~ Normal(0.5, 3)" in printed(prior=tr.Normal(0.5, 3), intercept=None)
+    joint = printed(prior=tr.Laplace(3), intercept=tr.Normal(1, 9))
+    assert "beta ~ Joint(Normal(1, 9), Laplace(0, 3))" in joint
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -124,11 +140,11 @@ def test_the_model_can_be_extended_and_given_new_rows():
 )
 def test_the_correction_is_the_jacobian_of_the_coordinates(name):
     problem = regression(name).problem
-    coordinates = fast_form(problem).coordinates(problem)
+    coordinates = problem.family.module_in("twinreg.models").fast_form.coordinates(problem)
 
     def parameters(u):
         point = coordinates.point(u)
-        return np.column_stack([point.beta, np.log(point.sigma), np.log(point.scale)])
+        return np.column_stack([point.beta, *np.log([*point.scales.values()])])
 
     steps = 1e-6 * np.delete(np.eye(coordinates.size), 2, axis=0)  # u[2] only chooses a peak.
     gaps = [

@@ -46,14 +46,14 @@ def test_a_fit_saved_in_format_1_opens_whole(name):
     # Two Gibbs runs with 4,000 effective draws each differ by √(2/4000) sd.
     slack = 1e-8 if post.method != "conjugate Gibbs" else 4.5 * np.sqrt(2 / 4000)
     assert post.method == expected["method"]
-    assert repr(post.stated).partition("(")[2] == expected["stated"].partition("(")[2]
+    assert repr(post.model.stated).partition("(")[2] == expected["stated"].partition("(")[2]
     assert list(post.mean.coef.values) == expected["names"]
     assert np.abs((post.mean - expected["mean"]) / expected["sd"]).max() < slack
     assert_allclose(post.sd, expected["sd"], rtol=slack)
     found = post.predict(pd.DataFrame(expected["new"]))
     assert np.abs((found["mean"] - expected["predicted"]) / found["mean_sd"]).max() < slack
     assert found["extrapolated"].tolist() == expected["extrapolated"]
-    assert post.dropped.incomplete == expected["incomplete"]
+    assert post.model.dropped.incomplete == expected["incomplete"]
 
 
 def test_a_loaded_fit_takes_its_rows_as_data(path):

@@ -6,6 +6,7 @@ from typing import Literal
 from twinreg.cli.options import FITTING, PRIORS, Fitting, Priors
 from twinreg.cli.output import print_json
 from twinreg.common.errors import InputError, whole
+from twinreg.workflow.display.facts import rows_text
 
 
 def cv(
@@ -70,10 +71,9 @@ def compare(
         json: Print JSON instead of a table.
     """
     from twinreg.posterior import Posterior
-    from twinreg.problem.formulate import StatedPriors
+    from twinreg.problem.stated import StatedPriors
     from twinreg.workflow.comparison import compare as comparison
     from twinreg.workflow.data.dataset import Dataset
-    from twinreg.workflow.display import facts as display
     from twinreg.workflow.fitting.model import ModelAndData
 
     if len(set(formulas)) < 2:
@@ -95,6 +95,6 @@ def compare(
         models = table.to_dict("index")
         print_json({"n": first.stats.n, "models": models, "reason": table.attrs.get("reason")})
     else:
-        print(f"Rows: {display.rows_text(first.stats.n, first.design, first.dropped)}\n")
+        print(f"Rows: {rows_text(first.stats.n, first.design, first.dropped)}\n")
         formats = dict.fromkeys(table, "{:z,.1f}".format) | {"probability": "{:.3g}".format}
         print(table.rename_axis(None).to_string(formatters=formats, col_space=8))

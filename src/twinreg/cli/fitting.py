@@ -84,8 +84,8 @@ def predict(
         output: Write to this .csv or .parquet file instead of printing.
         prob: The probability that each band holds.
     """
+    from twinreg.posterior import load
     from twinreg.workflow.fitting.prediction import predictions
-    from twinreg.workflow.fitting.storage import load
 
     if output is not None:
         destination(output, [fit, file])
@@ -111,7 +111,7 @@ def update(
         json: Print JSON instead of a table.
         prob: The probability that each interval holds.
     """
-    from twinreg.workflow.fitting.storage import load
+    from twinreg.posterior import load
 
     equal_tails(prob)
     if save is not None:
@@ -127,6 +127,6 @@ def update(
 
 
 def _print(post: "Posterior", prob: float) -> None:
-    from twinreg.workflow.display.facts import posterior_text
+    from twinreg.workflow.fitting.description import posterior_text
 
     print(posterior_text(post, prob), flush=True)

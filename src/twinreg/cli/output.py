@@ -47,11 +47,11 @@ def posterior_json(post: "Posterior", prob: float) -> dict[str, Any]:
     return {
         "formula": post.design.formula,
         "n": problem.stats.n,
-        "dropped": post.dropped.to_json(),
+        "dropped": post.model.dropped.to_json(),
         "priors": {
             "prior": repr(post.model.prior),
-            "intercept": repr(problem.intercept),
-            "sigma": repr(problem.sigma),
+            "intercept": repr(post.model.stated.intercept),
+            "sigma": repr(post.model.stated.sigma),
         },
         "method": post.method,
         "prob": prob,

@@ -5,7 +5,10 @@ import math
 from typing import Any
 
 from twinreg.common.errors import InputError, suggestion
-from twinreg.problem.priors.coefficients import EVIDENCE, KINDS, Laplace, Normal
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.laplace import Laplace
+from twinreg.problem.priors.prior import EVIDENCE
+from twinreg.problem.stated import KINDS
 
 _MAKERS: dict[str, Any] = {
     **KINDS,

@@ -10,27 +10,24 @@ from scipy import ndimage, special
 from twinreg.common.errors import InputError, equal_tails, suggestion
 from twinreg.common.types import Array
 from twinreg.plots import look
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.stats.sufficient import SufficientStats
-from twinreg.workflow.draws.simulation import proper_coefficients
-from twinreg.workflow.fitting.contrasts import contrast_quantiles
+from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.agreement import coefficients, posterior_group
 
 MAX_NAMED = 40
 _SHARES = (0.99, 0.9, 0.5)
 
 
-def _position(post: Posterior, name: Any) -> int:
+def _position(post: SolvedModel, name: Any) -> int:
     names = post.problem.coef_names
     if name not in names:
         raise InputError(f"{name!r:.60} is no coefficient. {suggestion(str(name), names)}")
     return names.index(name)
 
 
-def _chosen(post: Posterior, coefs: str | Sequence[str] | None) -> list[str]:
-    look.require(post, Posterior, "a Posterior")
+def _chosen(post: SolvedModel, coefs: str | Sequence[str] | None) -> list[str]:
+    look.require(post, SolvedModel, "a Posterior")
     if coefs is None:
         return list(post.problem.names or post.problem.coef_names)
     return [coefs] if isinstance(coefs, str) else list(coefs)
@@ -46,7 +43,7 @@ def _steps(stats: SufficientStats) -> Array:
 
 
 def forest(
-    post: Posterior | Mapping[str, Posterior],
+    post: SolvedModel | Mapping[str, SolvedModel],
     coefs: Sequence[str] | None = None,
     *,
     prob: float = 0.95,
@@ -101,46 +98,32 @@ def forest(
     return ax
 
 
-def _density(post: Posterior, name: str) -> tuple[Array, Array]:
+def _density(post: SolvedModel, name: str) -> tuple[Array, Array]:
     """One coefficient's density, as the slope of its distribution function."""
     if post.problem.noise_free:
         raise InputError("The fit is exact, so its posterior is a point, with no density to draw.")
-    problem, scores = post.problem, np.linspace(-3.3, 3.3, 265)
-    j, levels = _position(post, name) - problem.has_intercept, special.ndtr(scores).tolist()
-    laplace, sampled = problem.prior.family == "laplace", post.solution.chains is not None
-    if laplace and not sampled:  # Its predictions are not exact, and would round off the corner.
-        values = post.solution.coefficients.quantiles(levels)[:, _position(post, name)]
-    elif j < 0:
-        line, _ = post.solution.predict(np.zeros((1, len(problem.names))), np.ones(1))
-        values = line.quantiles(levels)[:, 0]
-    else:
-        values = contrast_quantiles(post.solution, np.eye(1, len(problem.names), j), levels)[:, 0]
+    scores = np.linspace(-3.3, 3.3, 265)
+    selector = np.eye(1, len(post.problem.coef_names), _position(post, name))
+    values = post.solution.combinations(selector).quantiles(special.ndtr(scores).tolist())[:, 0]
     slope = np.gradient(values, scores)
-    if sampled:
+    if post.solution.chains is not None:
         slope = ndimage.gaussian_filter1d(slope, 5, mode="nearest")
     density = np.exp(-(scores**2) / 2) / np.sqrt(2 * np.pi) / slope
     visible = density > 0.005 * density.max()
     return values[visible], density[visible]
 
 
-def _prior_density(post: Posterior, name: str, values: Array) -> Array:
+def _prior_density(post: SolvedModel, name: str, values: Array) -> Array:
     """Averaged over the scale's prior. A relative prior has σ at its posterior median."""
-    problem, prior, sigma = post.problem, post.problem.prior, post.sigma.median()
-    j, laplace = _position(post, name) - problem.has_intercept, prior.family == "laplace"
-    scales, weights = np.array([prior.scale]), np.ones(1)
-    if j < 0 and isinstance(problem.intercept, Normal):
-        mean, root, laplace = problem.intercept.mean, problem.intercept.sd, False
-        scales = np.ones(1)
-    else:
-        mean, root = prior.mean[j], float(np.linalg.norm(prior.root[j]))
-        if isinstance(prior.scale, ScalePrior):
-            logs = np.log(prior.scale.typical or 1.0) + np.linspace(-16, 16, 1601)
-            scales, weights = np.exp(logs), special.softmax(prior.scale.log_density_of_log(logs))
-    widths = root * prior.multiplier(sigma, scales)
-    z = np.abs(values[:, None] - mean) / widths
-    return (np.exp(-z) / 2 if laplace else np.exp(-z * z / 2) / np.sqrt(2 * np.pi)) @ (
-        weights / widths
-    )
+    block, scale = post.problem.block_of(j := _position(post, name)), post.problem.scale
+    scales, weights = np.array([scale.typical]), np.ones(1)
+    if not scale.known:
+        logs = np.log(scale.typical) + np.linspace(-16, 16, 1601)
+        scales, weights = np.exp(logs), special.softmax(scale.log_density_of_log(logs))
+    kappa = block.multiplier({SIGMA: post.solution.sigma.median(), SCALE: scales})
+    widths = block.shape.widths[block.columns == j] * kappa
+    xi = (values[:, None] - post.problem.prior_mean[j]) / widths
+    return np.exp(block.family.log_density(xi)) @ (weights / widths)
 
 
 def _as_density(ax: Axes, name: str) -> None:
@@ -150,14 +133,14 @@ def _as_density(ax: Axes, name: str) -> None:
     look.legend(ax)
 
 
-def prior_posterior(post: Posterior, coef: str | None = None, *, ax: Axes | None = None) -> Axes:
+def prior_posterior(post: SolvedModel, coef: str | None = None, *, ax: Axes | None = None) -> Axes:
     """One coefficient's prior and posterior densities; by default, the first slope's."""
     name = _chosen(post, coef)[0]
     values, density = _density(post, name)
     ax, width = look.axes(ax), np.ptp(values)
     ax.fill_between(values, density, color=look.BLUE, alpha=0.25, linewidth=0)
     ax.plot(values, density, color=look.BLUE, label="posterior")
-    if proper_coefficients(post.problem)[_position(post, name)]:
+    if not post.problem.flat[_position(post, name)]:
         grid = np.linspace(values[0] - width, values[-1] + width, 400)
         prior = _prior_density(post, name, grid)
         ax.plot(grid, prior, "--", color=look.RED, label="prior", linewidth=1.8)
@@ -169,7 +152,11 @@ def prior_posterior(post: Posterior, coef: str | None = None, *, ax: Axes | None
 
 
 def twins(
-    post: Posterior, draws: Any, coefs: str | Sequence[str] | None = None, *, ax: Axes | None = None
+    post: SolvedModel,
+    draws: Any,
+    coefs: str | Sequence[str] | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """A sampler's draws laid over the analytic posterior.
 
@@ -200,7 +187,7 @@ def twins(
     return ax
 
 
-def _regions(ax: Axes, post: Posterior, places: list[int]) -> None:
+def _regions(ax: Axes, post: SolvedModel, places: list[int]) -> None:
     """Contours of highest density, from the analytic twin's own draws."""
     count = 20_000 if post.solution.chains is not None else 400_000
     count = max(4000, min(count, 8_000_000 // len(post.problem.coef_names)))
@@ -215,7 +202,7 @@ def _regions(ax: Axes, post: Posterior, places: list[int]) -> None:
         root = np.linalg.qr(core, mode="r") / np.sqrt(len(core))
         u, v = np.linalg.solve(root.T, moved.T)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    if post.method == "closed form" and post.problem.prior.family != "laplace":
+    if post.solution.elliptical:
         angles = np.linspace(0, 2 * np.pi, 200)  # A Gaussian's or a t's contours are ellipses.
         ellipse = np.column_stack([np.cos(angles), np.sin(angles)]) @ root
         for radius in np.quantile(np.hypot(u, v), _SHARES):

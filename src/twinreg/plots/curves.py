@@ -12,9 +12,9 @@ from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.plots import look
-from twinreg.posterior import Posterior
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import MAX_POINTS, Predictors, shown_value
+from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.penalised.fit import Fit
 
 _GRID = 200
@@ -44,7 +44,7 @@ class Profile:
 
 
 def fit(
-    result: Posterior | Fit,
+    result: SolvedModel | Fit,
     x: Any = None,
     *,
     basis: Callable[[Any], Any] | None = None,
@@ -73,13 +73,13 @@ def fit(
         span: the ends of the line, by default those of the data.
         label: names the line in the legend.
     """
-    look.require(result, Posterior | Fit, "a Posterior or a Fit")
+    look.require(result, SolvedModel | Fit, "a Posterior or a Fit")
     equal_tails(prob)
     if span is not None and np.shape(span) != (2,):
         raise InputError(f"span must be the two ends of the line, not {span!r:.60}.")
     curves, seed = whole("curves", curves, least=0), whole("seed", seed, least=0)
-    if isinstance(result, Posterior):
-        source = result.dataset(data)
+    if isinstance(result, SolvedModel):
+        source = result.model.rows(data)
     elif data is None:
         raise InputError("A Fit does not keep its rows: pass the table, or (X, y), as data=.")
     else:
@@ -151,7 +151,7 @@ def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any
 
 def draw(
     ax: Axes,
-    result: Posterior | Fit,
+    result: SolvedModel | Fit,
     profile: Profile,
     prob: float = 0.95,
     label: object = None,

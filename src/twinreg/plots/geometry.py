@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from twinreg.common.errors import InputError, positive
 from twinreg.common.types import Array
 from twinreg.plots import curves, look
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Laplace, Normal
-from twinreg.problem.priors.penalties import L1, L2
+from twinreg.problem.priors.gaussian import L2, Normal
+from twinreg.problem.priors.laplace import L1, Laplace
 from twinreg.problem.priors.values import in_column_order
 from twinreg.problem.stats.system import LeastSquaresSystem
+from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.penalised.estimators import lasso, least_squares, ridge
 from twinreg.workflow.penalised.fit import Fit
 
@@ -27,24 +27,26 @@ def _cost(penalty: L1 | L2, names: Sequence[str], beta: Array) -> Array:
     return np.sum((gap @ lam if lam.ndim == 2 else gap * lam) * gap, axis=-1)
 
 
-def contours(result: Fit | Posterior, *, ax: Axes | None = None) -> Axes:
+def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
     """For two slopes: the ellipses of equal RSS, one of which touches the penalty's level set.
 
     The point of contact is a Fit's coefficients, or a Posterior's mode. The limits depend on the
     data alone, so they stay put as the penalty changes.
     """
-    look.require(result, Posterior | Fit, "a Fit or a Posterior")
+    look.require(result, SolvedModel | Fit, "a Fit or a Posterior")
     names, intercept = result.design.names, result.design.intercept
     if len(names) != 2:
         raise InputError(f"contours needs exactly two slopes, and this fit has {len(names):,}.")
     if isinstance(result, Fit):
         stats, found = result._stats, result.coef.to_numpy()[-2:]
-        spreads = result.procedure.spreads(stats)
-    elif isinstance(result.problem.intercept, Normal):
+        spreads, penalty = result.procedure.spreads(stats), result.penalty
+    elif intercept and not result.problem.flat_intercept:
         raise InputError("A Normal intercept is a third penalised coefficient: leave it flat.")
     else:
-        stats, found, spreads = result.problem.stats, result.mode.to_numpy()[-2:], np.ones(2)
-    system, penalty, ax = stats.system(intercept), result.penalty, look.axes(ax, (4.6, 4.4))
+        stats, scales = result.problem.stats, result.solution.median_scales
+        found, spreads = result.solution.mode(scales)[-2:], np.ones(2)
+        penalty = result.problem.penalty(scales)
+    system, ax = stats.system(intercept), look.axes(ax, (4.6, 4.4))
     best = system.solution if system.full_rank else np.linalg.lstsq(system.R, system.z)[0]
     centre = in_column_order("center", getattr(penalty, "center", 0.0), names) / spreads
     # A grid through the centre and the solution keeps the diamond's corners sharp.
@@ -65,7 +67,7 @@ def contours(result: Fit | Posterior, *, ax: Axes | None = None) -> Axes:
         cost = _cost(penalty, names, grid * spreads)
         ax.contourf(x, y, cost, [-budget, budget], colors=look.RED, alpha=0.18)
         ax.contour(x, y, cost, [budget], colors=look.RED, linewidths=1.8)
-    kind = "mode" if isinstance(result, Posterior) else result.procedure.kind
+    kind = "mode" if isinstance(result, SolvedModel) else result.procedure.kind
     ax.plot(*best, "+", color=look.BLUE, markersize=9, markeredgewidth=2, label="least squares")
     ax.plot(*found, "o", color=look.INK, label=f"{kind} ({found[0]:z.3g}, {found[1]:z.3g})")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))

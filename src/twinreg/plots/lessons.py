@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from twinreg.common.errors import InputError, positive, whole
 from twinreg.common.types import Array
 from twinreg.plots import look
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.regression import Regression
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.stated import StatedPriors
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.fitting.model import ModelAndData
+from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.penalised.estimators import least_squares
 
 # From (along the first column, across it in the plane, out of the plane) to the page.
@@ -127,10 +130,10 @@ def narrowing(
     for count, above, below in zip(counts, *ax, strict=True):
         mean, root = np.ones(2) * penalty.center, np.eye(2) * sigma / np.sqrt(penalty.lam)
         if count:
-            post = Regression(
-                X[:count], y[:count], prior=prior, sigma=sigma, intercept=None
-            ).solve()
-            mean, root = post.mean.to_numpy(), np.linalg.cholesky(post.cov.to_numpy())
+            data = Dataset.open(X[:count], y[:count], intercept=False)
+            model = ModelAndData.of(StatedPriors.of(prior, None, sigma), data)
+            solution = SolvedModel(model, seed).solution
+            mean, root = solution.coefficients.mean, np.linalg.cholesky(solution.cov)
         _ellipses(look.axes(above), mean, root)
         above.set(xlabel="level", aspect="equal")
         above.set_title(f"n = {count:,}" if count else "prior", size="medium")

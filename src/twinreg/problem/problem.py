@@ -1,19 +1,25 @@
 """The Problem: one fully stated model, which is all that either twin is given."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
 
 from twinreg.common.types import Array
-from twinreg.problem.applied import AppliedPrior
-from twinreg.problem.priors.coefficients import Flat, Normal
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales
+from twinreg.problem.priors.gaussian import FLAT
+from twinreg.problem.priors.scales import Known, ScalePrior
+from twinreg.problem.priors.shapes import block_diagonal
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import LeastSquaresSystem
 
 INTERCEPT = "Intercept"
+_ONE = Known(1.0)
 
 
 @dataclass(frozen=True)
@@ -23,37 +29,33 @@ class TailIndices:
     Attributes:
         sigma: for σ, and so for a coefficient with a flat prior and for a new observation.
         scale: for τ.
-        seen: for a direction that has a proper prior and that the data see.
-        unseen: for a direction that the data do not see.
+        identified: for a direction that has a proper prior and that the data identify.
+        unidentified: for a direction in the null space of the design.
     """
 
     sigma: float
     scale: float
-    seen: float
-    unseen: float
+    identified: float
+    unidentified: float
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """y = β₀ + Hβ + noise, noise ~ N(0, σ²/w), with the data as a SufficientStats.
+    """y = Xβ + noise, noise ~ N(0, σ²/w), where X is H behind a column of ones for any intercept.
 
     Attributes:
         names: the columns of H.
-        prior: on the slopes β.
-        intercept: the prior on β₀. A Normal has a float mean and sd, and is multiplied by σ if
-            `prior.relative`, but never by τ.
-        sigma: a number or a prior.
+        blocks: the prior of β. Each coefficient is in one block, and the intercept is in the first.
+        scales: the priors of σ and of each scale that a block names.
     """
 
     stats: SufficientStats
     names: tuple[str, ...]
-    prior: AppliedPrior
-    intercept: Flat | Normal | None
-    sigma: float | ScalePrior
+    has_intercept: bool
+    blocks: tuple[Block, ...]
+    scales: Mapping[str, ScalePrior]
 
-    @property
-    def has_intercept(self) -> bool:
-        return self.intercept is not None
+    # The data
 
     @property
     def coef_names(self) -> tuple[str, ...]:
@@ -64,77 +66,188 @@ class Problem:
         """The least-squares problem for the slopes: centred if there is an intercept."""
         return self.stats.system(self.has_intercept)
 
-    def with_scale(self, scale: float | ScalePrior) -> "Problem":
-        return replace(self, prior=replace(self.prior, scale=scale))
+    def with_ones(self, H: Array) -> Array:
+        """X, from rows of H."""
+        return np.column_stack([np.ones(len(H)), H]) if self.has_intercept else H
 
-    @cached_property
-    def flat_part(self) -> LeastSquaresSystem:
-        """The problem in the flat slopes, with every other slope at its prior mean."""
-        flat = self.prior.flat
-        if flat.all():
-            return self.system
-        return self.system.restrict(flat, self.prior.mean[~flat])
-
-    @property
-    def marginal_df(self) -> int:
-        """m: the rows, less one for each coefficient with a flat prior."""
-        return self.stats.n - int(self.prior.flat.sum()) - isinstance(self.intercept, Flat)
-
-    @property
-    def residual_df(self) -> int:
-        """The residual degrees of freedom: n − rank H."""
-        return self.stats.n - self.system.rank - self.has_intercept
-
-    @property
-    def identified_rank(self) -> int:
-        """k: how many directions with a proper prior the data see."""
-        return self.marginal_df - self.residual_df
-
-    @cached_property
-    def prior_mean_fits(self) -> bool:
-        """Whether the prior mean fits every row, so that only σ's prior keeps σ from 0."""
-        if not (self.system.exact and self.flat_part.exact):
-            return False
-        if not isinstance(self.intercept, Normal):
-            return True
-        slopes = self.prior.mean.copy()
-        slopes[self.prior.flat] = self.flat_part.solution
-        gap = self.intercept_for(slopes) - self.intercept.mean
-        return bool(abs(gap) * self.stats.total_weight**0.5 <= self.flat_part.rounding[-1])
-
-    @cached_property
-    def noise_free(self) -> bool:
-        """Whether the posterior has unbounded mass at σ = 0, which needs y in the span of H."""
-        sigma, scale = self.sigma, self.prior.scale
-        if not isinstance(sigma, ScalePrior) or not self.system.exact:
-            return False
-        learned = isinstance(scale, ScalePrior)
-        room = sigma.lower_index
-        if self.prior_mean_fits:
-            if self.prior.relative and room <= self.marginal_df:
-                return True
-            if learned and room + scale.lower_index <= self.marginal_df:  # type: ignore[union-attr]
-                return True
-        if self.prior.relative:
-            room += scale.upper_index if isinstance(scale, ScalePrior) else math.inf
-        return room <= self.residual_df
-
-    @cached_property
-    def tails(self) -> TailIndices:
-        """From the powers of σ and τ in the marginal likelihood, σ⁻ᵐ and κ⁻ᵏ at infinity."""
-        sigma, scale, k = self.sigma, self.prior.scale, self.identified_rank
-        unknown = isinstance(sigma, ScalePrior) and not self.noise_free
-        of_sigma = sigma.upper_index + self.marginal_df if unknown else math.inf  # type: ignore[union-attr]
-        a = scale.upper_index if isinstance(scale, ScalePrior) else math.inf
-        if not self.prior.relative:
-            of_scale = a + min(k, of_sigma)
-            return TailIndices(of_sigma, of_scale, a + of_sigma, of_scale)
-        of_scale = a + k
-        if isinstance(sigma, ScalePrior) and self.system.exact and not self.prior_mean_fits:
-            # σ can fall as τ grows, which leaves the likelihood as it was.
-            of_scale = min(of_scale, a + sigma.lower_index - self.residual_df)
-        return TailIndices(of_sigma, of_scale, of_sigma, min(of_sigma, a + k))
+    def compressed_rows(self) -> tuple[Array, Array]:
+        """A few rows (X, y) with RSS(β) = ‖y − Xβ‖² + `system.rss`. The first holds the means."""
+        system, stats = self.system, self.stats
+        if not self.has_intercept:
+            return system.R, system.z
+        length = math.sqrt(stats.total_weight)
+        X = linalg.block_diag(length, system.R)
+        X[0, 1:] = length * stats.x_mean
+        return X, np.append(length * stats.y_mean, system.z)
 
     def intercept_for(self, slopes: Array) -> Array:
         """ȳ − x̄ᵀβ: the intercept that least squares pairs with these slopes."""
         return np.asarray(self.stats.y_mean - slopes @ self.stats.x_mean)
+
+    # The scales
+
+    @property
+    def sigma(self) -> ScalePrior:
+        return self.scales[SIGMA]
+
+    @property
+    def scale(self) -> ScalePrior:
+        """The prior of τ, which is 1 if no block names it."""
+        return self.scales.get(SCALE, _ONE)
+
+    @property
+    def unknown_scales(self) -> tuple[str, ...]:
+        return tuple(name for name, prior in self.scales.items() if not prior.known)
+
+    def given(self, **values: float) -> "Problem":
+        """The same model, with some of its scales known."""
+        return replace(self, scales={**self.scales, **{n: Known(x) for n, x in values.items()}})
+
+    # The blocks
+
+    @property
+    def slopes(self) -> Block:
+        """The block of the prior that was stated for the slopes."""
+        return self.blocks[self.has_intercept]
+
+    @property
+    def family(self) -> Family:
+        """The family whose module, in each twin, takes this problem."""
+        return self.slopes.family
+
+    @property
+    def proper_blocks(self) -> list[Block]:
+        return [block for block in self.blocks if block.family.proper]
+
+    def block_of(self, coefficient: int) -> Block:
+        return next(block for block in self.blocks if coefficient in block.columns)
+
+    def in_family(self, family: Family) -> NDArray[np.bool_]:
+        """Which coefficients have a prior of this family."""
+        found = np.zeros(len(self.coef_names), bool)
+        for block in self.blocks:
+            found[block.columns] = block.family == family
+        return found
+
+    def with_proper_blocks(self, change: Callable[[Block], Block]) -> "Problem":
+        """The same model, with each proper block changed."""
+        blocks = tuple(change(block) if block.family.proper else block for block in self.blocks)
+        named = {SIGMA}.union(*(block.scales for block in blocks))
+        return replace(
+            self, blocks=blocks, scales={n: x for n, x in self.scales.items() if n in named}
+        )
+
+    @cached_property
+    def flat(self) -> NDArray[np.bool_]:
+        """Which coefficients have a flat prior."""
+        return self.in_family(FLAT)
+
+    @property
+    def flat_slopes(self) -> NDArray[np.bool_]:
+        return self.flat[self.has_intercept :]
+
+    @property
+    def flat_intercept(self) -> bool:
+        return self.has_intercept and bool(self.flat[0])
+
+    @cached_property
+    def prior_mean(self) -> Array:
+        """Of every coefficient, with 0 for a flat prior."""
+        mean = np.zeros(len(self.coef_names))
+        for block in self.blocks:
+            mean[block.columns] = block.mean
+        return mean
+
+    @cached_property
+    def proper(self) -> Block:
+        """The proper blocks as one, under a single multiplier κ, for solvers that take one scale.
+
+        A block without τ is divided by it, so τ must then be known. The family is the slopes'.
+        """
+        blocks = self.proper_blocks
+        scales = max((block.scales for block in blocks), key=len, default=())
+        shapes = [
+            b.shape if b.scales == scales else b.shape.scaled(1 / self.scale.typical)
+            for b in blocks
+        ]
+        columns = np.flatnonzero(~self.flat)
+        mean = self.prior_mean[columns]
+        return Block("proper", columns, self.family, mean, block_diagonal(shapes), scales)
+
+    def penalty(self, scales: Scales) -> Any:
+        """The `L1` or `L2` whose minimiser is the mode given these scales, in the data's units.
+
+        It covers the slopes. With a Normal intercept, an L2 covers all the coefficients in their
+        order, and an L1 holds the intercept's part in `.intercept`.
+        """
+        first, lam = int(self.has_intercept), np.zeros(len(self.names))
+        if self.noise_free:
+            return self.family.penalty(lam, lam)
+        if (strength := self.slopes.strength(scales)).ndim == 2:
+            lam = strength
+        else:
+            lam[self.slopes.columns - first] = strength
+        intercept = None
+        if self.has_intercept and (block := self.blocks[0]).family.proper:
+            intercept = block.family.penalty(block.strength(scales), block.mean)
+        return self.family.penalty(lam, self.prior_mean[first:], intercept)
+
+    # Degrees of freedom, and the posterior's behaviour at σ = 0 and at infinity
+
+    @cached_property
+    def flat_system(self) -> LeastSquaresSystem:
+        """The least-squares problem in the flat slopes, with the others at their prior means."""
+        flat = self.flat_slopes
+        if flat.all():
+            return self.system
+        return self.system.restrict(flat, self.prior_mean[self.has_intercept :][~flat])
+
+    @cached_property
+    def marginal_df(self) -> int:
+        """m: the rows, less one for each coefficient with a flat prior."""
+        return self.stats.n - int(self.flat.sum())
+
+    @property
+    def residual_df(self) -> int:
+        """n − rank X."""
+        return self.stats.n - self.system.rank - self.has_intercept
+
+    @cached_property
+    def prior_mean_fits(self) -> bool:
+        """Whether the prior mean fits every row, so that only σ's prior keeps σ from 0."""
+        if not (self.system.exact and self.flat_system.exact):
+            return False
+        if self.flat_intercept or not self.has_intercept:
+            return True
+        slopes = self.prior_mean[1:].copy()
+        slopes[self.flat_slopes] = self.flat_system.solution
+        gap = self.intercept_for(slopes) - self.prior_mean[0]
+        return bool(abs(gap) * self.stats.total_weight**0.5 <= self.flat_system.rounding[-1])
+
+    @cached_property
+    def noise_free(self) -> bool:
+        """Whether the posterior has unbounded mass at σ = 0, which needs y in the span of X."""
+        if self.sigma.known or not self.system.exact:
+            return False
+        # The prior vanishes like σ^index at 0, against the likelihood's σ^(−degrees of freedom).
+        index, relative = self.sigma.lower_index, self.proper.relative
+        if (
+            self.prior_mean_fits
+            and index + (0 if relative else self.scale.lower_index) <= self.marginal_df
+        ):
+            return True
+        return index + (self.scale.upper_index if relative else 0) <= self.residual_df
+
+    @cached_property
+    def tails(self) -> TailIndices:
+        """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
+        k, a = self.marginal_df - self.residual_df, self.scale.upper_index
+        of_sigma = math.inf if self.noise_free else self.sigma.upper_index + self.marginal_df
+        if not self.proper.relative:
+            of_scale = a + min(k, of_sigma)
+            return TailIndices(of_sigma, of_scale, a + of_sigma, of_scale)
+        of_scale = a + k
+        if self.system.exact and not self.prior_mean_fits:
+            # σ can fall as τ grows, which leaves the likelihood as it was.
+            of_scale = min(of_scale, a + self.sigma.lower_index - self.residual_df)
+        return TailIndices(of_sigma, of_scale, of_sigma, min(of_sigma, a + k))

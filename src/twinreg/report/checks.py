@@ -1,16 +1,16 @@
 """All the checks of one fit."""
 
-from twinreg.posterior import Posterior
 from twinreg.report import patterns, predictive, stability
 from twinreg.report.residuals import Examined, examine
 from twinreg.report.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.fitting.solved import SolvedModel
 
 MIN_ROWS = 8
 _OF_ROWS = ("predictive", "shape", "spread", "calibration", "influence")
 
 
-def run_checks(post: Posterior, data: Dataset) -> tuple[list[Check], Examined | None]:
+def run_checks(post: SolvedModel, data: Dataset) -> tuple[list[Check], Examined | None]:
     """The verdicts, and the residuals behind them if there are enough to judge."""
     problem, collinearity = post.problem, stability.collinearity(post)
     if problem.noise_free:
@@ -18,7 +18,7 @@ def run_checks(post: Posterior, data: Dataset) -> tuple[list[Check], Examined | 
         return [*_not_run(exact), collinearity, Check("sensitivity", "not run", exact)], None
     of_model = [collinearity, stability.sensitivity(post)]
     few = "Too few rows are left over, beyond those that the coefficients use, to judge this."
-    if problem.stats.n < MIN_ROWS or min(problem.tails.sigma, problem.tails.seen) <= 4:
+    if problem.stats.n < MIN_ROWS or min(problem.tails.sigma, problem.tails.identified) <= 4:
         return _not_run(few) + of_model, None
     examined = examine(post, data)
     if len(rows := examined.sample.defined) < MIN_ROWS:

@@ -17,7 +17,7 @@ from twinreg.analytic.solution import Draws
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.plots import curves, look
-from twinreg.posterior import Posterior
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.report.findings import partner_values
 from twinreg.report.patterns import groups_along
 from twinreg.report.predictive import cooks_distances
@@ -26,6 +26,7 @@ from twinreg.report.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import Predictors, shown_value
 from twinreg.workflow.draws.simulation import replicate
+from twinreg.workflow.fitting.solved import SolvedModel
 
 PANEL = (3.7, 2.7)
 _STYLE = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "twinreg", "axes.linewidth": 0.6}
@@ -50,7 +51,7 @@ def picture(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     return Picture(uri, caption)
 
 
-def effect(post: Posterior, known: Predictors, name: str) -> Picture:
+def effect(post: SolvedModel, known: Predictors, name: str) -> Picture:
     """The fit along one predictor: once, or for each value of the one that it interacts with."""
     partners = known.partners(name)
     values = partner_values(known, partners)
@@ -73,7 +74,7 @@ def effect(post: Posterior, known: Predictors, name: str) -> Picture:
     return picture(draw, caption + (f", by {partners[0]}." if values else "."))
 
 
-def of_check(check: Check, post: Posterior, examined: Examined, data: Dataset) -> list[Picture]:
+def of_check(check: Check, post: SolvedModel, examined: Examined, data: Dataset) -> list[Picture]:
     rows = examined.sample.defined
     if check.key == "predictive":
         return [
@@ -107,9 +108,9 @@ def _standardised(rows: Residuals) -> Array:
     return rows.errors / (np.sqrt(np.mean(rows.errors**2)) or 1.0)
 
 
-def _replicates(ax: Axes, post: Posterior, rows: Rows) -> None:
+def _replicates(ax: Axes, post: SolvedModel, rows: Rows) -> None:
     drawn = post.solution.draw(1, _REPLICATES_SHOWN, post.seed)
-    draws = Draws(drawn.beta[0], drawn.sigma[0], drawn.scale[0])
+    draws = Draws(drawn.beta[0], {SIGMA: drawn.sigma[0]})
     made = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))
     ends = np.quantile(np.vstack([made, rows.y]), [0.001, 0.999], axis=1)
     edges = np.linspace(ends.min(), ends.max(), int(np.clip(1.2 * len(rows) ** 0.5, 8, 40)))
@@ -131,7 +132,7 @@ def _against_normal(ax: Axes, rows: Residuals) -> None:
 
 
 def _pattern(
-    ax: Axes, post: Posterior, rows: Residuals, name: str, values: Array, sizes: bool
+    ax: Axes, post: SolvedModel, rows: Residuals, name: str, values: Array, sizes: bool
 ) -> None:
     errors = np.abs(_standardised(rows)) if sizes else _standardised(rows)
     groups = groups_along(values)
@@ -155,7 +156,7 @@ def _calibration(ax: Axes, rows: Residuals) -> None:
     ax.set(xlabel="predicted percentile", ylabel="% of rows below, less expected")
 
 
-def _influence(ax: Axes, post: Posterior, examined: Examined, data: Dataset) -> None:
+def _influence(ax: Axes, post: SolvedModel, examined: Examined, data: Dataset) -> None:
     n, rows = post.problem.stats.n, examined.extremes
     distances, limit = cooks_distances(examined, n)
     ax.axhline(0, color=look.GREY, linewidth=0.8)

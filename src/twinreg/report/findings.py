@@ -18,13 +18,11 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.scales import ScalePrior
 from twinreg.report.residuals import Residuals
 from twinreg.report.verdicts import joined
 from twinreg.workflow.data.predictors import Predictors, shown_value
 from twinreg.workflow.display.rounding import rounded, width_of
-from twinreg.workflow.fitting.contrasts import contrast_quantiles
+from twinreg.workflow.fitting.solved import SolvedModel
 
 MAX_PREDICTORS = 8
 MAX_CONDITIONS = 4
@@ -44,7 +42,7 @@ class Comparison:
     change: Array
 
 
-def clarity(post: Posterior) -> Array:
+def clarity(post: SolvedModel) -> Array:
     """How far each slope is from 0, in widths of its interval; or by its size, in an exact fit."""
     low, median, high = post.solution.coefficients.quantiles(_LEVELS)[:, post.design.intercept :]
     if post.problem.noise_free:
@@ -52,7 +50,7 @@ def clarity(post: Posterior) -> Array:
     return np.abs(median) / (high - low)
 
 
-def leading_predictors(post: Posterior, known: Predictors) -> list[str]:
+def leading_predictors(post: SolvedModel, known: Predictors) -> list[str]:
     """All of them in their order; or if there are many, the clearest first."""
     names = [name for name in post.design.predictors if known.columns(name)]
     if len(names) <= MAX_PREDICTORS:
@@ -61,7 +59,7 @@ def leading_predictors(post: Posterior, known: Predictors) -> list[str]:
     return sorted(names, key=lambda name: -clear[list(known.columns(name))].max())[:MAX_PREDICTORS]
 
 
-def about(post: Posterior, known: Predictors, name: str) -> list[str]:
+def about(post: SolvedModel, known: Predictors, name: str) -> list[str]:
     """What the fit says of one predictor."""
     try:
         notes, comparisons = _comparisons(known, name)
@@ -181,31 +179,26 @@ def _slope(x: Array, H: Array) -> Array | None:
     return slope if (gaps <= 1e-7 * np.ptp(H, axis=0) + 1e-14 * np.abs(H[0])).all() else None
 
 
-def is_rounding(post: Posterior, changes: Array) -> np.ndarray:
+def is_rounding(post: SolvedModel, changes: Array) -> np.ndarray:
     """Which changes in the response are too small to be told from 0 in an exact fit."""
     stats = post.problem.stats
     return np.abs(changes) <= stats.rounding(centred=False)[-1] / math.sqrt(stats.total_weight)
 
 
-def _quantiles(post: Posterior, changes: Array) -> Array:
-    """A change in one column is read from its coefficient, so that it matches the table."""
-    found = contrast_quantiles(post.solution, changes, _LEVELS)
-    if post.problem.noise_free:
-        return np.where(is_rounding(post, found), 0.0, found)
-    if post.problem.prior.family == "laplace":
-        slopes = post.solution.coefficients.quantiles(_LEVELS)[:, post.design.intercept :]
-        single = np.count_nonzero(changes, axis=1) == 1
-        found[:, single] = np.sort(slopes @ changes[single].T, axis=0)
-    return found
+def _quantiles(post: SolvedModel, changes: Array) -> Array:
+    """Of the change in the line that each change in a row of H brings."""
+    combinations = np.pad(changes, [(0, 0), (int(post.problem.has_intercept), 0)])
+    found = post.solution.combinations(combinations).quantiles(_LEVELS)
+    return np.where(is_rounding(post, found), 0.0, found) if post.problem.noise_free else found
 
 
-def _unseen(post: Posterior, changes: Array) -> np.ndarray:
+def _unseen(post: SolvedModel, changes: Array) -> np.ndarray:
     """Which changes no combination of rows makes. In wide data that is all, and is said once."""
     problem = post.problem
     if problem.system.full_rank or len(problem.coef_names) > problem.stats.n:
         return np.zeros(len(changes), bool)
     moved = changes + problem.has_intercept * problem.stats.x_mean
-    return np.isinf(post.model.reach.leverage(moved))
+    return np.isinf(post.model.leverage_limit.leverage(moved))
 
 
 def _logged(design: Design) -> float | None:
@@ -226,7 +219,7 @@ def estimate(quantiles: Array, unit: str = "") -> str:
     return median if low == high else f"{median} (95% interval {low} to {high})"
 
 
-def _sentence(post: Posterior, subject: str, quantiles: Array, unseen: bool) -> str:
+def _sentence(post: SolvedModel, subject: str, quantiles: Array, unseen: bool) -> str:
     response, unit, base = post.design.response, "", _logged(post.design)
     if unseen:
         return f"{subject} cannot be told apart from a change in other columns."
@@ -244,7 +237,7 @@ def _sentence(post: Posterior, subject: str, quantiles: Array, unseen: bool) -> 
     return f"{subject} is associated with {response} {direction} by {estimate(size, unit)}."
 
 
-def overall(post: Posterior, rows: Residuals | None) -> list[str]:
+def overall(post: SolvedModel, rows: Residuals | None) -> list[str]:
     """The mean if that is all there is, the share explained, and the noise."""
     response, sentences = post.design.response, []
     if not post.design.names:
@@ -260,8 +253,8 @@ def overall(post: Posterior, rows: Residuals | None) -> list[str]:
         )
     if post.problem.noise_free:
         return [*sentences, f"The model gives {response} exactly, with nothing left over."]
-    sigma = estimate(post.sigma.quantile(np.array(_LEVELS)))
-    if not isinstance(post.problem.sigma, ScalePrior):
+    sigma = estimate(post.solution.sigma.quantile(np.array(_LEVELS)))
+    if post.problem.sigma.known:
         sigma += ", which was given and not estimated"
     which = "A row of weight 1 scatters" if post.design.weighted else "Single rows scatter"
     return [

@@ -5,14 +5,14 @@ from importlib.metadata import version
 
 import numpy as np
 
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.problem.priors.penalties import L1
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SCALE
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.laplace import L1
 from twinreg.report.verdicts import joined
-from twinreg.workflow.display import facts as display
-from twinreg.workflow.display.facts import Facts
+from twinreg.workflow.display.facts import Facts, marginal_text
 from twinreg.workflow.display.rounding import width_of
+from twinreg.workflow.fitting.description import model_facts
+from twinreg.workflow.fitting.solved import SolvedModel
 
 _MAX_LISTED = 100
 _METHODS = {
@@ -22,8 +22,8 @@ _METHODS = {
 }
 
 
-def data_facts(post: Posterior) -> Facts:
-    design, dropped = post.design, post.dropped
+def data_facts(post: SolvedModel) -> Facts:
+    design, dropped = post.design, post.model.dropped
     facts = [("Rows used", f"{post.problem.stats.n:,}")]
     causes = [f"{name} is missing in {count:,}" for name, count in dropped.by_column.items()]
     reasons = [f"{dropped.incomplete:,} incomplete: {joined(causes, _MAX_LISTED)}"] * bool(causes)
@@ -46,53 +46,53 @@ def data_facts(post: Posterior) -> Facts:
     return facts + [("Reference levels", joined(references, _MAX_LISTED))] * bool(references)
 
 
-def prior_facts(post: Posterior) -> Facts:
-    stated, problem = dict(display.model_facts(post.model)), post.problem
+def prior_facts(post: SolvedModel) -> Facts:
+    stated, problem = dict(model_facts(post.model)), post.problem
     facts = [
         ("Prior on the intercept", stated["intercept"] if problem.has_intercept else "no intercept")
     ]
     if problem.names:
         facts.append(("Prior on the slopes", stated["slopes"] + _meaning(post)))
-    if isinstance(problem.sigma, ScalePrior):
-        facts += [("Prior on σ", str(problem.sigma)), ("σ", display.marginal_text(post.sigma))]
+    if not problem.sigma.known:
+        facts += [("Prior on σ", str(problem.sigma)), ("σ", marginal_text(post.solution.sigma))]
     else:
         facts.append(("σ", stated["σ"]))
-    if isinstance(problem.prior.scale, ScalePrior) and not problem.noise_free:
-        facts.append(("Scale τ", display.marginal_text(post.solution.scale)))
+    if not problem.scale.known and not problem.noise_free:
+        facts.append(("Scale τ", marginal_text(post.solution.marginal(SCALE))))
     return facts + [("Equivalent penalty", _penalty(post))] * bool(problem.names)
 
 
-def _meaning(post: Posterior) -> str:
+def _meaning(post: SolvedModel) -> str:
     prior = post.model.prior
     if prior == Normal.weak():
         return (
             ". It is worth less than one observation, and takes its width from S_yy, the "
             "response’s total sum of squares."
         )
-    return ". Here sⱼ is the standard deviation of column j." * getattr(prior, "standardize", False)
+    return ". Here sⱼ is the standard deviation of column j." * prior.standardize
 
 
-def _penalty(post: Posterior) -> str:
-    problem, penalty = post.problem, post.penalty
+def _penalty(post: SolvedModel) -> str:
+    problem, penalty = post.problem, post.problem.penalty(post.solution.median_scales)
     if not np.any(penalty.lam):
         return "None: the most probable coefficients are those of least squares."
     kind = "The lasso" if isinstance(penalty, L1) else "Ridge"
     text = f"{kind}: the most probable coefficients minimise RSS + {penalty}."
-    plain = problem.system.full_rank and not isinstance(problem.intercept, Normal)
+    plain = problem.system.full_rank and len(problem.proper_blocks) == 1
     if post.model.prior == Normal.weak() and plain:
         ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2
         text += (
             f" Here Λ = {ratio:.2g}·HᵀWH, which shrinks every least-squares slope by "
             f"{100 * ratio / (1 + ratio):.2g}%."
         )
-    if any(isinstance(value, ScalePrior) for value in (problem.sigma, problem.prior.scale)):
+    if problem.unknown_scales:
         text += " What is unknown of σ and the scale is set to its posterior median."
     return text
 
 
-def computation_facts(post: Posterior, sampled: bool) -> Facts:
+def computation_facts(post: SolvedModel, sampled: bool) -> Facts:
     """`sampled` says whether the PyMC twin was run."""
-    method = _METHODS[post.method]
+    method = _METHODS[post.solution.method]
     if post.solution.chains is not None:
         low, high = post.solution.coefficients.quantiles([0.025, 0.975])
         error = np.max(post.solution.mcse / width_of(low, high))

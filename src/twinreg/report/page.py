@@ -12,18 +12,16 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.files import PathLike, destination, replacing
 from twinreg.plots.coefficients import MAX_NAMED, forest, prior_posterior
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.scales import ScalePrior
-from twinreg.regression import Regression
 from twinreg.report import figures, findings, model
 from twinreg.report.checks import run_checks
 from twinreg.report.figures import Picture
 from twinreg.report.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import MAX_POINTS, Predictors
-from twinreg.workflow.display import facts as display
+from twinreg.workflow.display.facts import coefficient_table, title
 from twinreg.workflow.display.rounding import counted, rounded, width_of
-from twinreg.workflow.draws.simulation import proper_coefficients
+from twinreg.workflow.fitting.description import advice
+from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 from twinreg.workflow.twin_check.agreement import Agreement
 
 MAX_TABLE_ROWS = 2000
@@ -32,19 +30,19 @@ _MAX_DENSITIES = 6
 
 
 def write_report(
-    post: Posterior, path: PathLike, data: Any = None, check: Agreement | bool = False
+    post: SolvedModel, path: PathLike, data: Any = None, check: Agreement | bool = False
 ) -> None:
     """`check` is whether to run the twin check, or one that has been run."""
     if not isinstance(check, Agreement | bool | np.bool_):
         raise InputError(f"check must be True, False or the result of check(), not {check!r:.60}.")
     destination(path, post.model.inputs)
-    rows = post.dataset(data)
+    rows = post.model.rows(data)
     inputs = (*post.model.inputs, *rows.paths)
     with replacing(path, inputs) as scratch:
         scratch.write_text(_page(post, rows, check), encoding="utf-8", errors="replace")
 
 
-def _page(post: Posterior, data: Dataset, check: Agreement | bool) -> str:
+def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
     checks, examined = run_checks(post, data)
     pictures = {one.key: figures.of_check(one, post, examined, data) for one in checks if examined}
     twins = _twin_check(post, data, check)
@@ -58,10 +56,10 @@ def _page(post: Posterior, data: Dataset, check: Agreement | bool) -> str:
     )
     n, rows = post.problem.stats.n, examined.sample if examined else None
     return templates.get_template("page.html").render(
-        title=display.title(post.design),
+        title=title(post.design),
         response=post.design.response,
         size=f"{counted(n, 'row')}, {counted(len(post.problem.coef_names), 'coefficient')}",
-        incomplete=post.dropped.incomplete,
+        incomplete=post.model.dropped.incomplete,
         weighted=post.design.weighted,
         findings=sentences,
         overall=" ".join(findings.overall(post, rows)),
@@ -81,7 +79,9 @@ def _page(post: Posterior, data: Dataset, check: Agreement | bool) -> str:
     )
 
 
-def _predictors(post: Posterior, data: Dataset) -> tuple[list[str], list[list[str]], list[Picture]]:
+def _predictors(
+    post: SolvedModel, data: Dataset
+) -> tuple[list[str], list[list[str]], list[Picture]]:
     """Those that the page speaks of, the sentences about each, and the pictures."""
     if not post.design.predictors:
         return [], [], []
@@ -93,9 +93,9 @@ def _predictors(post: Posterior, data: Dataset) -> tuple[list[str], list[list[st
     return leading, [findings.about(post, known, name) for name in leading], effects
 
 
-def _notes(post: Posterior) -> list[str]:
-    notes = display.advice(post.model)
-    if post.stated.prior is not None and isinstance(post.problem.prior.scale, ScalePrior):
+def _notes(post: SolvedModel) -> list[str]:
+    notes = advice(post.model)
+    if post.model.stated.prior is not None and not post.problem.scale.known:
         notes.append(
             "The prior learns how much to shrink from all the slopes together. That helps "
             "prediction, but it pulls single associations towards 0."
@@ -103,9 +103,9 @@ def _notes(post: Posterior) -> list[str]:
     return notes
 
 
-def _coefficients(post: Posterior) -> dict[str, Any]:
-    problem, summary = post.problem, post.summary()
-    cells = display.coefficient_table(summary).replace({"nan": "–", "inf": "∞"})
+def _coefficients(post: SolvedModel) -> dict[str, Any]:
+    problem, summary = post.problem, summary_table(post)
+    cells = coefficient_table(summary).replace({"nan": "–", "inf": "∞"})
     widths = np.asarray(width_of(summary["lower"], summary["upper"]))
     if not ((summary["mean"] - summary["median"]).abs() <= 0.1 * widths).all():
         cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
@@ -120,9 +120,7 @@ def _coefficients(post: Posterior) -> dict[str, Any]:
     many = len(problem.names) > MAX_NAMED
     shown = sorted({*range(first), *order[:_CLEAREST]}) if many else range(len(lines))
     kept = sorted({*range(first), *order[: MAX_TABLE_ROWS - first]})
-    compared = [
-        j for j in order if j >= first or len(names) == 1 or proper_coefficients(problem)[j]
-    ]
+    compared = [j for j in order if j >= first or len(names) == 1 or not problem.flat[j]]
     densities = [
         figures.picture(partial(prior_posterior, post, names[j]), names[j], (3.7, 2.0))
         for j in ([] if problem.noise_free else sorted(compared[:_MAX_DENSITIES]))
@@ -138,7 +136,7 @@ def _coefficients(post: Posterior) -> dict[str, Any]:
     }
 
 
-def _forests(post: Posterior, names: list[str], many: bool) -> list[Picture]:
+def _forests(post: SolvedModel, names: list[str], many: bool) -> list[Picture]:
     standardize = len(names) > 1
     caption = "Medians, with 50% and 95% intervals."
     if standardize:
@@ -154,20 +152,15 @@ def _forests(post: Posterior, names: list[str], many: bool) -> list[Picture]:
     return pictures
 
 
-class _Fitted(Regression):
-    """The Regression behind a Posterior, with its rows."""
-
-    def __init__(self, post: Posterior, data: Dataset) -> None:
-        self.model, self.data = replace(post.model, data=data), data
-
-
-def _twin_check(post: Posterior, data: Dataset, check: Agreement | bool) -> Check | None:
+def _twin_check(post: SolvedModel, data: Dataset, check: Agreement | bool) -> Check | None:
     if not isinstance(check, Agreement):
         if not check:
             return None
         if post.problem.noise_free:
             return Check("twins", "not run", "The fit is exact, so there is nothing to sample.")
-        check = _Fitted(post, data).check(post.seed)
+        from twinreg.workflow.twin_check import sampling  # Only this needs PyMC.
+
+        check = sampling.check(replace(post.model, data=data), seed=post.seed)
     text = (
         f"The same model was sampled with PyMC: {check.draws:,} draws, worth {check.ess:,.0f} "
         f"independent ones, with {check.divergences:,} divergent. {check.verdict}"

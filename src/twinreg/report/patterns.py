@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from twinreg.common.types import Array
-from twinreg.posterior import Posterior
 from twinreg.report.residuals import Residuals
 from twinreg.report.verdicts import ALARMS, Check
+from twinreg.workflow.fitting.solved import SolvedModel
 
 # A curve matters from this share of the residual variance, where it is a fifth of σ high.
 MIN_CURVE = 0.04
@@ -52,12 +52,12 @@ def _gain(base: Array, values: Array, extra: Array) -> _Gain:
     return _Gain(p, 1 - after / before, special.chdtrc(added, wald))
 
 
-def _line(post: Posterior, rows: Residuals) -> Array:
+def _line(post: SolvedModel, rows: Residuals) -> Array:
     """Values of the line that owe nothing to the residuals. A wide fit follows its own noise."""
     return rows.fitted if post.problem.residual_df > 0 else rows.predicted
 
 
-def _variables(post: Posterior, rows: Residuals) -> list[tuple[str, Array]]:
+def _variables(post: SolvedModel, rows: Residuals) -> list[tuple[str, Array]]:
     """The line, and the columns whose slopes are clearest. Those that are constant are left out."""
     spread, first = post.solution.coefficients, int(post.problem.has_intercept)
     clearest = np.argsort(-np.abs(spread.mean / spread.sd)[first:], kind="stable")
@@ -77,7 +77,7 @@ def _bends(values: Array) -> list[Array]:
     return bends
 
 
-def shape(post: Posterior, rows: Residuals) -> Check:
+def shape(post: SolvedModel, rows: Residuals) -> Check:
     """Whether a curve in the fitted value, or in one column, explains what the model leaves."""
     variables = _variables(post, rows)
     curved = [(name, values) for name, values in variables if len(np.unique(values)) > 2]
@@ -124,7 +124,7 @@ def _spread_ratio(values: Array, errors: Array) -> float:
     return float(max(sizes) / max(min(sizes), 1e-6 * max(sizes))) if any(sizes) else 1.0
 
 
-def spread(post: Posterior, rows: Residuals) -> Check:
+def spread(post: SolvedModel, rows: Residuals) -> Check:
     """Whether the size of the residuals follows the fitted value, a column or the weights."""
     variables, n = _variables(post, rows), len(rows)
     if np.ptp(rows.rows.w) > 0:

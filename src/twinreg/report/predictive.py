@@ -6,13 +6,14 @@ from scipy import special, stats
 from twinreg.analytic.solution import Draws
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.posterior import Posterior
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.report.residuals import Examined, Residuals, outlier_limit
 from twinreg.report.verdicts import ALARMS, Check, joined
 from twinreg.workflow.comparison.loo import GOOD_K
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.rounding import counted, rounded
 from twinreg.workflow.draws.simulation import regression_line, replicate
+from twinreg.workflow.fitting.solved import SolvedModel
 
 REPLICATES = 1000
 _BATCH = 50
@@ -49,11 +50,12 @@ def _features(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
     return np.array([size, skewness, kurtosis, np.broadcast_to(outside, size.shape)])
 
 
-def predictive(post: Posterior, rows: Rows) -> Check:
+def predictive(post: SolvedModel, rows: Rows) -> Check:
     """Whether the data stand out among data sets that are simulated from the posterior."""
     draws = post.solution.draw(REPLICATES // _BATCH, _BATCH, post.seed)
     rng, parts = np.random.default_rng([post.seed, 1]), []
-    for batch in map(Draws, draws.beta, draws.sigma, draws.scale):
+    for beta, sigma in zip(draws.beta, draws.sigma, strict=True):
+        batch = Draws(beta, {SIGMA: sigma})
         line = regression_line(post.problem, batch.beta, rows)
         both = rows.y[None], replicate(post.problem, batch, rows, rng)
         parts.append([_features(y, line, batch.sigma, rows) for y in both])
@@ -127,7 +129,7 @@ def _short(value: float) -> str:
     return f"{value:.2f}" if 0.01 <= value < 100 else f"{value:.0e}"
 
 
-def influence(post: Posterior, examined: Examined, data: Dataset) -> Check:
+def influence(post: SolvedModel, examined: Examined, data: Dataset) -> Check:
     """Whether some rows lie too far out, or move the coefficients by themselves."""
     n, rows = post.problem.stats.n, examined.extremes
     distances, limit = cooks_distances(examined, n)
@@ -136,7 +138,9 @@ def influence(post: Posterior, examined: Examined, data: Dataset) -> Check:
     order = np.argsort(-np.nan_to_num(concern, nan=-1.0), kind="stable")
     table = [["row", "actual", "predicted", "z", "leverage", "Cook"]]
     for i in order[: min(5, len(rows.defined))]:
-        values = (rounded(y, post.sigma.median()) for y in (rows.rows.y[i], rows.predicted[i]))
+        values = (
+            rounded(y, post.solution.sigma.median()) for y in (rows.rows.y[i], rows.predicted[i])
+        )
         z = f"{rows.z[i]:z.1f}" if abs(rows.z[i]) < 8 else "over 8" if rows.z[i] > 0 else "below -8"
         table.append([labels[i], *values, z, *map(_short, (rows.leverage[i], distances[i]))])
     faults, notes = [], []

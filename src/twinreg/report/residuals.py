@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from twinreg.analytic import solve
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.workflow.comparison.loo import left_out
+from twinreg.problem.priors.blocks import SIGMA, Block
+from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.draws.simulation import regression_line
-from twinreg.workflow.fitting.model import solve
+from twinreg.workflow.fitting.solved import SolvedModel
 
 MAX_ROWS = 5000
 _MAX_EXTREMES = 100
@@ -83,25 +83,25 @@ def outlier_limit(n: int) -> float:
     return float(-special.ndtri(OUTLIER_ALARMS / 2 / n))
 
 
-def examine(post: Posterior, data: Dataset) -> Examined:
+def examine(post: SolvedModel, data: Dataset) -> Examined:
     if post.problem.stats.n > MAX_ROWS:
         return _in_one_pass(post, data)
-    found, pareto_k = left_out(post, data, calibration=True)
+    found = post.solution.leave_one_out(data.chunks, post.seed, pit=True)
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
     fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
     z[_alone(post, data.rows)] = np.nan
-    every = Residuals(data.rows, fitted, found.mean, z, leverage, pareto_k)
+    every = Residuals(data.rows, fitted, found.mean, z, leverage, found.pareto_k)
     far, squares = np.isfinite(z), every.errors**2
     total = squares[far].sum()
     far[far.copy()] = _far_out(every.defined)
     return Examined(every, every, far, int(far.sum()), squares[far].sum() / (total or 1.0))
 
 
-def _alone(post: Posterior, rows: Rows) -> np.ndarray:
+def _alone(post: SolvedModel, rows: Rows) -> np.ndarray:
     """Rows of leverage 1. A prior as wide as the default says no more of them than a flat one."""
     if post.model.prior != Normal.weak():
         return np.zeros(len(rows), bool)
-    return rows.w * post.model.reach.leverage(rows.H) > 1 - 1e-8
+    return rows.w * post.model.leverage_limit.leverage(rows.H) > 1 - 1e-8
 
 
 def _far_out(rows: Residuals) -> np.ndarray:
@@ -115,25 +115,26 @@ def _far_out(rows: Residuals) -> np.ndarray:
     return far
 
 
-def _fitted(post: Posterior, rows: Rows) -> Array:
+def _fitted(post: SolvedModel, rows: Rows) -> Array:
     return regression_line(post.problem, post.solution.coefficients.mean, rows)
 
 
-def _leverage(post: Posterior, rows: Rows) -> Array:
-    """With σ and τ at their medians, and a Normal of equal variance in place of a Laplace prior."""
-    problem, sigma = post.problem.with_scale(post.solution.scale.median()), post.sigma.median()
-    prior = problem.prior
-    if prior.family == "laplace":
-        prior = replace(prior, family="gaussian", root=math.sqrt(2) * prior.root)
-    given = solve(replace(problem, prior=prior, sigma=sigma), post.seed)
+def _leverage(post: SolvedModel, rows: Rows) -> Array:
+    """With σ and τ at their medians, and each prior replaced by a Normal of equal variance."""
+
+    def as_gaussian(block: Block) -> Block:
+        return replace(block, family=GAUSSIAN, shape=block.shape.scaled(block.family.variance**0.5))
+
+    scales = post.solution.median_scales
+    given = solve(post.problem.given(**scales).with_proper_blocks(as_gaussian), post.seed)
     spreads = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
-    return np.minimum(rows.w * (spreads / sigma) ** 2, 1 - 1e-12)
+    return np.minimum(rows.w * (spreads / scales[SIGMA]) ** 2, 1 - 1e-12)
 
 
-def _given_sigma(post: Posterior, rows: Rows) -> Residuals:
+def _given_sigma(post: SolvedModel, rows: Rows) -> Residuals:
     """Left out, a residual grows by 1/(1 − h). With this many rows, one row hardly moves σ."""
     fitted, leverage = _fitted(post, rows), _leverage(post, rows)
-    noise = post.sigma.median() / np.sqrt(rows.w)
+    noise = post.solution.sigma.median() / np.sqrt(rows.w)
     error = np.where(_alone(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.y - fitted)
     error /= 1 - leverage
     return Residuals(rows, fitted, rows.y - error, error * np.sqrt(1 - leverage) / noise, leverage)
@@ -153,16 +154,16 @@ class _Highest:
             self.scores, self.parts = scores[kept], [Rows.join([*self.parts, rows[better]])[kept]]
 
 
-def _in_one_pass(post: Posterior, data: Dataset) -> Examined:
+def _in_one_pass(post: SolvedModel, data: Dataset) -> Examined:
     """In memory that does not grow with the rows."""
     problem, rng = post.problem, np.random.default_rng(post.seed)
-    sigma = post.sigma.median()
+    sigma = post.solution.sigma.median()
     sample, worst, strongest = map(_Highest, (MAX_ROWS, _MAX_EXTREMES, _MAX_EXTREMES))
     counts, sums = np.zeros((2, _BINS))
     size = max(256, _BLOCK_CELLS // (problem.stats.p + 8))
     with progress("Checking each row", problem.stats.n) as advance:
         for rows in (block for chunk in data.chunks() for block in chunk.blocks(size)):
-            h = np.minimum(rows.w * post.model.reach.leverage(rows.H), 1 - 1e-6)
+            h = np.minimum(rows.w * post.model.leverage_limit.leverage(rows.H), 1 - 1e-6)
             squares = rows.w * (rows.y - _fitted(post, rows)) ** 2
             bins = np.minimum(np.sqrt(squares) / (sigma * _BIN_WIDTH), _BINS - 1).astype(int)
             counts += np.bincount(bins, minlength=_BINS)

@@ -5,17 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from twinreg.analytic import solve
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Normal
-from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
 from twinreg.report.findings import clarity
 from twinreg.report.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded, width_of
-from twinreg.workflow.draws.simulation import proper_coefficients
-from twinreg.workflow.fitting.model import solve
+from twinreg.workflow.fitting.solved import SolvedModel
 
 MAX_INFLATION = 10.0
 MAX_SHIFT = 0.5
@@ -57,7 +54,7 @@ def _log_volume(columns: Array) -> float:
     return float(np.log(np.abs(np.diag(np.linalg.qr(columns, mode="r")))).sum())
 
 
-def collinearity(post: Posterior) -> Check:
+def collinearity(post: SolvedModel) -> Check:
     """How much the other predictors inflate the variance of each one's coefficients."""
     problem, system = post.problem, post.problem.system
     if len(problem.coef_names) > problem.stats.n:
@@ -97,16 +94,14 @@ def collinearity(post: Posterior) -> Check:
 
 
 def _widened(problem: Problem, factor: float) -> Problem:
-    intercept = problem.intercept
-    if isinstance(intercept, Normal):
-        intercept = replace(intercept, sd=factor * intercept.sd)
-    prior = replace(problem.prior, root=factor * problem.prior.root)
-    return replace(problem, prior=prior, intercept=intercept)
+    return problem.with_proper_blocks(
+        lambda block: replace(block, shape=block.shape.scaled(factor))
+    )
 
 
-def sensitivity(post: Posterior) -> Check:
+def sensitivity(post: SolvedModel) -> Check:
     """Solve again with the coefficients' prior half and twice as wide."""
-    if not proper_coefficients(post.problem).any():
+    if post.problem.flat.all():
         return Check("sensitivity", "good", "The coefficients’ prior is flat, so it has no scale.")
     half, double = (solve(_widened(post.problem, factor), post.seed) for factor in (0.5, 2.0))
     low, median, high = np.stack(
@@ -120,7 +115,7 @@ def sensitivity(post: Posterior) -> Check:
     table = [["median", "half as wide", "as fitted", "twice as wide"]]
     for j in order[:_ROWS_SHOWN]:
         table.append([names[j], *(rounded(value, widths[1, j]) for value in median[:, j])])
-    learned = isinstance(post.problem.prior.scale, ScalePrior)
+    learned = not post.problem.scale.known
     found = (
         f"Making the {'prior on the scale τ' if learned else 'prior'} half or twice as wide moves "
         f"a coefficient by at most {max(shift.max(), 0.01):.2f} sd, and changes an interval’s "

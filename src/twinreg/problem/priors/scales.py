@@ -1,14 +1,28 @@
-"""Priors for a positive number: the noise σ, or the scale of the coefficients' prior."""
+"""Priors for a positive number: the noise σ, or the scale τ of the coefficients' prior."""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from twinreg.common.errors import positive
+
+
+class LogDensityForm(NamedTuple):
+    """Any scale prior as five numbers, so that one compiled sampler serves them all.
+
+    Up to a constant, u = log x − location has the log density
+    slope·u − weight·exp(power·u) − tail·log(1 + exp(2u)).
+    """
+
+    location: Any = 0.0
+    slope: Any = 0.0
+    weight: Any = 0.0
+    power: Any = 0.0
+    tail: Any = 0.0
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,16 @@ class ScalePrior(ABC):
         """log p(eᵗ) + t: the log density of t = log x, with all constants."""
 
     @property
+    @abstractmethod
+    def form(self) -> LogDensityForm:
+        """The same density, for compiled samplers."""
+
+    @property
+    def known(self) -> bool:
+        """Whether x is given, as `typical`."""
+        return False
+
+    @property
     def proper(self) -> bool:
         return True
 
@@ -39,9 +63,9 @@ class ScalePrior(ABC):
         return 1.0
 
     @property
-    def typical(self) -> float | None:
+    def typical(self) -> float:
         """A value in the bulk of a proper prior."""
-        return None
+        raise TypeError(f"{self!r} is improper, so it has no typical value.")
 
     @property
     def conjugate(self) -> tuple[float, float] | None:
@@ -54,6 +78,27 @@ class ScalePrior(ABC):
 
 
 @dataclass(frozen=True)
+class Known(ScalePrior):
+    """All the mass at one value, which stands in for a σ or τ that was given as a number."""
+
+    value: float
+
+    known = True
+    lower_index = math.inf
+    form = LogDensityForm()
+
+    def log_density_of_log(self, t: Any) -> Any:
+        return np.zeros_like(t)
+
+    @property
+    def typical(self) -> float:
+        return self.value
+
+    def draw(self, rng: np.random.Generator, size: Any) -> Any:
+        return np.full(size or (), self.value)
+
+
+@dataclass(frozen=True)
 class Jeffreys(ScalePrior):
     """p(σ) = 1/σ: the same in any units. Improper, and for σ only."""
 
@@ -61,6 +106,7 @@ class Jeffreys(ScalePrior):
     upper_index = 0.0
     lower_index = 0.0
     conjugate = (0.0, 0.0)
+    form = LogDensityForm()
 
     def log_density_of_log(self, t: Any) -> Any:
         return np.zeros_like(t)
@@ -78,6 +124,10 @@ class HalfNormal(ScalePrior):
     def log_density_of_log(self, t: Any) -> Any:
         u = t - math.log(self.s)
         return 0.5 * math.log(2 / math.pi) + u - 0.5 * _exp(2 * u)
+
+    @property
+    def form(self) -> LogDensityForm:
+        return LogDensityForm(math.log(self.s), slope=1.0, weight=0.5, power=2.0)
 
     @property
     def typical(self) -> float:
@@ -99,6 +149,11 @@ class _HalfT(ScalePrior):
         u = t - math.log(self.s * math.sqrt(nu))
         constant = math.log(special.poch(nu / 2, 0.5)) + math.log(4 / math.pi) / 2
         return constant + u - (nu + 1) / 2 * np.logaddexp(0, 2 * u)
+
+    @property
+    def form(self) -> LogDensityForm:
+        location = math.log(self.s * math.sqrt(self.nu))
+        return LogDensityForm(location, slope=1.0, tail=(self.nu + 1) / 2)
 
     @property
     def upper_index(self) -> float:
@@ -145,6 +200,10 @@ class Exponential(ScalePrior):
         return u - _exp(u)
 
     @property
+    def form(self) -> LogDensityForm:
+        return LogDensityForm(-math.log(self.rate), slope=1.0, weight=1.0, power=1.0)
+
+    @property
     def typical(self) -> float:
         return 1 / self.rate
 
@@ -168,6 +227,10 @@ class SqrtInverseGamma(ScalePrior):
         u = math.log(self.b) - math.log(self.a) - 2 * t
         fall = np.where(np.abs(u) < 1, np.expm1(np.minimum(u, 1.0)), _exp(u) - 1) - u
         return -log_gamma_width(self.a) - self.a * fall
+
+    @property
+    def form(self) -> LogDensityForm:
+        return LogDensityForm(math.log(self.b) / 2, slope=-2 * self.a, weight=1.0, power=-2.0)
 
     @property
     def upper_index(self) -> float:

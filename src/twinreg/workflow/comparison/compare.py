@@ -8,13 +8,11 @@ import pandas as pd
 
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
-from twinreg.posterior import Posterior
-from twinreg.problem.priors.coefficients import Flat
-from twinreg.problem.priors.scales import ScalePrior
-from twinreg.workflow.comparison.loo import left_out, standard_error, warn_of_doubtful_rows
+from twinreg.workflow.comparison.loo import standard_error, warn_of_doubtful_rows
+from twinreg.workflow.fitting.solved import SolvedModel
 
 
-def compare(fits: Mapping[str, Posterior], data: Any = None) -> pd.DataFrame:
+def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     """By name: `log_evidence`, `probability`, `elpd`, `elpd_diff` and `dse`.
 
     `probability` takes the models as equally likely beforehand. Where their improper priors
@@ -25,9 +23,9 @@ def compare(fits: Mapping[str, Posterior], data: Any = None) -> pd.DataFrame:
     if not isinstance(fits, Mapping) or not fits:
         raise InputError('compare takes a dict of Posteriors by name, such as {"a": post_a, …}.')
     for name, post in fits.items():
-        if not isinstance(post, Posterior):
+        if not isinstance(post, SolvedModel):
             raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
-    rows = {name: post.dataset(data) for name, post in fits.items()}
+    rows = {name: post.model.rows(data) for name, post in fits.items()}
     responses = {name: np.concatenate([c.y for c in rows[name].chunks()]) for name in fits}
     one_response = _odd_one_out(responses) is None
     jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
@@ -44,13 +42,13 @@ def compare(fits: Mapping[str, Posterior], data: Any = None) -> pd.DataFrame:
 
     pointwise = []
     for name, post in fits.items():
-        found, pareto_k = left_out(post, rows[name])
-        warn_of_doubtful_rows(rows[name], found, pareto_k, f" for {name!r}")
+        found = post.solution.leave_one_out(rows[name].chunks, post.seed)
+        warn_of_doubtful_rows(rows[name], found, f" for {name!r}")
         pointwise.append(found.log_density + jacobians[name])
     elpd = np.sum(pointwise, axis=1)
     best = int(np.nan_to_num(elpd, nan=-np.inf).argmax())
     evidence = np.array(
-        [post.log_evidence + np.sum(jacobians[name]) for name, post in fits.items()]
+        [post.solution.log_evidence + np.sum(jacobians[name]) for name, post in fits.items()]
     )
 
     reason = _why_no_probability(fits, one_response)
@@ -80,24 +78,24 @@ def _odd_one_out(values: Mapping[str, Array]) -> str | None:
     return None
 
 
-def _improper_parts(post: Posterior) -> dict[str, Any]:
+def _improper_parts(post: SolvedModel) -> dict[str, Any]:
     """Each improper prior, with what fixes its units. Its constant cancels only against itself."""
     problem, parts = post.problem, dict[str, Any]()
-    if isinstance(problem.sigma, ScalePrior) and not problem.sigma.proper:
+    if not problem.sigma.proper:
         parts[f"{type(problem.sigma).__name__}() on σ"] = 1.0
-    if isinstance(problem.intercept, Flat):
+    if problem.flat_intercept:
         parts["a flat intercept"] = 1.0
     per_weight = problem.stats.sums_of_squares(centred=False) / problem.stats.total_weight
-    for j in np.flatnonzero(problem.prior.flat):
+    for j in np.flatnonzero(problem.flat_slopes):
         parts[f"a flat prior on {problem.names[j]!r}"] = per_weight[j]
     return parts
 
 
-def _why_no_probability(fits: Mapping[str, Posterior], one_response: bool) -> str | None:
+def _why_no_probability(fits: Mapping[str, SolvedModel], one_response: bool) -> str | None:
     parts = {name: _improper_parts(post) for name, post in fits.items()}
     remedy = "Compare by elpd, or use proper priors"
     for name, post in fits.items():
-        if np.isnan(post.log_evidence):
+        if np.isnan(post.solution.log_evidence):
             return f"{name!r} fits exactly, so it has no evidence"
         for part, units in parts[name].items():
             if not one_response:

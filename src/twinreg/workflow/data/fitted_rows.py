@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
 from twinreg.formula.design import Design
@@ -50,3 +52,14 @@ def _same(a: SufficientStats, b: SufficientStats) -> bool:
         and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= slack).all()
         and (np.abs(with_y) <= slack * lengths[-1] + slack[-1] * lengths).all()
     )
+
+
+def obs_labels(data: Dataset, positions: NDArray[np.int64]) -> pd.Index:
+    """The user's own row labels where ArviZ and netCDF can take them, and else the positions."""
+    labels = pd.Index(data.labels(positions))
+    if labels.is_unique and not isinstance(labels, pd.MultiIndex) and not labels.hasnans:
+        if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM":
+            return labels
+        if labels.inferred_type == "string":
+            return labels.astype(object)
+    return pd.Index(positions)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,14 @@ from twinreg.common.errors import InputError, suggestion, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.gaussian import Flat
 from twinreg.problem.problem import Problem
 from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.data.fitted_rows import obs_labels
 from twinreg.workflow.draws import simulation
 from twinreg.workflow.draws.deferred import deferred
-
-if TYPE_CHECKING:
-    from twinreg.posterior import Posterior
+from twinreg.workflow.fitting.solved import SolvedModel
 
 PER_ROW = ("observed_data", "log_likelihood", "posterior_predictive", "prior_predictive", "mu")
 GROUPS = ("posterior", "constant_data", "sample_stats", "prior", "log_prior", *PER_ROW)
@@ -31,7 +31,7 @@ SMALL_CELLS = 20_000_000
 
 
 def to_datatree(
-    post: "Posterior",
+    post: SolvedModel,
     *,
     draws: int = 1000,
     chains: int = 4,
@@ -41,14 +41,14 @@ def to_datatree(
 ) -> xr.DataTree:
     """Draws of the analytic twin."""
     draws, chains, seed = whole("draws", draws), whole("chains", chains), whole("seed", seed, 0)
-    source = partial(post.dataset, data)
-    contents = Contents.of(post.problem, chains * draws, groups, source, data is not None)
-    return contents.tree(post.solution.draw(chains, draws, seed), seed)
+    source = partial(post.model.rows, data)
+    plan = TreePlan.of(post.problem, chains * draws, groups, source, data is not None)
+    return plan.tree(post.solution.draw(chains, draws, seed), seed)
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
-    """What a tree is to hold, settled before any time goes into drawing."""
+class TreePlan:
+    """What a tree is to hold, checked before any time goes into drawing."""
 
     problem: Problem
     groups: frozenset[str]
@@ -58,10 +58,10 @@ class Contents:
     @staticmethod
     def of(
         problem: Problem, size: int, groups: Any, source: Callable[[], Dataset], given: bool = False
-    ) -> "Contents":
+    ) -> "TreePlan":
         """`source` gives the fitted rows, and `given` says that the user just passed them in."""
         n, p = problem.stats.n, len(problem.coef_names)
-        _require_room("beta", size, p, "Ask for fewer draws.")
+        _require_within_limit("beta", size, p, "Ask for fewer draws.")
         if groups is not None:
             names = _checked(groups)
         else:
@@ -71,61 +71,59 @@ class Contents:
         if problem.noise_free:  # At σ = 0 there are no densities.
             names -= {"log_likelihood", "log_prior"}
         if not names & {*PER_ROW}:
-            return Contents(problem, names)
+            return TreePlan(problem, names)
         if names & {*PER_ROW} != {"observed_data"}:
-            _require_room("A per-row group", size, n, "Ask for fewer draws, or use post.loo().")
+            _require_within_limit(
+                "A per-row group", size, n, "Ask for fewer draws, or use post.loo()."
+            )
         # Rows that are gone are an error only for someone who asked for them.
         with suppress(*([InputError] if groups is None and not given else [])):
             data = source()
             rows = data.rows
-            return Contents(problem, names, rows, row_labels(data, rows))
-        return Contents(problem, names - {*PER_ROW})
+            return TreePlan(problem, names, rows, obs_labels(data, rows.source_positions))
+        return TreePlan(problem, names - {*PER_ROW})
 
     def tree(
         self, draws: Draws, seed: int, statistics: dict[str, Any] | None = None
     ) -> xr.DataTree:
         problem, wanted = self.problem, self.groups
         sample = dict(zip(("chain", "draw"), draws.sigma.shape, strict=True))
-        later = _Later.of(problem, draws, self.rows, seed)
-        stated = {"sigma": problem.sigma}
-        if problem.prior.has_scale:
-            stated["scale"] = problem.prior.scale
-        unknown = [name for name, value in stated.items() if isinstance(value, ScalePrior)]
-
+        lazy = _LazyGroups.of(problem, draws, self.rows, seed)
         groups: dict[str, dict[str, xr.Variable]] = {name: {} for name in GROUPS}
         groups["posterior"]["beta"] = xr.Variable((*sample, "coef"), draws.beta)
-        for name, value in stated.items():
-            if name in unknown or (name == "sigma" and "mu" in wanted):  # R² reads both.
-                groups["posterior"][name] = xr.Variable(sample, getattr(draws, name))
-            if name not in unknown:
-                groups["constant_data"][name] = xr.Variable((), value)
+        for name, prior in problem.scales.items():
+            if not prior.known or (name == SIGMA and "mu" in wanted):  # R² reads both.
+                groups["posterior"][name] = xr.Variable(sample, draws.scales[name])
+            if prior.known:
+                groups["constant_data"][name] = xr.Variable((), prior.typical)
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
-        proper = simulation.proper_coefficients(problem)
-        drawn = [name for name in unknown if simulation.is_drawn(stated[name])]
+        proper = ~problem.flat
+        drawn = [name for name in problem.unknown_scales if problem.scales[name].proper]
         if "prior" in wanted:
             sizes = {"beta": sample | {"coef": int(proper.sum())}} if proper.any() else {}
             for name, size in (sizes | dict.fromkeys(drawn, sample)).items():
-                groups["prior"][name] = deferred(size, partial(later.prior_of, name))
+                groups["prior"][name] = deferred(size, partial(lazy.prior_of, name))
         if "log_prior" in wanted:
-            for name in ["beta"] * bool(proper.any()) + [*simulation.varying_scale_priors(problem)]:
-                groups["log_prior"][name] = deferred(sample, partial(later.log_prior_of, name))
+            varying = [name for name in problem.unknown_scales if problem.scales[name] != Flat()]
+            for name in ["beta"] * bool(proper.any()) + varying:
+                groups["log_prior"][name] = deferred(sample, partial(lazy.log_prior_of, name))
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
-        if later.rows is not None:
-            indexes["obs"], per_row = self.labels, sample | {"obs": len(later.rows)}
-            groups["observed_data"]["y"] = xr.Variable("obs", later.rows.y.copy())
-            if later.rows.weights is not None:
-                groups["constant_data"]["weights"] = xr.Variable("obs", later.rows.weights.copy())
+        if lazy.rows is not None:
+            indexes["obs"], per_row = self.labels, sample | {"obs": len(lazy.rows)}
+            groups["observed_data"]["y"] = xr.Variable("obs", lazy.rows.y.copy())
+            if lazy.rows.weights is not None:
+                groups["constant_data"]["weights"] = xr.Variable("obs", lazy.rows.weights.copy())
             for name in wanted & {"log_likelihood", "posterior_predictive", "prior_predictive"}:
                 if name != "prior_predictive" or drawn or proper.any():
-                    groups[name]["y"] = deferred(per_row, getattr(later, name))
+                    groups[name]["y"] = deferred(per_row, getattr(lazy, name))
             if "mu" in wanted:
-                groups["posterior"]["mu"] = deferred(per_row, later.mu)
+                groups["posterior"]["mu"] = deferred(per_row, lazy.mu)
 
-        held = {"held_fixed": simulation.held_fixed(problem, later.typical_sigma)}
+        held = {"held_fixed": simulation.held_fixed(problem, lazy.typical_sigma)}
         axes = {dim: _axis(dim, index) for dim, index in indexes.items()}
         prior_axes = axes | {"coef": _axis("coef", indexes["coef"][proper])}
         tree = xr.DataTree()
@@ -140,8 +138,8 @@ class Contents:
 
 
 @dataclass(frozen=True, eq=False)
-class _Later:
-    """The groups that wait until they are read. It owns its arrays, so they cannot change first."""
+class _LazyGroups:
+    """The groups that are computed on first read, from copies that the user cannot change."""
 
     problem: Problem
     draws: Draws
@@ -149,12 +147,12 @@ class _Later:
     seed: int
 
     @staticmethod
-    def of(problem: Problem, draws: Draws, rows: Rows | None, seed: int) -> "_Later":
+    def of(problem: Problem, draws: Draws, rows: Rows | None, seed: int) -> "_LazyGroups":
         if rows is not None:
             weights = None if rows.weights is None else rows.weights.copy()
             rows = Rows(rows.H.copy(), rows.y.copy(), weights)
-        own = Draws(draws.beta.copy(), draws.sigma.copy(), draws.scale.copy())
-        return _Later(problem, own, rows, seed)
+        own = Draws(draws.beta.copy(), {name: x.copy() for name, x in draws.scales.items()})
+        return _LazyGroups(problem, own, rows, seed)
 
     def _rng(self, stream: int) -> np.random.Generator:
         """A stream for each group, so that the order of reading does not matter."""
@@ -170,13 +168,11 @@ class _Later:
         return simulation.prior_draws(self.problem, size, self._rng(1), self.typical_sigma)
 
     def prior_of(self, name: str) -> Array:
-        values = getattr(self._prior, name)
-        return (
-            values[..., simulation.proper_coefficients(self.problem)] if name == "beta" else values
-        )
+        prior = self._prior
+        return prior.beta[..., ~self.problem.flat] if name == "beta" else prior.scales[name]
 
     def log_prior_of(self, name: str) -> Array:
-        return simulation.log_prior(self.problem, self.draws)[name]
+        return simulation.log_prior(self.problem, self.draws, name)
 
     def mu(self) -> Array:
         assert self.rows is not None
@@ -205,23 +201,12 @@ def _checked(groups: Any) -> frozenset[str]:
     return frozenset(GROUPS if "all" in names else names)
 
 
-def _require_room(what: str, draws: int, width: int, remedy: str) -> None:
+def _require_within_limit(what: str, draws: int, width: int, remedy: str) -> None:
     if draws * width > MAX_DRAWN_CELLS:
         raise InputError(
             f"{what} would hold {draws:,} × {width:,} numbers, and the limit is "
             f"{MAX_DRAWN_CELLS:,}. {remedy}"
         )
-
-
-def row_labels(data: Dataset, rows: Rows) -> pd.Index:
-    """The user's own row labels where ArviZ and netCDF can take them, and else the positions."""
-    labels = pd.Index(data.labels(rows.source_positions))
-    if labels.is_unique and not isinstance(labels, pd.MultiIndex) and not labels.hasnans:
-        if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM":
-            return labels
-        if labels.inferred_type == "string":
-            return labels.astype(object)
-    return pd.Index(rows.source_positions)
 
 
 type _Axis = tuple[xr.indexes.PandasIndex, xr.Variable]

@@ -1,4 +1,4 @@
-"""How far the fitted rows reach, which is where extrapolation starts."""
+"""The largest leverage among the fitted rows, beyond which a prediction is extrapolated."""
 
 import math
 from collections.abc import Iterable
@@ -20,35 +20,37 @@ _KEPT_CELLS = 100_000
 
 
 class LeverageLimit:
-    """The greatest leverage among the fitted rows. It costs a pass, so it waits until needed."""
+    """It costs a pass over the rows, so it is computed when it is first needed."""
 
     def __init__(
-        self, design: Design, stats: SufficientStats, data: Dataset | None, most: float | None
+        self, design: Design, stats: SufficientStats, data: Dataset | None, largest: float | None
     ) -> None:
-        self._design, self._stats, self._data, self._most = design, stats, data, most
+        self._design, self._stats, self._data, self._largest = design, stats, data, largest
 
     @cached_property
     def leverage(self) -> Leverage:
         return Leverage(self._stats, self._design.intercept)
 
-    def settle(self, chunks: Iterable[Rows], at_least: float = 0.0) -> float:
-        """Take it now, from rows that include the furthest, or with a bound for the others."""
-        self._most = float(np.max([at_least, *(self.leverage.of(rows).max() for rows in chunks)]))
-        return self._most
+    def compute(self, chunks: Iterable[Rows], at_least: float = 0.0) -> float:
+        """Compute and cache the largest leverage of these rows. `at_least` bounds any others."""
+        self._largest = float(
+            np.max([at_least, *(self.leverage.of(rows).max() for rows in chunks)])
+        )
+        return self._largest
 
     @property
-    def most(self) -> float:
-        """NaN if the rows went away first."""
-        if self._most is not None:
-            return self._most
+    def largest(self) -> float:
+        """NaN if the rows are no longer there to compute it from."""
+        if self._largest is not None:
+            return self._largest
         try:
-            return self.settle(fitted_rows(self._design, self._stats, self._data, None).chunks())
+            return self.compute(fitted_rows(self._design, self._stats, self._data, None).chunks())
         except InputError:
-            return self.settle([], math.nan)
+            return self.compute([], math.nan)
 
-    def beyond(self, H: Array) -> np.ndarray:
+    def exceeded_by(self, H: Array) -> np.ndarray:
         """Whether each row's leverage is above that of every fitted row."""
-        return self.leverage(H) > self.most * (1 + 1e-8)
+        return self.leverage(H) > self.largest * (1 + 1e-8)
 
 
 def read_once(data: Dataset) -> tuple[SufficientStats, Rows]:
@@ -58,13 +60,13 @@ def read_once(data: Dataset) -> tuple[SufficientStats, Rows]:
     """
     stats: SufficientStats | None = None
     kept: list[Rows] = []
-    room = max(64, _KEPT_CELLS // (len(data.design.names) + 1))
+    capacity = max(64, _KEPT_CELLS // (len(data.design.names) + 1))
     for chunk in data.chunks():
         stats = compute_stats(chunk) if stats is None else stats + compute_stats(chunk)
         rows = Rows.join([*kept, chunk])
-        if len(rows) > room:
+        if len(rows) > capacity:
             leverages = Leverage(stats, data.design.intercept).of(rows)
-            kept = [rows[np.argpartition(leverages, -room)[-room:]]]
+            kept = [rows[np.argpartition(leverages, -capacity)[-capacity:]]]
         else:
             kept = [rows[np.arange(len(rows))]]  # A copy, since the source may refill its buffer.
     assert stats is not None

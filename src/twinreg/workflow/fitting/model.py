@@ -1,19 +1,20 @@
 """A model joined to its data: what a Regression and its Posterior have in common."""
 
-import importlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from twinreg.analytic.solution import Solution
+from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
-from twinreg.problem.formulate import StatedPriors, formulate, maximises_evidence
-from twinreg.problem.priors.coefficients import Flat, Normal, Prior
+from twinreg.problem.formulate import cautions, formulate
+from twinreg.problem.priors.blocks import SCALE, SIGMA
+from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.prior import Prior
 from twinreg.problem.problem import Problem
+from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.data.dataset import Dataset
@@ -28,12 +29,10 @@ _MAX_KEPT = 20_000_000
 
 @dataclass(frozen=True, eq=False)
 class ModelAndData:
-    """The model as stated and as applied.
+    """The priors as stated, the design, and the Problem that they make of the data.
 
     Attributes:
-        prior: the slopes' prior, with the default chosen.
         problem: everything in numbers, an evidence scale included.
-        notes: what the user was warned of.
         data: the rows' source, which a loaded fit does not have.
         inputs: the files that were read, which nothing may be written over.
     """
@@ -41,12 +40,10 @@ class ModelAndData:
     stated: StatedPriors
     design: Design
     dropped: Dropped
-    prior: Prior
     problem: Problem
-    notes: tuple[str, ...]
     data: Dataset | None
     inputs: tuple[Path, ...]
-    reach: LeverageLimit
+    leverage_limit: LeverageLimit
     updates: int = 0
 
     @staticmethod
@@ -56,13 +53,13 @@ class ModelAndData:
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
         if data.repeatable:
-            stats, outlying = data.refined_stats(always=isinstance(stated.prior, Flat)), None
+            stats, high_leverage = data.refined_stats(always=isinstance(stated.prior, Flat)), None
         else:
-            stats, outlying = read_once(data)
+            stats, high_leverage = read_once(data)
         model = ModelAndData.build(stated, data.design, stats, data.dropped, data)
-        if outlying is not None:
-            model.reach.settle([outlying])
-        return model._announced()
+        if high_leverage is not None:
+            model.leverage_limit.compute([high_leverage])
+        return model._with_warnings()
 
     @staticmethod
     def build(
@@ -75,41 +72,55 @@ class ModelAndData:
         most_leverage: float | None = None,
     ) -> "ModelAndData":
         """`found_scale` is an evidence scale that need not be searched for again."""
-        applied = formulate(stated, stats, design.names, lambda: _repeated_rows(data))
-        problem = applied.problem
-        if maximises_evidence(stated.prior) and problem.prior.has_scale:
-            if problem.noise_free:  # The limit is the same at every scale.
-                problem = replace(problem, prior=replace(problem.prior, has_scale=False))
+        problem = formulate(stated, stats, design.names, lambda: _repeated_rows(data))
+        if stated.maximises_evidence and SCALE in problem.scales:
+            if problem.noise_free:  # The limit is the same at every scale, so it has none.
+                problem = problem.with_proper_blocks(
+                    lambda b: replace(b, scales=(SIGMA,) * b.relative)
+                )
             else:
-                problem = problem.with_scale(found_scale or _best_scale(problem))
-        reach = LeverageLimit(design, stats, data, most_leverage)
+                problem = problem.given(scale=found_scale or analytic.best_scale(problem))
+        leverage_limit = LeverageLimit(design, stats, data, most_leverage)
         if data is not None and data.in_memory and stats.n * (stats.p + 1) <= _SMALL:
-            reach.settle(data.chunks())
+            leverage_limit.compute(data.chunks())
         inputs = () if data is None else tuple(data.paths)
-        return ModelAndData(
-            stated, design, dropped, applied.prior, problem, applied.warnings, data, inputs, reach
-        )
+        return ModelAndData(stated, design, dropped, problem, data, inputs, leverage_limit)
+
+    @property
+    def prior(self) -> Prior:
+        """The slopes' prior, with the default chosen."""
+        return self.stated.slopes_prior(self.problem.stats)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user was warned of."""
+        return tuple(cautions(self.stated, self.problem))
 
     def rows(self, data: Any = None) -> Dataset:
+        """The fitted rows, from `data` or from the source, checked against the fit."""
         return fitted_rows(self.design, self.problem.stats, self.data, data)
 
     def without_rows(self) -> "ModelAndData":
         """What a copy sent elsewhere should hold: as much as a saved fit, and no more."""
-        reach = LeverageLimit(self.design, self.problem.stats, None, self.reach.most)
-        return replace(self, data=None, inputs=(), reach=reach)
+        leverage_limit = LeverageLimit(
+            self.design, self.problem.stats, None, self.leverage_limit.largest
+        )
+        return replace(self, data=None, inputs=(), leverage_limit=leverage_limit)
 
     def updated(self, more: Dataset) -> "ModelAndData":
         """The same model on the old rows and the new."""
         earlier = self.problem.stats
-        added, outlying = (more.stats, None) if more.repeatable else read_once(more)
+        added, high_leverage = (more.stats, None) if more.repeatable else read_once(more)
         stats, dropped = earlier + added, self.dropped + more.dropped
         if (both := self._joined(more, stats)) is not None:
             new = ModelAndData.of(self.stated, both)
         else:
-            new = ModelAndData.build(self.stated, self.design, stats, dropped)._announced()
+            new = ModelAndData.build(self.stated, self.design, stats, dropped)._with_warnings()
             # Without the old rows, a bound on their leverage is all that can be known.
-            old = self.reach.most * new.reach.leverage.shrinkage(earlier)
-            new.reach.settle(more.chunks() if outlying is None else [outlying], at_least=old)
+            old = self.leverage_limit.largest * new.leverage_limit.leverage.shrinkage(earlier)
+            new.leverage_limit.compute(
+                more.chunks() if high_leverage is None else [high_leverage], at_least=old
+            )
         return replace(new, inputs=(*self.inputs, *more.paths), updates=self.updates + 1)
 
     def _joined(self, more: Dataset, stats: SufficientStats) -> Dataset | None:
@@ -124,28 +135,10 @@ class ModelAndData:
         except InputError:  # The old rows were overwritten, as when one buffer is refilled.
             return None
 
-    def _announced(self) -> "ModelAndData":
+    def _with_warnings(self) -> "ModelAndData":
         for note in self.notes:
             warn(note)
         return self
-
-
-def solve(problem: Problem, seed: int) -> Solution:
-    """The analytic twin's answer."""
-    if problem.noise_free:  # With no noise the prior's shape does not matter.
-        problem = replace(problem, prior=replace(problem.prior, family="gaussian"))
-    solution: Solution = _analytic(problem.prior.family).solve(problem, seed)
-    return solution
-
-
-def _best_scale(problem: Problem) -> float:
-    laplace = problem.prior.family == "laplace"
-    return float(_analytic("laplace" if laplace else "exact.best_scale").best_scale(problem))
-
-
-def _analytic(name: str) -> ModuleType:
-    # On demand, so that a Gaussian fit does not wait for Numba.
-    return importlib.import_module(f"twinreg.analytic.{name}")
 
 
 def _repeated_rows(data: Dataset | None) -> list[object]:

@@ -1,7 +1,7 @@
 """Predictions with both bands, a chunk at a time."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,7 @@ from twinreg.common.errors import equal_tails, warn
 from twinreg.common.progress import progress
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-
-if TYPE_CHECKING:
-    from twinreg.posterior import Posterior
+from twinreg.workflow.fitting.solved import SolvedModel
 
 COLUMNS = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
 
@@ -23,12 +21,12 @@ def block_rows(columns: int) -> int:
 
 
 def predictions(
-    post: "Posterior", new: Any, prob: float, weights: Any = None, **read_options: Any
+    post: SolvedModel, new: Any, prob: float, weights: Any = None, **read_options: Any
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
-    levels, solution, reach = equal_tails(prob), post.solution, post.model.reach
+    levels, solution, leverage_limit = equal_tails(prob), post.solution, post.model.leverage_limit
     size = block_rows(post.problem.stats.p)
-    known_reach = not np.isnan(reach.most)
+    known_reach = not np.isnan(leverage_limit.largest)
     unweighted = 0
 
     def bands(block: tuple[np.ndarray, ...]) -> Array:
@@ -40,7 +38,9 @@ def predictions(
             line, observation = solution.predict(H, np.where(weighed, w, 1.0)[complete])
             of_line = [line.mean, line.sd, *line.quantiles(levels)]
             of_observation = [observation.sd, *observation.quantiles(levels)]
-            found[complete] = np.column_stack([*of_line, *of_observation, reach.beyond(H)])
+            found[complete] = np.column_stack(
+                [*of_line, *of_observation, leverage_limit.exceeded_by(H)]
+            )
             found[~weighed, 4:7] = np.nan
         return found
 

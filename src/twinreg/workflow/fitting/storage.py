@@ -1,4 +1,4 @@
-"""A fit as one netCDF file: the model as JSON, and the SufficientStats as arrays."""
+"""A fit as one netCDF file: the model as JSON, and the sufficient statistics as arrays."""
 
 import hashlib
 import json
@@ -15,30 +15,32 @@ from twinreg.common.errors import InputError
 from twinreg.common.files import PathLike, replacing
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.posterior import Posterior
-from twinreg.problem.formulate import StatedPriors, maximises_evidence
-from twinreg.problem.priors.coefficients import KINDS
+from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
+from twinreg.problem.stated import KINDS, StatedPriors
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.fitting.model import ModelAndData
+from twinreg.workflow.fitting.solved import SolvedModel
 
 FORMAT_VERSION = 1
 _DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "column")}
 
 
-def save(post: Posterior, path: PathLike) -> None:
+def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
-    refinement, prior = stats.refinement, post.problem.prior
-    found = maximises_evidence(post.stated.prior) and prior.has_scale
+    refinement, problem = stats.refinement, post.problem
+    found = model.stated.maximises_evidence and SCALE in problem.scales
     saved = {
-        "stated": {f.name: _encode(getattr(post.stated, f.name)) for f in fields(post.stated)},
-        "evidence_scale": prior.scale if found else None,
+        "stated": {
+            f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
+        },
+        "evidence_scale": problem.scale.typical if found else None,
         "seed": post.seed,
         "design": post.design.to_json(),
-        "dropped": post.dropped.to_json(),
-        "most_leverage": _encode(model.reach.most),
+        "dropped": post.model.dropped.to_json(),
+        "most_leverage": _encode(model.leverage_limit.largest),
         "n": stats.n,
         "sum_log_weights": stats.sum_log_weights,
         "total_weight": stats.total_weight,
@@ -53,8 +55,8 @@ def save(post: Posterior, path: PathLike) -> None:
             file.create_variable(name, dimensions, "<f8", data=array)
 
 
-def load(path: PathLike) -> Posterior:
-    """The Posterior that `save` wrote. No code in the file is run."""
+def read_saved(path: PathLike) -> SolvedModel:
+    """The fit that `save` wrote."""
     name = repr(os.fspath(path))
     if not Path(path).expanduser().is_file():
         raise InputError(f"There is no file {name}.")
@@ -83,7 +85,7 @@ def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
     return json.loads(text), arrays
 
 
-def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> Posterior:
+def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     design, refined = Design.from_json(saved["design"]), saved["refinement"]
     refinement = refined and Refinement(design.intercept, np.array(refined["coef"]), refined["rss"])
     shift, offset, factor = arrays
@@ -104,7 +106,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> Posterior:
         found_scale=saved["evidence_scale"],
         most_leverage=_decode(saved["most_leverage"]),
     )
-    return Posterior(model, int(saved["seed"]))
+    return SolvedModel(model, int(saved["seed"]))
 
 
 def _digest(text: str, arrays: list[Array]) -> str:

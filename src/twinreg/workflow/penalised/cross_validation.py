@@ -14,7 +14,9 @@ from twinreg.analytic.penalised.scoring import Errors
 from twinreg.common.errors import InputError, warn, whole
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
-from twinreg.problem.priors.penalties import L1, L2, lam_values
+from twinreg.problem.priors.gaussian import L2
+from twinreg.problem.priors.laplace import L1
+from twinreg.problem.priors.penalties import lam_values
 from twinreg.workflow.display.facts import Facts, rows_text, title
 from twinreg.workflow.display.printed import Printed
 from twinreg.workflow.display.rounding import counted

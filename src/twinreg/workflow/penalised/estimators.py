@@ -12,8 +12,9 @@ from twinreg.analytic.penalised.ridge import solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
 from twinreg.common.errors import InputError, is_number, listing, warn, whole
 from twinreg.common.types import Array
-from twinreg.problem.applied import column_spreads
-from twinreg.problem.priors.penalties import L1, L2
+from twinreg.problem.priors.gaussian import L2
+from twinreg.problem.priors.laplace import L1
+from twinreg.problem.priors.prior import column_spreads
 from twinreg.problem.priors.values import in_column_order
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.workflow.data.dataset import Dataset

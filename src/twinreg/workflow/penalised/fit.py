@@ -10,7 +10,8 @@ import pandas as pd
 
 from twinreg.analytic.penalised.procedure import Procedure
 from twinreg.common.types import Array
-from twinreg.problem.priors.penalties import L1, L2
+from twinreg.problem.priors.gaussian import L2
+from twinreg.problem.priors.laplace import L1
 from twinreg.problem.problem import INTERCEPT
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.workflow.display.facts import MAX_ROWS_SHOWN, Facts, rows_text, title

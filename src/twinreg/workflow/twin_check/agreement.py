@@ -4,7 +4,7 @@ import html
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,8 @@ from scipy import special
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_COMPARED_COLUMNS
 from twinreg.common.types import Array
+from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.statistics import Analytic, Comparison, Sample
-
-if TYPE_CHECKING:
-    from twinreg.posterior import Posterior
 
 # A fifth of the promised 1 in 1,000, since errors are only nearly Gaussian this far out.
 FALSE_ALARMS = 2e-4
@@ -124,7 +122,7 @@ class Agreement:
         return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}</div>'
 
 
-def agree(post: "Posterior", draws: Any) -> Agreement:
+def agree(post: SolvedModel, draws: Any) -> Agreement:
     """Hold draws from any sampler against the analytic posterior.
 
     Every mean, sd and correlation of the coefficients is compared, and so are the quantiles of σ
@@ -147,7 +145,7 @@ def agree(post: "Posterior", draws: Any) -> Agreement:
             f"not {p:,}. Check a model with fewer columns."
         )
     group = posterior_group(draws)
-    scales = tuple(name for name in Analytic.unknown_scales(post.problem) if name in group)
+    scales = tuple(name for name in post.problem.unknown_scales if name in group)
     columns = [coefficients(group["beta"], post.problem.coef_names)]
     columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
     diverging = getattr(draws, "children", {}).get("sample_stats", {}).get("diverging", 0)

@@ -9,7 +9,6 @@ import numpy as np
 
 from twinreg.analytic.solution import Draws, Solution
 from twinreg.common.types import Array
-from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
 from twinreg.workflow.twin_check.batch_means import (
     Batches,
@@ -69,11 +68,6 @@ class Analytic:
     solution: Solution
     scales: tuple[str, ...]
 
-    @staticmethod
-    def unknown_scales(problem: Problem) -> tuple[str, ...]:
-        stated = {"sigma": problem.sigma, "scale": problem.prior.scale}
-        return tuple(name for name, prior in stated.items() if isinstance(prior, ScalePrior))
-
     @cached_property
     def chains(self) -> Sample | None:
         """The Gibbs sampler's own draws, from which its errors are found."""
@@ -81,7 +75,7 @@ class Analytic:
         return None if chains is None else Sample.of(self.stack(chains))
 
     def stack(self, draws: Draws) -> Array:
-        return np.dstack([draws.beta, *(getattr(draws, name) for name in self.scales)])
+        return np.dstack([draws.beta, *(draws.scales[name] for name in self.scales)])
 
     @cached_property
     def _reference(self) -> Sample:
@@ -98,7 +92,11 @@ class Analytic:
         """
         tails = self.problem.tails
         if (
-            min(tails.sigma, tails.seen, np.inf if self.problem.system.full_rank else tails.unseen)
+            min(
+                tails.sigma,
+                tails.identified,
+                np.inf if self.problem.system.full_rank else tails.unidentified,
+            )
             <= 8
         ):
             return True
@@ -111,7 +109,7 @@ class Analytic:
     def _quantiles(self) -> Array:
         """(levels, the last few quantities): all of them if tails are heavy, else σ and τ."""
         parts = [self.solution.coefficients.quantiles(LEVELS)] if self.heavy else []
-        parts += [getattr(self.solution, name).quantile(np.array(LEVELS)) for name in self.scales]
+        parts += [self.solution.marginal(name).quantile(np.array(LEVELS)) for name in self.scales]
         return np.column_stack(parts) if parts else np.zeros((len(LEVELS), 0))
 
     def compare(self, sample: Sample) -> Iterator[Comparison]:

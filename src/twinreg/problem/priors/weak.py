@@ -1,0 +1,76 @@
+"""The default prior, N(0, S_yy (HᵀWH)⁻¹), which shrinks least squares by S_yy/(S_yy + σ²)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from twinreg.common.errors import InputError
+from twinreg.common.limits import MAX_DENSE_COLUMNS
+from twinreg.common.types import Array
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.shapes import Shape
+from twinreg.problem.stats.sufficient import SufficientStats
+
+
+@dataclass(frozen=True, eq=False)
+class WeakShape(Shape):
+    """L = width·T⁻¹, where R = QT is the factor of the design and Q has orthonormal rows.
+
+    With full rank T = R and Q = I. Otherwise T also covers the unidentified directions.
+    """
+
+    width: float
+    R: Array
+    Q: Array
+    T: Array
+
+    @cached_property
+    def matrix(self) -> Array:
+        return self.width * linalg.lapack.dtrtri(self.T)[0]
+
+    def solve(self, beta: Array) -> Array:
+        return beta @ self.T.T / self.width
+
+    def loadings(self, rows: Array) -> Array:
+        if np.array_equal(rows, self.R):  # The design itself needs no inverse: RL = width·Q.
+            return self.width * self.Q
+        return super().loadings(rows)
+
+    def precision(self, factor: float) -> Array:
+        half = self.T * (factor / self.width)
+        return half.T @ half
+
+    def scaled(self, factor: float) -> "WeakShape":
+        return replace(self, width=factor * self.width)
+
+
+def weak_shape(stats: SufficientStats, intercept: bool, sigma: ScalePrior) -> WeakShape | None:
+    """The shape of the default prior, or None where it would have no effect."""
+    if stats.p == 0:
+        return None
+    if stats.p > MAX_DENSE_COLUMNS:
+        raise InputError(
+            f"Normal.weak() takes at most {MAX_DENSE_COLUMNS:,} columns, not {stats.p:,}: "
+            "use Normal.learned()."
+        )
+    system = stats.system(intercept)
+    width = math.sqrt(stats.sums_of_squares(intercept)[-1])
+    if sigma.known:
+        width = math.hypot(width, math.sqrt(stats.n) * sigma.typical)
+    elif stats.constant(intercept)[-1]:
+        if system.full_rank and sigma.lower_index <= stats.n - stats.p - intercept:
+            return None  # The fit is exact, with every slope 0, whatever the prior's width.
+        raise InputError(
+            "The response is constant, so Normal.weak() has no width. "
+            "Give sigma as a number, or state a prior."
+        )
+    if system.full_rank:
+        return WeakShape(width, system.R, np.eye(stats.p), system.R)
+    # Unidentified directions get the variance S_yy/n on standardised columns.
+    units = stats.units(intercept)
+    null_space = np.linalg.svd(system.R / units)[2][system.rank :]
+    Q, T = np.linalg.qr(np.vstack([system.R, math.sqrt(stats.n) * null_space * units]))
+    return WeakShape(width, system.R, Q[: system.rank], T)

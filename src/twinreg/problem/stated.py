@@ -1,0 +1,107 @@
+"""The three priors as the user gave them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.errors import InputError, is_number, positive
+from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.laplace import Laplace
+from twinreg.problem.priors.prior import Prior
+from twinreg.problem.priors.scales import (
+    Exponential,
+    HalfCauchy,
+    HalfNormal,
+    HalfStudentT,
+    Jeffreys,
+    ScalePrior,
+    SqrtInverseGamma,
+)
+from twinreg.problem.stats.sufficient import SufficientStats
+
+# Every prior by name, for saved fits and the command line.
+KINDS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(Flat, Normal, Laplace),
+        *(Jeffreys, Exponential, HalfNormal, HalfCauchy, HalfStudentT, SqrtInverseGamma),
+    )
+}
+
+
+@dataclass(frozen=True)
+class StatedPriors:
+    """The priors as the user gave them. A `prior` of None is the default, chosen from the data."""
+
+    prior: Prior | None
+    intercept: Flat | Normal | None
+    sigma: float | ScalePrior
+
+    @staticmethod
+    def of(prior: Any, intercept: Any, sigma: Any) -> "StatedPriors":
+        """Check everything that can be checked without the data."""
+        if not isinstance(prior, Prior | None):
+            raise InputError(f"prior must be Flat(), Normal(…) or Laplace(…), not {prior!r:.60}.")
+        if sigma is None:
+            sigma = Jeffreys()
+        elif is_number(sigma):
+            sigma = positive("sigma", sigma)
+        elif not isinstance(sigma, ScalePrior):
+            raise InputError(
+                f"sigma must be a number or a prior such as HalfNormal(1), not {sigma!r:.60}."
+            )
+        return StatedPriors(prior, _intercept(intercept), sigma)._compatible()
+
+    @property
+    def maximises_evidence(self) -> bool:
+        return self.prior is not None and self.prior.maximises_evidence
+
+    def slopes_prior(self, stats: SufficientStats) -> Prior:
+        """`prior`, or else `weak()` unless that has almost no residual degrees of freedom."""
+        if self.prior is not None:
+            return self.prior
+        intercept = self.intercept is not None
+        system, n = stats.system(intercept), stats.n
+        # Rows that repeat exactly add degrees of freedom but no information, so more are ignored.
+        few = n - system.rank - intercept < n / (2 if system.exact else 10)
+        if not (stats.p + intercept >= n and system.rank > 0 and few):
+            return Normal.weak()
+        if isinstance(self.intercept, Normal):
+            raise InputError(
+                "With this many columns the default prior is Normal.learned(), and a Normal "
+                "intercept cannot stand beside a learned scale: leave the intercept flat, or "
+                "state a prior."
+            )
+        return Normal.learned()
+
+    def _compatible(self) -> "StatedPriors":
+        prior, intercept = self.prior, self.intercept
+        if not isinstance(intercept, Normal) or isinstance(prior, Flat):
+            return self
+        if prior is not None and prior.learns_scale:
+            raise InputError(
+                "A Normal intercept cannot stand beside a learned scale: "
+                "leave the intercept flat, or give the scale as a number."
+            )
+        if intercept.relative != (prior is not None and prior.relative):
+            raise InputError(
+                "A Normal intercept must have the same relative= as the slopes' prior."
+            )
+        return self
+
+
+def _intercept(given: Any) -> Flat | Normal | None:
+    if isinstance(given, bool | np.bool_):
+        return Flat() if given else None
+    if isinstance(given, Flat | None):
+        return given
+    if isinstance(given, Normal) and not given.standardize:
+        width = given.var if given.sd is None else given.sd
+        if isinstance(width, float) and isinstance(given.mean, float):
+            sd = math.sqrt(width) if given.sd is None else width
+            return Flat() if sd == math.inf else Normal(given.mean, sd, relative=given.relative)
+    raise InputError(
+        f"intercept must be Flat(), None, or Normal(mean, sd) with two numbers, not {given!r:.80}."
+    )

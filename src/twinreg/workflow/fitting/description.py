@@ -1,0 +1,104 @@
+"""How a Regression and a Posterior print, in a terminal and in Jupyter."""
+
+import numpy as np
+import pandas as pd
+
+from twinreg.problem.priors.blocks import SCALE, SIGMA
+from twinreg.problem.priors.gaussian import Normal
+from twinreg.workflow.display.facts import (
+    MAX_ROWS_SHOWN,
+    Facts,
+    coefficient_table,
+    fact_lines,
+    fact_table,
+    html_block,
+    marginal_text,
+    rows_text,
+    title,
+)
+from twinreg.workflow.fitting.model import ModelAndData
+from twinreg.workflow.fitting.solved import SolvedModel, summary_table
+
+_SYMBOLS = {SIGMA: "σ", SCALE: "τ"}
+
+
+def model_facts(model: ModelAndData) -> Facts:
+    """The rows, the baselines and the priors as applied, as (label, text)."""
+    problem, design = model.problem, model.design
+    facts = [("rows", rows_text(problem.stats.n, design, model.dropped))]
+    if design.levels:
+        baselines = [f"{name} = {levels[0]}" for name, levels in design.levels.items() if levels]
+        facts.append(("baselines", ", ".join(baselines[:8] + ["…"] * (len(baselines) > 8))))
+    facts.append(("intercept", str(model.stated.intercept or "none")))
+    if problem.names:
+        facts.append(("slopes", _slopes(model)))
+    sigma = problem.sigma
+    facts.append(("σ", f"{sigma.typical:.6g}, known") if sigma.known else ("σ prior", str(sigma)))
+    return facts
+
+
+def _slopes(model: ModelAndData) -> str:
+    prior, problem = model.prior, model.problem
+    if prior == Normal.weak():
+        total = problem.stats.sums_of_squares(problem.has_intercept)[-1]
+        if not problem.sigma.known:
+            return f"weak: {prior}, S_yy = {total:.4g}"
+        total += problem.stats.n * problem.sigma.typical**2
+        return f"weak: {prior}, S_yy = {total:.4g} with nσ² added"
+    if prior.maximises_evidence and SCALE in problem.scales:
+        return f"{prior}, at {problem.scale.typical:.4g}"
+    return str(prior)
+
+
+def advice(model: ModelAndData) -> list[str]:
+    """What the user was warned of, and whether another prior would predict better."""
+    notes, stats = list(model.notes), model.problem.stats
+    if model.prior == Normal.weak() and 2 * stats.p > stats.n:
+        notes.append(
+            "With more than half as many columns as rows, these intervals stay honest, but "
+            "prior=Normal.learned() will predict better."
+        )
+    return notes
+
+
+def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[str]]:
+    summary, notes = summary_table(post, prob), advice(post.model)
+    method = f"{post.solution.method}, exact"
+    if post.solution.chains is not None:
+        error = (post.solution.mcse / summary["sd"]).max()
+        method = post.solution.method + (
+            f", Monte Carlo error at most {error:.2g} sd" if error > 0 else ""
+        )
+    if len(summary) > MAX_ROWS_SHOWN:
+        clarity = (summary["median"] / (summary["upper"] - summary["lower"])).abs().to_numpy()
+        notes.insert(
+            0, f"The 20 of {len(summary):,} coefficients whose sign is clearest are shown."
+        )
+        summary = summary.iloc[np.sort(np.argsort(-clarity, kind="stable")[:20])]
+    facts = [
+        (_SYMBOLS[name], marginal_text(post.solution.marginal(name), prob))
+        for name in post.problem.unknown_scales
+    ]
+    return coefficient_table(summary, prob), [*facts, ("method", method)], notes
+
+
+def model_text(model: ModelAndData) -> str:
+    heading = f"Regression: {title(model.design)}\n{fact_lines(model_facts(model))}"
+    return "\n\n".join([heading, *advice(model)])
+
+
+def model_html(model: ModelAndData) -> str:
+    tables = [fact_table(model_facts(model))]
+    return html_block(f"Regression: {title(model.design)}", tables, advice(model))
+
+
+def posterior_text(post: SolvedModel, prob: float = 0.95) -> str:
+    table, facts, notes = _shown(post, prob)
+    heading = f"Posterior: {title(post.design)}\n{fact_lines(model_facts(post.model))}"
+    return "\n\n".join([heading, table.to_string(col_space=8), fact_lines(facts), *notes])
+
+
+def posterior_html(post: SolvedModel) -> str:
+    table, facts, notes = _shown(post, 0.95)
+    tables = [table.to_html(border=0), fact_table(facts + model_facts(post.model))]
+    return html_block(f"Posterior: {title(post.design)}", tables, notes)
