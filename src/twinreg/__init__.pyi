@@ -1,7 +1,7 @@
 from . import plots as plots
 from .formula.bases import GaussianBasis as GaussianBasis
 from .formula.bases import Polynomial as Polynomial
-from .tables.sources.opening import read_table as read_table
+from .tables.whole_table import read_table as read_table
 from .common.errors import InputError as InputError
 from .common.errors import TwinregWarning as TwinregWarning
 from .problem.priors.penalties import L1 as L1

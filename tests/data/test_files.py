@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from twinreg.common.errors import InputError, TwinregWarning
 from twinreg.tables.sources import delimited
-from twinreg.tables.sources.opening import read_table
+from twinreg.tables.whole_table import read_table
 from twinreg.workflow.data.dataset import Dataset
 
 FORMULA = "price ~ area + city + sold"

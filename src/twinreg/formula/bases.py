@@ -13,22 +13,7 @@ import pandas as pd
 from twinreg.common.errors import InputError, is_number, listing, whole
 from twinreg.common.limits import MAX_CELLS, MAX_COLUMNS, MAX_DEGREE
 from twinreg.common.types import Array
-
-
-class NamedArray(np.ndarray):
-    """An array with the names of its `columns`, which only a choice of rows keeps."""
-
-    columns: tuple[str, ...] | None = None
-    names_are_made_up = False  # Then a fit with other names takes the columns in order.
-
-    def __getitem__(self, key: Any) -> Any:
-        part = super().__getitem__(key)
-        if isinstance(part, NamedArray) and part.ndim == 2 and not isinstance(key, tuple):
-            vars(part).update(vars(self))
-        return part
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+from twinreg.tables.arrays import NamedArray
 
 
 class Basis:

@@ -1,7 +1,7 @@
 """The Design: how any table becomes the columns of H, once bases and levels are fixed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +16,14 @@ from twinreg.formula.evaluation import States, numbers_of
 from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.layout import Layout
+from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term, parse_formula
-from twinreg.tables.arrays import open_new, read_weights
+from twinreg.tables.arrays import read_weights
 from twinreg.tables.block import Block, Intake, Mask
 from twinreg.tables.columns import Kind
+from twinreg.tables.new_data import open_new_data
 from twinreg.tables.options import ReadOptions
-from twinreg.tables.sources.source import rows_per_chunk
+from twinreg.tables.sources.source import Source, rows_per_chunk
 
 
 class NewRows(NamedTuple):
@@ -85,6 +87,10 @@ class Design:
             return self.dot
         return tuple(dict.fromkeys(name for factor in self.factors for name in columns_in(factor)))
 
+    @property
+    def predictor_kinds(self) -> dict[str, Kind]:
+        return {name: self.kinds[name] for name in self.predictors}
+
     @cached_property
     def plain(self) -> bool:
         """Whether H is the predictors as they stand."""
@@ -144,17 +150,37 @@ class Design:
 
     def rows(self, block: Block) -> Rows:
         from_first = block.rows is None and block.chunk.start == 0
-        positions = None if from_first else block.chunk.start + block.chunk_rows
+        positions = None if from_first else block.positions
         return Rows(self.matrix(block), self.response_values(block), block.weights, positions)
+
+    def predictor_frame(self, block: Block) -> pd.DataFrame:
+        """The predictors' source columns, with each category spelled as its level is."""
+        frame = block.to_frame(self.predictor_kinds)
+        for name, levels in self.levels.items():
+            if name in frame and self.kinds[name] in ("text", "label"):
+                codes = level_codes(name, block.column(name), levels, block)
+                frame[name] = pd.array(levels, dtype="str")[codes]
+        return frame
+
+    def open_new(self, new: Any, also: Sequence[str], options: ReadOptions) -> Source:
+        """New data as a source of the predictors. `also` names further columns to look for."""
+        has_formula = self.formula is not None
+        return open_new_data(
+            new,
+            list(self.predictors),
+            also,
+            options,
+            has_formula=has_formula,
+            fit_had_names=self.named,
+        )
 
     def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
         """Rows to predict, in chunks. Without `weights`, the fit's column serves if it is there."""
         column = weights if isinstance(weights, str) else self.weights_column
-        source = open_new(self, new, [column] if column else [], ReadOptions.of(read))
+        source = self.open_new(new, [column] if column else [], ReadOptions.of(read))
         if weights is None and column in source.columns:
             weights = column
-        kinds = {name: self.kinds[name] for name in self.predictors}
-        intake = Intake(kinds, weights=read_weights(weights, source))
+        intake = Intake(self.predictor_kinds, weights=read_weights(weights, source))
         source.require(intake.kinds)
         count = 0
         for chunk in source.chunks(list(intake.kinds), "Predicting"):

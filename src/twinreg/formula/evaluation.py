@@ -14,8 +14,8 @@ from twinreg.formula.expressions import Call, Column, Constant, Expression, colu
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
 from twinreg.tables.block import Block
-from twinreg.tables.columns import as_labels, fold, label_of
 from twinreg.tables.dates import days
+from twinreg.tables.labels import as_labels, fold, label_of
 
 type States = dict[str, State]
 """What each transform and each category has learned, by its label."""

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any, TypeGuard, cast, get_args
 
@@ -15,34 +14,24 @@ from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import Learning, Question, State, Transform
 from twinreg.tables.block import Block
 from twinreg.tables.chunk import Notation
-from twinreg.tables.columns import Kind, kinds_in
+from twinreg.tables.columns import Kind
+from twinreg.tables.passes import SinglePassError
 from twinreg.tables.sources.source import Source
 
 type Survey = Callable[[Callable[[Block], Any], Callable[[Any, Any], Any]], Any]
 """One pass: measures each block of usable rows, and merges the measurements."""
 
 
-def learn_kinds(source: Source, factors: Sequence[Expression | str]) -> dict[str, Kind]:
-    """Each column's kind, from the first chunk in which it has values."""
+def column_kinds(source: Source, factors: Sequence[Expression]) -> dict[str, Kind]:
+    """The kind of each column in the factors. One that appears only as C(column) is a label."""
     labels: dict[str, Kind] = {}
-    others: dict[str, None] = {}
+    others: list[str] = []
     for factor in factors:
-        if isinstance(factor, str):
-            others[factor] = None
-        elif _is_category(factor) and isinstance(factor.arguments[0], Column):
-            labels[columns_in(factor)[0]] = "label"
+        if _is_category(factor) and isinstance(factor.arguments[0], Column):
+            labels[factor.arguments[0].name] = "label"
         else:
-            others.update(dict.fromkeys(columns_in(factor)))
-    found: dict[str, Kind] = {}
-    trusting = source.in_memory or not source.repeatable
-    with closing(
-        source.glimpses(list(others), partial(kinds_in, names=list(others), trusting=trusting))
-    ) as glimpses:
-        for kinds in glimpses:
-            found = kinds | found
-            if len(found) == len(others):
-                break
-    return labels | {name: found.get(name, "number") for name in others}
+            others += columns_in(factor)
+    return labels | source.infer_kinds(others)
 
 
 def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
@@ -106,10 +95,6 @@ def check_states(factors: Sequence[Expression], kinds: dict[str, Kind], states: 
             lesson.function.apply(np.empty((0, len(lesson.arguments))), state)
         elif not (state["levels"] and all(isinstance(level, str) for level in state["levels"])):
             raise ValueError(f"{lesson.label!r} has no levels")
-
-
-class SinglePassError(Exception):
-    """A survey would use up the source."""
 
 
 def _finite(lesson: Expression, state: State) -> State:

@@ -8,8 +8,6 @@ from itertools import combinations, product
 
 import numpy as np
 
-from twinreg.common.errors import InputError
-from twinreg.common.limits import MAX_COLUMNS
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import (
     States,
@@ -23,17 +21,10 @@ from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term
 from twinreg.formula.transforms import Transform
 from twinreg.tables.block import Block
+from twinreg.tables.sources.source import require_few_columns
 
 type _Coding = dict[Expression, bool]
 """Factors, and for each whether its baseline level is left out."""
-
-
-def require_few_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise InputError(
-            f"The design has more than {MAX_COLUMNS:,} columns. Use fewer predictors, levels or "
-            "interactions."
-        )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The levels of a category: learned from all the rows, then matched to any others."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,17 +9,14 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from twinreg.common.errors import InputError, listing, warn
+from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_LEVELS
 from twinreg.formula.transforms import Learning
 from twinreg.tables.block import Block
 from twinreg.tables.chunk import Notation
-from twinreg.tables.columns import fold, label_of
+from twinreg.tables.labels import fold, label_of, spellings
 from twinreg.tables.numerals import look_like_numbers
-from twinreg.tables.options import option
 
-# Codes this short often differ by case alone, as the genotypes AA, Aa and aa do.
-_SHORT_CODE = 2
 _FEW = 12
 _QUANTITY = r"[-+<>~]? ?\d[\d.,:' ]*(?:\D{1,8}|\D{0,4}m[23])?"
 
@@ -127,23 +124,3 @@ def _refuse_numbers(counts: Counter[str]) -> None:
             f"it holds quantities as text, such as {labels[0]!r}. Write them as plain numbers, or "
             "put the column in C() for categories."
         )
-
-
-def spellings(name: str, counts: Counter[str], asked: bool) -> dict[str, str]:
-    """For each label, the commonest of those that differ from it only in case."""
-    groups = defaultdict(list)
-    for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        groups[fold(label)].append(label)
-    mixed = [] if asked else sorted(group for group in groups.values() if len(group) > 1)
-    for group in mixed:
-        if len(group[0]) <= _SHORT_CODE and fold(group[0]) != "no":
-            raise InputError(
-                f"{listing(group)} differ only in letter case. Pass {option('case', 'fold')} if "
-                f"they are one level, or else {option('case', 'keep')}."
-            )
-    if mixed:
-        warn(
-            f"In {name!r}, spellings that differ only in case, such as {listing(mixed[0])}, count "
-            f"as one level. To keep them apart, pass {option('case', 'keep')}."
-        )
-    return {label: group[0] for group in groups.values() for label in group}

@@ -1,25 +1,35 @@
 """X, y and weights given as values, and the check that their rows line up."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import InputError, listing
+from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_CELLS
 from twinreg.common.types import Array
-from twinreg.formula.layout import require_few_columns
 from twinreg.tables.chunk import Chunk, Notation
 from twinreg.tables.columns import is_plain, read_column, settle_decimal
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.sources.frames import as_frame, library_of
-from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import InMemory, Source
+from twinreg.tables.sources.source import InMemory, Source, require_few_columns
 
-if TYPE_CHECKING:
-    from twinreg.formula.design import Design
+
+class NamedArray(np.ndarray):
+    """An array with the names of its `columns`, which only a choice of rows keeps."""
+
+    columns: tuple[str, ...] | None = None
+    names_are_made_up = False  # Then a fit with other names takes the columns in order.
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        if isinstance(part, NamedArray) and part.ndim == 2 and not isinstance(key, tuple):
+            vars(part).update(vars(self))
+        return part
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
 
 
 def open_matrix(X: Any, options: ReadOptions) -> tuple[InMemory, bool]:
@@ -43,36 +53,6 @@ def open_matrix(X: Any, options: ReadOptions) -> tuple[InMemory, bool]:
     if not named:
         frame.columns = pd.Index([f"x{j}" for j in range(frame.shape[1])], dtype=object)
     return InMemory(Chunk(frame, Notation(options)), labelled), named
-
-
-def open_new(design: "Design", new: Any, also: Sequence[str], options: ReadOptions) -> Source:
-    """Further rows for a design: a table matched by name, or an array matched by position."""
-    wanted = list(design.predictors)
-    if _is_table(new) and (design.formula is not None or not isinstance(new, pd.DataFrame)):
-        return open_table(new, [*wanted, *also], options)
-    if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
-        return open_table(new, wanted, options)
-    source, named = open_matrix(new, options)
-    by_name = design.named and not getattr(new, "names_are_made_up", False)
-    if named and (by_name or not isinstance(new, np.ndarray | pd.Series)):
-        if not design.named and wanted and set(wanted).isdisjoint(source.columns):
-            raise InputError(
-                "The fitted X had no column names, so these cannot be matched by name. Pass "
-                "them as an array, in the fitted order, or fit on a frame."
-            )
-        return source
-    frame = source.chunk.frame
-    if design.formula is not None and len(wanted) > 1:
-        raise InputError(f"Pass a table with the columns {listing(wanted)}, not an array.")
-    if len(wanted) == len(frame) > 1 and not hasattr(new, "columns") and np.ndim(new) == 1:
-        frame = frame.T.reset_index(drop=True)
-    if wanted and frame.shape[1] != len(wanted):
-        raise InputError(
-            f"X has {frame.shape[1]:,} column(s), but the model has {len(wanted):,}: "
-            f"{listing(wanted)}."
-        )
-    frame = frame.set_axis(wanted, axis=1) if wanted else frame
-    return InMemory(Chunk(frame, source.notation), source.index is not None)
 
 
 def read_vector(name: str, values: Any, source: Source) -> Array:
@@ -111,18 +91,6 @@ def read_weights(weights: Any, source: Source) -> str | Array | None:
     if not source.knows_positions:
         raise InputError("With a Dask frame, weights must be the name of one of its columns.")
     return read_vector("weights", weights, source)
-
-
-def _is_table(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype.names is not None
-    if isinstance(value, list | tuple):
-        return bool(value) and (hasattr(value[0], "columns") or isinstance(value[0], Mapping))
-    if isinstance(value, str | os.PathLike | Mapping) or hasattr(type(value), "columns"):
-        return True
-    if hasattr(value, "__array__") or hasattr(value, "toarray") or isinstance(value, range):
-        return hasattr(value, "columns") or hasattr(value, "schema")
-    return callable(value) or hasattr(value, "__iter__")
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:

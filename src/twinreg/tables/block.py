@@ -13,6 +13,7 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.columns import Kind, Values, read_column, read_matrix, settle_decimal
+from twinreg.tables.dates import as_dates
 from twinreg.tables.dropped import Dropped
 
 type Mask = NDArray[np.bool_]
@@ -51,6 +52,11 @@ class Block:
     def chunk_rows(self) -> NDArray[np.int64]:
         return np.arange(len(self)) if self.rows is None else self.rows
 
+    @property
+    def positions(self) -> NDArray[np.int64]:
+        """The position of each row in the whole table."""
+        return self.chunk.start + self.chunk_rows
+
     def __getitem__(self, which: slice | NDArray[Any]) -> "Block":
         return replace(
             self,
@@ -65,6 +71,16 @@ class Block:
         if len(self) <= size:
             return iter([self])
         return (self[start : start + size] for start in range(0, len(self), size))
+
+    def to_frame(self, kinds: dict[str, Kind]) -> pd.DataFrame:
+        """The predictors as floats, dates and text, indexed by their position in the table."""
+        frame = pd.DataFrame(self.matrix, columns=list(self.places))
+        for name, kind in kinds.items():
+            if kind == "date":
+                frame[name] = as_dates(self.column(name))
+            elif kind != "number":
+                frame[name] = pd.array(np.asarray(self.column(name), dtype=object), dtype="str")
+        return frame[list(kinds)].set_axis(self.positions)
 
     def gaps(self) -> dict[str, Mask]:
         """Where values are missing, for the columns that lack any. An infinite one is refused."""

@@ -2,11 +2,9 @@
 
 import datetime
 import numbers
-import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, Literal
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -16,13 +14,12 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables import dates, numerals
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.options import option
+from twinreg.tables.labels import as_labels, clean_labels, label_of
 
 type Kind = Literal["number", "date", "text", "label"]
 """A "label" is whatever the formula puts in C(); "text" is a category by its own contents."""
 type Values = Array | pd.Categorical
 
-_UNSEEN = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
 _SAMPLE = 2000
 _FEW_CODES = 20
 
@@ -86,7 +83,11 @@ def read_column(chunk: Chunk, name: str, kind: Kind) -> Values:
         return f"Column {name!r} holds {label_of(column.iloc[row])[:60]!r} in {chunk.where(row)}"
 
     if kind in ("text", "label"):
-        return _read_labels(column, chunk)
+        try:
+            labels = as_labels(column)
+        except (TypeError, NotImplementedError, ArithmeticError):
+            raise _unusable(column) from None
+        return clean_labels(labels, name, chunk.notation)
     if (stored := _stored_kind(column)) is None:
         text, typed = _split(column)
         if kind == "date":
@@ -103,64 +104,6 @@ def read_column(chunk: Chunk, name: str, kind: Kind) -> Values:
     if present.any() and (stored or "number") != kind:
         raise InputError(f"{cite(int(present.argmax()))}, where the model needs a {kind}.")
     return np.where(present, typed, values)
-
-
-def label_of(value: Any) -> str:
-    """A value's name as a level, the same for 4 and 4.0."""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
-        return str(int(value))
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    return str(value).encode(errors="replace").decode()
-
-
-def tidy(text: str) -> str:
-    """Text without what a reader cannot see: stray spaces, control characters, loose accents."""
-    return " ".join(_UNSEEN.sub("", normalize("NFC", text)).split())
-
-
-def fold(text: str) -> str:
-    """The same for spellings that differ only in case, letter width or a closing full stop."""
-    return normalize("NFKC", tidy(text)).casefold().removesuffix(".")
-
-
-def as_labels(values: Any) -> pd.Categorical:
-    """Any values as labels. The result is `ordered` if they came with an order of their own."""
-    declared = isinstance(values.dtype, pd.CategoricalDtype)
-    if declared:
-        codes, distinct = pd.Categorical(values).codes, values.dtype.categories
-    else:
-        codes, distinct = pd.factorize(values)
-    return _relabelled(codes, [label_of(value) for value in distinct], declared)
-
-
-def _relabelled(codes: Any, labels: Sequence[str | None], ordered: bool) -> pd.Categorical:
-    merged, distinct = pd.factorize(np.array(labels, dtype=object))
-    dtype = pd.CategoricalDtype(pd.Index(distinct, dtype=object), ordered)
-    return pd.Categorical.from_codes(np.append(merged, -1)[codes], dtype=dtype, validate=False)
-
-
-def _read_labels(column: pd.Series, chunk: Chunk) -> pd.Categorical:
-    try:
-        found = as_labels(column)
-    except (TypeError, NotImplementedError, ArithmeticError):
-        raise _unusable(column) from None
-    options, labels = chunk.notation.options, found.categories.tolist()
-    if not chunk.notation.by_hand:
-        absent = {"", *options.na_values}
-        kept = [None if label.strip().lower() in absent else label for label in labels]
-        return _relabelled(found.codes, kept, found.ordered) if None in kept else found
-    text = pa.array(map(tidy, labels), pa.string())
-    present = numerals.without_missing(text, options, among_numbers=False)
-    codes = numerals.matches(present, "^[A-Z]{2}$").sum()
-    undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)
-    if undecided and codes == len(present.drop_null()) > 1:
-        raise InputError(
-            f"Column {column.name!r} holds 'NA' among other two-letter codes. Pass "
-            f"{option('not_na', 'NA')} if it is one of them, or else {option('na_values', 'NA')}."
-        )
-    whole = present.to_pandas().str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
-    return _relabelled(found.codes, whole.tolist(), ordered=False)
 
 
 def _missing_codes(chunk: Chunk) -> Array:

@@ -6,11 +6,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from twinreg.common.errors import InputError, NotFiniteError, warn
-from twinreg.formula.fit_state import SinglePassError
 from twinreg.tables.block import Block, Intake
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.sources.source import InMemory, Source, merged
+
+
+class SinglePassError(Exception):
+    """A pass before the fit was asked of a source that can be read only once."""
 
 
 class _Tally(NamedTuple):

@@ -16,11 +16,10 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from twinreg.common.errors import InputError
-from twinreg.formula.layout import require_few_columns
 from twinreg.tables.chunk import Chunk, Notation
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, find_header, refuse_totals
-from twinreg.tables.sources.source import Advance, InMemory, Piece, Source
+from twinreg.tables.sources.source import Advance, InMemory, Piece, Source, require_few_columns
 
 SMALL_BYTES = 1 << 25
 BLOCK_CHARACTERS = 1 << 23

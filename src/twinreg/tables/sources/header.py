@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from twinreg.common.errors import InputError
-from twinreg.tables.columns import fold, label_of, tidy
+from twinreg.tables.labels import fold, label_of, tidy
 from twinreg.tables.numerals import decimal_mark
 
 HEAD_ROWS = 200

@@ -64,22 +64,3 @@ def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Sourc
         return open_delimited(path, wanted, options)
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r:.200}: {error.strerror or error}.") from None
-
-
-def read_table(
-    path: str | os.PathLike[str], columns: Sequence[str] = (), **read: Any
-) -> pd.DataFrame:
-    """A file as twinreg reads it: numbers, dates and text, with NaN where a value is missing.
-
-    Args:
-        path: delimited text, a workbook, Parquet, or a folder of Parquet files.
-        columns: the columns to read, if not all.
-        read: options that settle what the file leaves open. See `ReadOptions`.
-    """
-    from twinreg.tables.typed import typed_frame
-
-    columns = [columns] if isinstance(columns, str) else list(columns)
-    source = open_table(path, columns, ReadOptions.of(read))
-    return typed_frame(
-        source, columns or [name for name in source.columns if name not in source.label_columns]
-    )

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from twinreg.common.errors import InputError, suggestion
+from twinreg.common.limits import MAX_COLUMNS
 from twinreg.common.progress import progress
 from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.columns import Kind, kinds_in
 
 type Advance = Callable[[float], None]
 type Piece = Callable[[Advance], Iterable[Chunk]]
@@ -45,6 +48,14 @@ def require_columns(names: Iterable[str], columns: Sequence[str], table: str = "
             raise InputError(f"{table} has no column {name!r}. {suggestion(name, columns)}")
         if counts[name] > 1:
             raise InputError(f"{table} has {counts[name]} columns called {name!r}. Rename one.")
+
+
+def require_few_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"The design has more than {MAX_COLUMNS:,} columns. Use fewer predictors, levels or "
+            "interactions."
+        )
 
 
 class Source:
@@ -85,6 +96,20 @@ class Source:
     def glimpses[T](self, names: list[str], look: Callable[[Chunk], T]) -> Generator[T]:
         """Look at one chunk after another, for as long as the caller asks, and use none up."""
         yield from map(look, self.chunks(names))
+
+    def infer_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
+        """The kind of each column, from the first chunk in which it has values."""
+        names = list(dict.fromkeys(names))
+        only_chunk = self.in_memory or not self.repeatable
+        found: dict[str, Kind] = {}
+        with closing(
+            self.glimpses(names, partial(kinds_in, names=names, trusting=only_chunk))
+        ) as by_chunk:
+            for kinds in by_chunk:
+                found = kinds | found
+                if len(found) == len(names):
+                    break
+        return {name: found.get(name, "number") for name in names}
 
     def fold[T](
         self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]

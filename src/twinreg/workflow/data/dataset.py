@@ -25,7 +25,6 @@ from twinreg.tables.options import ReadOptions
 from twinreg.tables.passes import Reading
 from twinreg.tables.sources.frames import used_up
 from twinreg.tables.sources.source import merged, rows_per_chunk
-from twinreg.tables.typed import frame_of
 from twinreg.workflow.data.opening import open_arrays, open_formulas, open_more
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
@@ -171,11 +170,7 @@ class Dataset:
         for block in self._blocks():
             here = chosen[(start <= chosen) & (chosen < start + len(block))] - start
             if len(here):
-                frames.append(
-                    frame_of(
-                        block[here], self._parts[0]._reading.intake.predictors, self.design.levels
-                    )
-                )
+                frames.append(self.design.predictor_frame(block[here]))
             start += len(block)
         return pd.concat(frames)
 

@@ -7,16 +7,15 @@ from typing import Any
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, columns_in
-from twinreg.formula.fit_state import is_categorical, learn_kinds, learn_states
-from twinreg.formula.layout import require_few_columns
+from twinreg.formula.fit_state import column_kinds, is_categorical, learn_states
 from twinreg.formula.parser import Formula, parse_formula
-from twinreg.tables.arrays import open_matrix, open_new, read_vector, read_weights
+from twinreg.tables.arrays import open_matrix, read_vector, read_weights
 from twinreg.tables.block import Intake
 from twinreg.tables.columns import Kind
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.passes import Reading
 from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import Source
+from twinreg.tables.sources.source import Source, require_few_columns
 
 
 def open_arrays(
@@ -26,7 +25,7 @@ def open_arrays(
     column = weights if isinstance(weights, str) else None
     names = tuple(name for name in source.columns if name != column)
     source.require(names)
-    kinds = learn_kinds(source, names)
+    kinds = source.infer_kinds(names)
     for name, kind in kinds.items():
         if kind in ("text", "label"):
             raise InputError(
@@ -80,7 +79,7 @@ def open_more(
         raise InputError("The fit is weighted, so these rows need weights too. Pass weights=.")
     also = [weights] if isinstance(weights, str) else []
     if design.outcome is None:
-        source = open_new(design, data, also, options)
+        source = design.open_new(data, also, options)
         if not source.in_memory:
             raise InputError("X must be an array or one frame.")
     else:
@@ -103,7 +102,7 @@ def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> D
         raise InputError(f"The response must be one column of numbers, not {response.label!r}.")
     factors = [response, *(factor for term in terms for factor in term)]
     source.require([name for factor in factors for name in columns_in(factor)])
-    kinds = learn_kinds(source, factors)
+    kinds = column_kinds(source, factors)
     if isinstance(response, Column) and kinds[response.name] in ("text", "label"):
         kinds[response.name] = "number"  # Reading it then names a cell that is not one.
     for factor in formula.numerators:
@@ -128,7 +127,7 @@ def _reading(
 ) -> Reading:
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
-    predictors = {name: design.kinds[name] for name in design.predictors}
+    predictors = design.predictor_kinds
     every = (shared or {}) | design.kinds
     others = {name: kind for name, kind in every.items() if name not in predictors}
     response = read_vector("y", y, source) if design.formula is None else None

@@ -1,0 +1,96 @@
+"""The values of a categorical column as text labels."""
+
+import datetime
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from twinreg.common.errors import InputError, listing, warn
+from twinreg.tables import numerals
+from twinreg.tables.chunk import Notation
+from twinreg.tables.options import option
+
+_UNSEEN = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
+# Codes this short often differ by case alone, as the genotypes AA, Aa and aa do.
+_SHORT_CODE = 2
+
+
+def label_of(value: Any) -> str:
+    """A value's name as a level, the same for 4 and 4.0."""
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value).encode(errors="replace").decode()
+
+
+def tidy(text: str) -> str:
+    """Text without what a reader cannot see: stray spaces, control characters, loose accents."""
+    return " ".join(_UNSEEN.sub("", normalize("NFC", text)).split())
+
+
+def fold(text: str) -> str:
+    """The same for spellings that differ only in case, letter width or a closing full stop."""
+    return normalize("NFKC", tidy(text)).casefold().removesuffix(".")
+
+
+def as_labels(values: Any) -> pd.Categorical:
+    """Any values as labels. The result is `ordered` if they came with an order of their own."""
+    declared = isinstance(values.dtype, pd.CategoricalDtype)
+    if declared:
+        codes, distinct = pd.Categorical(values).codes, values.dtype.categories
+    else:
+        codes, distinct = pd.factorize(values)
+    return _relabelled(codes, [label_of(value) for value in distinct], declared)
+
+
+def clean_labels(found: pd.Categorical, name: str, notation: Notation) -> pd.Categorical:
+    """A column's labels with missing-value codes as NaN, and a file's labels tidied."""
+    options, labels = notation.options, found.categories.tolist()
+    if not notation.by_hand:
+        absent = {"", *options.na_values}
+        kept = [None if label.strip().lower() in absent else label for label in labels]
+        return _relabelled(found.codes, kept, found.ordered) if None in kept else found
+    text = pa.array(map(tidy, labels), pa.string())
+    present = numerals.without_missing(text, options, among_numbers=False)
+    codes = numerals.matches(present, "^[A-Z]{2}$").sum()
+    undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)
+    if undecided and codes == len(present.drop_null()) > 1:
+        raise InputError(
+            f"Column {name!r} holds 'NA' among other two-letter codes. Pass "
+            f"{option('not_na', 'NA')} if it is one of them, or else {option('na_values', 'NA')}."
+        )
+    whole = present.to_pandas().str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    return _relabelled(found.codes, whole.tolist(), ordered=False)
+
+
+def spellings(name: str, counts: Counter[str], asked: bool) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in case."""
+    groups = defaultdict(list)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        groups[fold(label)].append(label)
+    mixed = [] if asked else sorted(group for group in groups.values() if len(group) > 1)
+    for group in mixed:
+        if len(group[0]) <= _SHORT_CODE and fold(group[0]) != "no":
+            raise InputError(
+                f"{listing(group)} differ only in letter case. Pass {option('case', 'fold')} if "
+                f"they are one level, or else {option('case', 'keep')}."
+            )
+    if mixed:
+        warn(
+            f"In {name!r}, spellings that differ only in case, such as {listing(mixed[0])}, count "
+            f"as one level. To keep them apart, pass {option('case', 'keep')}."
+        )
+    return {label: group[0] for group in groups.values() for label in group}
+
+
+def _relabelled(codes: Any, labels: Sequence[str | None], ordered: bool) -> pd.Categorical:
+    merged, distinct = pd.factorize(np.array(labels, dtype=object))
+    dtype = pd.CategoricalDtype(pd.Index(distinct, dtype=object), ordered)
+    return pd.Categorical.from_codes(np.append(merged, -1)[codes], dtype=dtype, validate=False)
