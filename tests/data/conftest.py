@@ -23,18 +23,18 @@ def frame():
 
 
 @pytest.fixture
-def assert_summarises():
-    """Holds a Summary against the dense weighted mean and scatter of [H, y]."""
+def assert_stats_match():
+    """Compares SufficientStats with the dense weighted mean and scatter of [H, y]."""
 
-    def check(summary, H, y, w=None):
+    def check(stats, H, y, w=None):
         A = np.column_stack([H, y]).astype(float)
         w = np.ones(len(A)) if w is None else np.asarray(w)
         mean = np.average(A, axis=0, weights=w)
         scatter = (A - mean).T * w @ (A - mean)
         size = np.sqrt(np.diag(scatter))
-        assert summary.n == len(A)
-        np.testing.assert_allclose([*summary.x_mean, summary.y_mean], mean, rtol=1e-9, atol=1e-12)
-        error = (summary.factor.T @ summary.factor - scatter) / np.outer(size, size)
+        assert stats.n == len(A)
+        np.testing.assert_allclose([*stats.x_mean, stats.y_mean], mean, rtol=1e-9, atol=1e-12)
+        error = (stats.factor.T @ stats.factor - scatter) / np.outer(size, size)
         assert np.abs(error).max() < 1e-9
 
     return check

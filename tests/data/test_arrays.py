@@ -32,10 +32,10 @@ Y = np.array([2.0, 3, 5, 4, 9])
         lambda a: pl.DataFrame(a, schema=[f"x{j}" for j in range(a.shape[1])], orient="row"),
     ],
 )
-def test_every_form_of_array_gives_the_same_rows(form, assert_summarises):
+def test_every_form_of_array_gives_the_same_rows(form, assert_stats_match):
     data = Dataset.open(form(X), form(Y[:, None]))
     assert data.design.names == ("x0", "x1")
-    assert_summarises(data.stats, X, Y)
+    assert_stats_match(data.stats, X, Y)
     assert_allclose(next(data.design.encode(form(X))).H, X)
 
 
@@ -67,12 +67,12 @@ def test_later_edits_reach_no_frame_response_or_weights():
     assert (data.rows.H[0, 0], data.rows.y[0], data.rows.weights[0]) == (1, 2, 1)
 
 
-def test_incomplete_and_weightless_rows_are_dropped_and_counted(assert_summarises):
+def test_incomplete_and_weightless_rows_are_dropped_and_counted(assert_stats_match):
     table = pd.DataFrame(X, columns=["a", "b"], index=[*"pqrst"])
     table.loc["q"], table.loc["p", "a"] = np.nan, np.inf
     data = Dataset.open(table, Y, weights=[0, 1, 2, 3, 4])
     with pytest.warns(TwinregWarning, match="Dropped 1 of 5 rows .* 'a' is missing in 1, 'b' in 1"):
-        assert_summarises(data.stats, X[2:], Y[2:], [2, 3, 4])
+        assert_stats_match(data.stats, X[2:], Y[2:], [2, 3, 4])
     assert data.dropped == Dropped.from_json(Dropped(1, {"a": 1, "b": 1}, 1).to_json())
     assert data.labels(data.rows.positions).tolist() == [*"rst"]
     assert data.sample_frame(2).a.to_dict() == {2: 4, 4: 8}
@@ -129,13 +129,13 @@ def test_columns_labelled_by_numbers_are_matched_by_them():
     assert_allclose(next(design.encode(pd.DataFrame(X)[[1, 0]])).H, X)
 
 
-def test_datasets_add_up(assert_summarises):
+def test_datasets_add_up(assert_stats_match):
     first = Dataset.open(X[:3], Y[:3], weights=[1, 0, 2])
     with pytest.raises(InputError, match="need weights too"):
         Dataset.under(first.design, X[3:], Y[3:])
     both = first + Dataset.under(first.design, (X[3:], Y[3:]), weights=[3, 4])
     used = [0, 2, 3, 4]
-    assert_summarises(both.stats, X[used], Y[used], [1, 2, 3, 4])
+    assert_stats_match(both.stats, X[used], Y[used], [1, 2, 3, 4])
     assert both.rows.positions.tolist() == both.sample_frame().index.tolist() == used
     assert both.dropped == Dropped(zero_weight=1)
     assert both.raw_response()[0].tolist() == Y[used].tolist()

@@ -90,10 +90,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(how, save):
 
 
 @pytest.mark.parametrize("how", ["titles", "blank rows", "decimal commas", "cp1252", "utf-16"])
-def test_the_same_holds_block_by_block(how, save, monkeypatch):
+def test_the_same_holds_chunk_by_chunk(how, save, monkeypatch):
     path = save(SAVED[how])
     monkeypatch.setattr(delimited, "SMALL_BYTES", path.stat().st_size)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 40)
+    monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 40)
     data = Dataset.open(FORMULA, path)
     assert len(list(data.chunks())) > 1
     assert_clean(data)

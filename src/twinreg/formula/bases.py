@@ -41,7 +41,7 @@ class Basis:
             return pd.DataFrame(columns, index=x.index, columns=names, copy=False)
         named = columns.view(NamedArray)
         named.columns = tuple(names)
-        named.names_are_made_up = inputs is None and isinstance(self, Polynomial)
+        named.has_default_names = inputs is None and isinstance(self, Polynomial)
         return named
 
 
@@ -104,7 +104,7 @@ class GaussianBasis(Basis):
 
     @property
     def counted(self) -> bool:
-        """Whether the centres have yet to be placed."""
+        """Whether `centers` is still a count, and not yet their positions."""
         return isinstance(self.centers, int)
 
     def placed(self, low: Array, high: Array) -> tuple[Array, Array]:
@@ -155,7 +155,7 @@ class GaussianBasis(Basis):
         return np.exp(-0.5 * squares).T
 
     def names(self, inputs: Sequence[str], label: str = "rbf") -> list[str]:
-        """Each centre in the fewest digits, from four, that tell it from the others."""
+        """Name each column by its centre, with the fewest digits (at least 4) that are unique."""
         for digits in range(4, 18):
             points = (", ".join(_short(value, digits) for value in row) for row in self.centers)
             names = [f"{label}[{point}]" for point in points]

@@ -1,4 +1,4 @@
-"""The Design: how any table becomes the columns of H, once bases and levels are fixed."""
+"""The Design: the mapping from a table's columns to the design matrix H."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,18 +12,19 @@ import pandas as pd
 from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.formula.evaluation import States, numbers_of
+from twinreg.formula.evaluation import States, evaluate_numbers
 from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term, parse_formula
 from twinreg.tables.arrays import read_weights
-from twinreg.tables.block import Block, Intake, Mask
 from twinreg.tables.columns import Kind
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.selection import Selection
 from twinreg.tables.sources.source import Source, rows_per_chunk
+from twinreg.tables.typed_chunk import Mask, TypedChunk
 
 
 class NewRows(NamedTuple):
@@ -37,12 +38,12 @@ class NewRows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A formula with all that it learned from the data, or else the names of X's columns.
+    """A formula with its fitted levels and transforms, or else the names of X's columns.
 
     Attributes:
         formula: its text, or None for (X, y).
         dot: the columns that the formula's `.` stands for, or those of X.
-        kinds: what each column that the model reads holds.
+        kinds: the kind of each column that the model reads.
         states: levels, knots, means and the like, by the label of their factor.
         named: False where X's columns are known only by their order.
     """
@@ -93,7 +94,7 @@ class Design:
 
     @cached_property
     def plain(self) -> bool:
-        """Whether H is the predictors as they stand."""
+        """Whether H is just the predictors, with no transform, category or interaction."""
         return self.formula is None or all(
             len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
             for term in self.terms
@@ -139,26 +140,26 @@ class Design:
                 levels[inner.name if isinstance(inner, Column) else factor.label] = found
         return levels
 
-    def matrix(self, block: Block) -> Array:
+    def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
-        return block.matrix if self.plain else self._layout.matrix(block)
+        return typed.matrix if self.plain else self._layout.matrix(typed)
 
-    def response_values(self, block: Block) -> Array:
-        y = block.y if self.outcome is None else numbers_of(self.outcome, block, self.states)
+    def response_values(self, typed: TypedChunk) -> Array:
+        y = typed.y if self.outcome is None else evaluate_numbers(self.outcome, typed, self.states)
         assert y is not None
         return y
 
-    def rows(self, block: Block) -> Rows:
-        from_first = block.rows is None and block.chunk.start == 0
-        positions = None if from_first else block.positions
-        return Rows(self.matrix(block), self.response_values(block), block.weights, positions)
+    def rows(self, typed: TypedChunk) -> Rows:
+        from_first = typed.rows is None and typed.chunk.start == 0
+        positions = None if from_first else typed.positions
+        return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
 
-    def predictor_frame(self, block: Block) -> pd.DataFrame:
+    def predictor_frame(self, typed: TypedChunk) -> pd.DataFrame:
         """The predictors' source columns, with each category spelled as its level is."""
-        frame = block.to_frame(self.predictor_kinds)
+        frame = typed.to_frame(self.predictor_kinds)
         for name, levels in self.levels.items():
             if name in frame and self.kinds[name] in ("text", "label"):
-                codes = level_codes(name, block.column(name), levels, block)
+                codes = level_codes(name, typed.column(name), levels, typed)
                 frame[name] = pd.array(levels, dtype="str")[codes]
         return frame
 
@@ -175,31 +176,31 @@ class Design:
         )
 
     def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
-        """Rows to predict, in chunks. Without `weights`, the fit's column serves if it is there."""
+        """Rows to predict, in chunks. `weights` defaults to the fit's column, if present."""
         column = weights if isinstance(weights, str) else self.weights_column
         source = self.open_new(new, [column] if column else [], ReadOptions.of(read))
         if weights is None and column in source.columns:
             weights = column
-        intake = Intake(self.predictor_kinds, weights=read_weights(weights, source))
-        source.require(intake.kinds)
+        selection = Selection(self.predictor_kinds, weights=read_weights(weights, source))
+        source.require(selection.kinds)
         count = 0
-        for chunk in source.chunks(list(intake.kinds), "Predicting"):
+        for chunk in source.chunks(list(selection.kinds), "Predicting"):
             count += len(chunk)
-            for block in intake.read(chunk).slices(rows_per_chunk(len(self.names))):
-                yield self._new_rows(block)
-        intake.require_length(count)
+            for typed in selection.read(chunk).slices(rows_per_chunk(len(self.names))):
+                yield self._new_rows(typed)
+        selection.require_length(count)
 
-    def _new_rows(self, block: Block) -> NewRows:
-        complete = ~np.any([np.zeros(len(block), bool), *block.gaps().values()], axis=0)
-        if complete.all() and len(block):
-            H = self.matrix(block)
+    def _new_rows(self, typed: TypedChunk) -> NewRows:
+        complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
+        if complete.all() and len(typed):
+            H = self.matrix(typed)
         else:
-            H = np.full((len(block), len(self.names)), np.nan)
+            H = np.full((len(typed), len(self.names)), np.nan)
             if complete.any():
-                H[complete] = self.matrix(block[complete])
-        index, rows = block.chunk.frame.index, block.rows
+                H[complete] = self.matrix(typed[complete])
+        index, rows = typed.chunk.frame.index, typed.rows
         index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        return NewRows(H, complete, index, block.weights)
+        return NewRows(H, complete, index, typed.weights)
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}

@@ -1,4 +1,4 @@
-"""The values of a formula's expressions on a block of rows."""
+"""The values of a formula's expressions on a chunk of rows."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,73 +13,75 @@ from twinreg.common.types import Array
 from twinreg.formula.expressions import Call, Column, Constant, Expression, columns_in
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
-from twinreg.tables.block import Block
 from twinreg.tables.dates import days
-from twinreg.tables.labels import as_labels, fold, label_of
+from twinreg.tables.labels import as_labels, fold_case, label_of
+from twinreg.tables.typed_chunk import TypedChunk
 
 type States = dict[str, State]
-"""What each transform and each category has learned, by its label."""
+"""The fitted state of each transform and categorical factor, by its label."""
 
 _STEP = 2.0**-500
 
 
 @contextmanager
-def concerning(label: str) -> Iterator[None]:
-    """Say which term an error is about."""
+def naming_errors(label: str) -> Iterator[None]:
+    """Prefix an InputError's message with the label of the term."""
     try:
         yield
     except InputError as error:
         raise InputError(f"In {label!r}: {error}") from None
 
 
-def numbers_of(expression: Expression, block: Block, states: States) -> Array:
+def evaluate_numbers(expression: Expression, typed: TypedChunk, states: States) -> Array:
     """Finite values, (n,) or (n, k)."""
     with np.errstate(all="ignore"):
-        values = _numeric(expression, block, states)
+        values = _numeric(expression, typed, states)
     if isinstance(expression, Call):
-        require_finite(values, expression.label, columns_in(expression), block)
+        require_finite(values, expression.label, columns_in(expression), typed)
     return values
 
 
-def inputs_of(call: Call, block: Block, states: States) -> Array:
-    return np.column_stack([numbers_of(argument, block, states) for argument in call.arguments])
+def evaluate_inputs(call: Call, typed: TypedChunk, states: States) -> Array:
+    return np.column_stack(
+        [evaluate_numbers(argument, typed, states) for argument in call.arguments]
+    )
 
 
-def labels_of(factor: Expression, block: Block, states: States) -> pd.Categorical:
+def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd.Categorical:
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
-    if isinstance(inner, Column) and isinstance(values := block.column(inner.name), pd.Categorical):
+    if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values
-    numbers = numbers_of(inner, block, states)
-    is_test = isinstance(inner, Call) and getattr(inner.function, "types", [""])[0].endswith("?")
-    return as_labels(numbers.astype(bool) if is_test else numbers)
+    numbers = evaluate_numbers(inner, typed, states)
+    is_boolean = isinstance(inner, Call) and getattr(inner.function, "types", [""])[0].endswith("?")
+    return as_labels(numbers.astype(bool) if is_boolean else numbers)
 
 
-def log_slope(expression: Expression, name: str, block: Block, states: States) -> Array:
+def log_slope(expression: Expression, name: str, typed: TypedChunk, states: States) -> Array:
     """log |d expression / d column|, by a complex step, which subtracts nothing and so is exact."""
-    stepped = replace(block, places={}, others={name: block.column(name) + _STEP * 1j})
+    stepped = replace(typed, matrix_columns={}, others={name: typed.column(name) + _STEP * 1j})
     with np.errstate(all="ignore"):
         try:
             return np.log(np.abs(np.imag(_numeric(expression, stepped, states))) / _STEP)
         except (TypeError, InputError):
-            return np.full(len(block), np.nan)
+            return np.full(len(typed), np.nan)
 
 
-def require_finite(values: Array, label: str, columns: list[str], block: Block) -> None:
+def require_finite(values: Array, label: str, columns: list[str], typed: TypedChunk) -> None:
     if np.isfinite(values).all():
         return
     row = int(np.argwhere(~np.isfinite(values))[0, 0])
-    given = ", ".join(f"{name} = {label_of(block.column(name)[row])}" for name in columns[:4])
+    given = ", ".join(f"{name} = {label_of(typed.column(name)[row])}" for name in columns[:4])
     raise InputError(
-        f"{label!r} is not a finite number in {block.where(row)}, where {given}. "
+        f"{label!r} is not a finite number in {typed.where(row)}, where {given}. "
         "Change the term, or remove such rows."
     )
 
 
-def _numeric(expression: Expression, block: Block, states: States) -> Any:
+def _numeric(expression: Expression, typed: TypedChunk, states: States) -> Any:
     if isinstance(expression, Constant):
         return float(expression.value)
     if isinstance(expression, Column):
-        if isinstance(values := block.column(expression.name), pd.Categorical):
+        if isinstance(values := typed.column(expression.name), pd.Categorical):
             such = f", such as {values[0]!r}" if len(values) else ""
             raise InputError(
                 f"{expression.name!r} holds categories{such}, where numbers are needed."
@@ -88,26 +90,26 @@ def _numeric(expression: Expression, block: Block, states: States) -> Any:
     function, arguments = expression.function, expression.arguments
     assert not isinstance(function, Categories)
     if isinstance(function, Transform):
-        inputs = inputs_of(expression, block, states)
-        with concerning(expression.label):
+        inputs = evaluate_inputs(expression, typed, states)
+        with naming_errors(expression.label):
             return function.apply(inputs, states[expression.label])
     if any(isinstance(a, Constant) and isinstance(a.value, str) for a in arguments):
-        return _compare_with_text(expression, block, states)
-    operands = [_numeric(argument, block, states) for argument in arguments]
+        return _compare_with_text(expression, typed, states)
+    operands = [_numeric(argument, typed, states) for argument in arguments]
     values = function(*operands)
-    if values.dtype == bool:  # A test of NaN must not pass for an answer.
+    if values.dtype == bool:  # A comparison with NaN gives NaN, not False.
         return np.where(np.isnan(np.broadcast_arrays(*operands)).any(axis=0), np.nan, values)
     return values
 
 
-def _compare_with_text(call: Any, block: Block, states: States) -> Array:
+def _compare_with_text(call: Any, typed: TypedChunk, states: States) -> Array:
     """Such as origin == "usa", or day > "2024-01-31"."""
     text = next(argument for argument in call.arguments if isinstance(argument, Constant))
     other = next(argument for argument in call.arguments if argument is not text)
-    if isinstance(other, Column) and isinstance(labels := block.column(other.name), pd.Categorical):
+    if isinstance(other, Column) and isinstance(labels := typed.column(other.name), pd.Categorical):
         if call.function not in (np.equal, np.not_equal):
             raise InputError(f"In {call.label!r}, compare categories with == or != only.")
-        key = fold if block.chunk.notation.folds_case else str
+        key = fold_case if typed.chunk.notation.folds_case else str
         same = np.array([key(label) == key(text.value) for label in labels.categories], bool)
         return call.function(same[labels.codes], True).astype(float)
     date = days(
@@ -115,5 +117,5 @@ def _compare_with_text(call: Any, block: Block, states: States) -> Array:
     )
     if np.isnan(date[0]) or "-" not in text.value:
         raise InputError(f"In {call.label!r}, {text.label} must be a number or a date, 2024-12-31.")
-    operands = [date if a is text else numbers_of(a, block, states) for a in call.arguments]
+    operands = [date if a is text else evaluate_numbers(a, typed, states) for a in call.arguments]
     return call.function(*operands).astype(float)

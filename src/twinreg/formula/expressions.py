@@ -20,7 +20,7 @@ from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Sc
 NAME = r"[^\W\d][\w.]*"
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORD = re.compile(rf"{QUOTED}|(?<![\w.]){NAME}|\^")
-_STAND_IN = re.compile(rf"{QUOTED}|\b_(\d+)\b")
+_PLACEHOLDER = re.compile(rf"{QUOTED}|\b_(\d+)\b")
 
 
 def _where(test: Any, if_true: Any, if_false: Any) -> Any:
@@ -85,7 +85,7 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A function of each row alone, or a transform that first learns from all the rows."""
+    """A call of an elementwise function, a stateful transform or C()."""
 
     label: str
     function: Callable[..., Any] | Transform | Categories = field(compare=False)
@@ -113,8 +113,8 @@ def parse_expression(text: str) -> Expression:
     """Check the text against the allowed syntax, and give its tree."""
     words: list[str] = []
 
-    def stand_in(match: re.Match[str]) -> str:
-        """Python's parser sees no name of the user's, which may be `yield` or `a b`."""
+    def placeholder(match: re.Match[str]) -> str:
+        """Replace a name by _0, _1, …, since Python cannot parse names such as `yield` or `a b`."""
         word = match.group()
         if word[0] in "'\"^" or word in ("True", "False", "None"):
             return "**" if word == "^" else word
@@ -123,7 +123,7 @@ def parse_expression(text: str) -> Expression:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"({_WORD.sub(stand_in, text)})", mode="eval").body
+            tree = ast.parse(f"({_WORD.sub(placeholder, text)})", mode="eval").body
         if _depth(tree) > MAX_FORMULA_DEPTH:
             raise RecursionError
     except (SyntaxError, ValueError):
@@ -152,7 +152,7 @@ class _Builder:
 
     def label(self, node: ast.AST) -> str:
         try:
-            return _STAND_IN.sub(
+            return _PLACEHOLDER.sub(
                 lambda m: self.words[int(m[1])] if m[1] else m[0], ast.unparse(node)
             )
         except (IndexError, ValueError):

@@ -1,4 +1,4 @@
-"""Learning kinds, levels and basis states from all the rows, in as few passes as they allow."""
+"""Fitting a formula's levels and stateful transforms to the data, in as few passes as possible."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -8,18 +8,18 @@ from typing import Any, TypeGuard, cast, get_args
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.formula.evaluation import States, concerning, inputs_of, labels_of
+from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels, naming_errors
 from twinreg.formula.expressions import Call, Column, Expression, columns_in, walk
 from twinreg.formula.levels import Categories
-from twinreg.formula.transforms import Learning, Question, State, Transform
-from twinreg.tables.block import Block
+from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
 from twinreg.tables.chunk import Notation
 from twinreg.tables.columns import Kind
-from twinreg.tables.passes import SinglePassError
+from twinreg.tables.scanner import SinglePassError
 from twinreg.tables.sources.source import Source
+from twinreg.tables.typed_chunk import TypedChunk
 
-type Survey = Callable[[Callable[[Block], Any], Callable[[Any, Any], Any]], Any]
-"""One pass: measures each block of usable rows, and merges the measurements."""
+type MapReduce = Callable[[Callable[[TypedChunk], Any], Callable[[Any, Any], Any]], Any]
+"""One pass over the usable rows, given the two functions of an Aggregation."""
 
 
 def column_kinds(source: Source, factors: Sequence[Expression]) -> dict[str, Kind]:
@@ -40,43 +40,47 @@ def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
     return _is_category(factor)
 
 
-def lessons_in(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
-    """Whatever in these factors has a state."""
-    lessons: list[Expression] = []
+def stateful_parts(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
+    """The categorical factors and the calls of stateful transforms, innermost first."""
+    parts: list[Expression] = []
     for factor in factors:
         if isinstance(factor, Column):
-            lessons += [factor] * is_categorical(factor, kinds)
+            parts += [factor] * is_categorical(factor, kinds)
         else:
-            calls = (part for part in walk(factor) if isinstance(part, Call))
-            lessons += [call for call in calls if isinstance(call.function, Transform | Categories)]
-    return list({lesson.label: lesson for lesson in lessons}.values())
+            calls = (inner for inner in walk(factor) if isinstance(inner, Call))
+            parts += [call for call in calls if isinstance(call.function, Transform | Categories)]
+    return list({part.label: part for part in parts}.values())
 
 
-def learn_states(
-    factors: Sequence[Expression], kinds: dict[str, Kind], notation: Notation, survey: Survey
+def fit_states(
+    factors: Sequence[Expression], kinds: dict[str, Kind], notation: Notation, map_reduce: MapReduce
 ) -> States:
-    """Every pass answers one question of each lesson whose own inputs are ready."""
+    """Fit every stateful part. Each pass serves all the parts whose arguments are fitted."""
     states: States = {}
-    lessons = lessons_in(factors, kinds)
-    open_ = {lesson: _start(lesson, kinds, notation) for lesson in lessons}
-    answers: dict[Expression, Any] = {}
-    while open_:
-        questions: dict[Expression, Question] = {}
-        for lesson, learning in list(open_.items()):
-            if any(isinstance(part, Call) and part in open_ for part in list(walk(lesson))[:-1]):
+    parts = stateful_parts(factors, kinds)
+    unfinished = {part: _start_fitting(part, kinds, notation) for part in parts}
+    results: dict[Expression, Any] = {}
+    while unfinished:
+        aggregations: dict[Expression, Aggregation] = {}
+        for part, fitting in list(unfinished.items()):
+            *inside, _ = walk(part)
+            if any(isinstance(inner, Call) and inner in unfinished for inner in inside):
                 continue
             try:
-                with concerning(lesson.label), np.errstate(all="ignore"):
-                    questions[lesson] = learning.send(answers.get(lesson))
+                with naming_errors(part.label), np.errstate(all="ignore"):
+                    aggregations[part] = fitting.send(results.get(part))
             except StopIteration as finished:
-                states[lesson.label] = _finite(lesson, finished.value)
-                del open_[lesson]
-        if questions:
+                states[part.label] = _finite(part, finished.value)
+                del unfinished[part]
+        if aggregations:
             try:
-                answers = survey(partial(_measure, questions, states), partial(_merge, questions))
+                results = map_reduce(
+                    partial(_compute, aggregations, states), partial(_merge, aggregations)
+                )
             except SinglePassError:
+                label = next(iter(aggregations)).label
                 raise InputError(
-                    f"{next(iter(questions)).label!r} must learn from all the rows before the fit, "
+                    f"{label!r} must learn from all the rows before the fit, "
                     "but an iterator can be read only once. Pass a list of frames, a path, or a "
                     "function that returns a new iterator; or state the levels, as in "
                     "C(g, levels=['a', 'b'])."
@@ -85,23 +89,23 @@ def learn_states(
 
 
 def check_states(factors: Sequence[Expression], kinds: dict[str, Kind], states: States) -> None:
-    """Raise some error unless these saved kinds and states fit the factors."""
-    lessons = lessons_in(factors, kinds)
-    if {*kinds.values()} - {*get_args(Kind.__value__)} or {x.label for x in lessons} != {*states}:
+    """Raise an error unless these saved kinds and states fit the factors."""
+    parts = stateful_parts(factors, kinds)
+    if {*kinds.values()} - {*get_args(Kind.__value__)} or {x.label for x in parts} != {*states}:
         raise ValueError("it does not match its formula")
-    for lesson in lessons:
-        state = states[lesson.label]
-        if isinstance(lesson, Call) and isinstance(lesson.function, Transform):
-            lesson.function.apply(np.empty((0, len(lesson.arguments))), state)
+    for part in parts:
+        state = states[part.label]
+        if isinstance(part, Call) and isinstance(part.function, Transform):
+            part.function.apply(np.empty((0, len(part.arguments))), state)
         elif not (state["levels"] and all(isinstance(level, str) for level in state["levels"])):
-            raise ValueError(f"{lesson.label!r} has no levels")
+            raise ValueError(f"{part.label!r} has no levels")
 
 
-def _finite(lesson: Expression, state: State) -> State:
+def _finite(part: Expression, state: State) -> State:
     try:
         json.dumps(state, allow_nan=False)
     except ValueError:
-        raise InputError(f"The values in {lesson.label!r} are too large: change units.") from None
+        raise InputError(f"The values in {part.label!r} are too large: change units.") from None
     return state
 
 
@@ -109,27 +113,29 @@ def _is_category(factor: Expression) -> TypeGuard[Call]:
     return isinstance(factor, Call) and isinstance(factor.function, Categories)
 
 
-def _start(lesson: Any, kinds: dict[str, Kind], notation: Notation) -> Learning:
-    if isinstance(lesson, Column):
-        return Categories().learn(lesson.label, kinds[lesson.name] == "text", notation)
-    if _is_category(lesson):
-        return cast(Categories, lesson.function).learn(lesson.label, False, notation)
-    return lesson.function.learn(len(lesson.arguments))
+def _start_fitting(part: Any, kinds: dict[str, Kind], notation: Notation) -> Fitting:
+    if isinstance(part, Column):
+        return Categories().fit(part.label, kinds[part.name] == "text", notation)
+    if _is_category(part):
+        return cast(Categories, part.function).fit(part.label, False, notation)
+    return part.function.fit(len(part.arguments))
 
 
-def _measure(questions: dict[Any, Question], states: States, block: Block) -> dict[Any, Any]:
-    answers = {}
-    for lesson, (measure, _) in questions.items():
-        read = labels_of if isinstance(lesson, Column) or _is_category(lesson) else inputs_of
-        values = read(lesson, block, states)
-        with concerning(lesson.label), np.errstate(all="ignore"):
-            answers[lesson] = measure(values)
-    return answers
+def _compute(
+    aggregations: dict[Any, Aggregation], states: States, typed: TypedChunk
+) -> dict[Any, Any]:
+    results = {}
+    for part, (compute, _) in aggregations.items():
+        categorical = isinstance(part, Column) or _is_category(part)
+        values = (evaluate_labels if categorical else evaluate_inputs)(part, typed, states)
+        with naming_errors(part.label), np.errstate(all="ignore"):
+            results[part] = compute(values)
+    return results
 
 
-def _merge(questions: dict[Any, Question], first: Any, second: Any) -> dict[Any, Any]:
+def _merge(aggregations: dict[Any, Aggregation], first: Any, second: Any) -> dict[Any, Any]:
     merged = {}
-    for lesson, (_, merge) in questions.items():
-        with concerning(lesson.label), np.errstate(all="ignore"):
-            merged[lesson] = merge(first[lesson], second[lesson])
+    for part, (_, merge) in aggregations.items():
+        with naming_errors(part.label), np.errstate(all="ignore"):
+            merged[part] = merge(first[part], second[part])
     return merged

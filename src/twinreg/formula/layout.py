@@ -11,17 +11,17 @@ import numpy as np
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import (
     States,
-    concerning,
-    labels_of,
-    numbers_of,
+    evaluate_labels,
+    evaluate_numbers,
+    naming_errors,
     require_finite,
 )
 from twinreg.formula.expressions import Call, Expression, columns_in
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term
 from twinreg.formula.transforms import Transform
-from twinreg.tables.block import Block
 from twinreg.tables.sources.source import require_few_columns
+from twinreg.tables.typed_chunk import TypedChunk
 
 type _Coding = dict[Expression, bool]
 """Factors, and for each whether its baseline level is left out."""
@@ -53,25 +53,27 @@ class Layout:
             term_columns[label_of_term(term)] = list(range(first, len(names)))
         return Layout(tuple(names), term_columns, products, states)
 
-    def matrix(self, block: Block) -> Array:
-        H = np.empty((len(block), len(self.names)), order="F")
+    def matrix(self, typed: TypedChunk) -> Array:
+        H = np.empty((len(typed), len(self.names)), order="F")
         shared: dict[tuple[Expression, bool], Array] = {}
         for coding, place in self.products:
             if len(coding) == 1:
-                H[:, place] = self._coded(*next(iter(coding.items())), block)
+                H[:, place] = self._coded(*next(iter(coding.items())), typed)
                 continue
             for key in coding.items() - shared.keys():
-                shared[key] = self._coded(*key, block)
+                shared[key] = self._coded(*key, typed)
             with np.errstate(all="ignore"):
                 H[:, place] = reduce(_row_products, (shared[key] for key in coding.items()))
             columns = [name for factor in coding for name in columns_in(factor)]
-            require_finite(H[:, place], label_of_term(tuple(coding)), columns, block)
+            require_finite(H[:, place], label_of_term(tuple(coding)), columns, typed)
         return H
 
-    def _coded(self, factor: Expression, reduced: bool, block: Block) -> Array:
+    def _coded(self, factor: Expression, reduced: bool, typed: TypedChunk) -> Array:
         if (levels := _levels(factor, self.states)) is None:
-            return numbers_of(factor, block, self.states).reshape(len(block), -1)
-        codes = level_codes(factor.label, labels_of(factor, block, self.states), levels, block)
+            return evaluate_numbers(factor, typed, self.states).reshape(len(typed), -1)
+        codes = level_codes(
+            factor.label, evaluate_labels(factor, typed, self.states), levels, typed
+        )
         return (np.arange(int(reduced), len(levels))[:, None] == codes).T
 
 
@@ -89,16 +91,16 @@ def _names(factor: Expression, reduced: bool, states: States) -> list[str]:
         return [f"{factor.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
     if isinstance(factor, Call) and isinstance(factor.function, Transform):
         inputs = [argument.label for argument in factor.arguments]
-        with concerning(factor.label):
+        with naming_errors(factor.label):
             return factor.function.names(factor.label, inputs, states[factor.label])
     return [factor.label]
 
 
 def _codings(term: Term, spanned: set[frozenset[Expression]], states: States) -> list[_Coding]:
-    """The products that add this term's span to `spanned`, with no column to spare.
+    """The products that add this term's span to `spanned`, with no redundant column.
 
     A category with all its levels spans the constant and its contrasts. So a term splits into one
-    piece for each subset of its categories, and the pieces not yet spanned are put back together.
+    product for each subset of its categories, and those not yet spanned are then recombined.
     """
     categories = [factor for factor in term if _levels(factor, states) is not None]
     codings: list[_Coding] = []
@@ -112,7 +114,7 @@ def _codings(term: Term, spanned: set[frozenset[Expression]], states: States) ->
 
 
 def _absorb(coding: _Coding, codings: list[_Coding]) -> None:
-    """Add a piece, using P + P:contrasts(a) = P:levels(a) for as long as it applies."""
+    """Add a product, using P + P:contrasts(a) = P:levels(a) for as long as it applies."""
     for other in codings:
         if len(other) + 1 == len(coding) and other.items() <= coding.items():
             (extra,) = coding.keys() - other.keys()

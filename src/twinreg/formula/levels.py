@@ -1,4 +1,4 @@
-"""The levels of a category: learned from all the rows, then matched to any others."""
+"""The levels of a categorical factor: found in the fitted rows, then matched in new ones."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_LEVELS
-from twinreg.formula.transforms import Learning
-from twinreg.tables.block import Block
+from twinreg.formula.transforms import Fitting
 from twinreg.tables.chunk import Notation
-from twinreg.tables.labels import fold, label_of, spellings
+from twinreg.tables.labels import commonest_spellings, fold_case, label_of
 from twinreg.tables.numerals import look_like_numbers
+from twinreg.tables.typed_chunk import TypedChunk
 
-_FEW = 12
+_FEW_LEVELS = 12
 _QUANTITY = r"[-+<>~]? ?\d[\d.,:' ]*(?:\D{1,8}|\D{0,4}m[23])?"
 
 
@@ -36,48 +36,56 @@ class Categories:
         if levels is not None and not 0 < len(levels) <= MAX_LEVELS:
             raise InputError(f"list from 1 to {MAX_LEVELS:,} levels.")
 
-    def learn(self, name: str, inferred: bool, notation: Notation) -> Learning:
-        """`inferred` means that only its contents make this column a category."""
+    def fit(self, name: str, inferred: bool, notation: Notation) -> Fitting:
+        """`inferred` means that the column is categorical only because it holds text."""
         levels = self.levels
         if levels is None:
-            census = yield _Census.of, _Census.__add__
+            found = yield _LevelCounts.of, _LevelCounts.__add__
             if inferred:
-                _refuse_numbers(census.counts)
+                _refuse_numbers(found.counts)
             if notation.folds_case:
-                kept = spellings(name, census.counts, asked=bool(notation.options.case))
-                census.counts = Counter(kept.values())
-            levels = census.in_order()
+                kept = commonest_spellings(
+                    name, found.counts, requested=bool(notation.options.case)
+                )
+                found.counts = Counter(kept.values())
+            levels = found.in_order()
         if self.base is not None:
-            found = _find([self.base], levels, notation.folds_case)[0]
-            if found < 0:
+            j = _level_indices([self.base], levels, notation.folds_case)[0]
+            if j < 0:
                 raise InputError(f"the baseline {self.base!r} is none of {listing(levels)}.")
-            levels = [levels[found], *levels[:found], *levels[found + 1 :]]
+            levels = [levels[j], *levels[:j], *levels[j + 1 :]]
         return {"levels": levels}
 
 
-def level_codes(name: str, labels: pd.Categorical, levels: list[str], block: Block) -> NDArray[Any]:
-    """The number of each row's level. An unknown level is refused."""
-    loosely = block.chunk.notation.folds_case
-    codes = _find(labels.categories.tolist(), levels, loosely)[labels.codes]
+def level_codes(
+    name: str, labels: pd.Categorical, levels: list[str], typed: TypedChunk
+) -> NDArray[Any]:
+    """The index of each row's level. An unknown level is refused."""
+    ignore_case = typed.chunk.notation.folds_case
+    codes = _level_indices(labels.categories.tolist(), levels, ignore_case)[labels.codes]
     if (codes < 0).any():
         row = int(codes.argmin())
         raise InputError(
-            f"{name!r} is {labels[row]!r} in {block.where(row)}, a level that the model does not "
+            f"{name!r} is {labels[row]!r} in {typed.where(row)}, a level that the model does not "
             f"know. Its levels are {listing(levels)}: use one of those, or fit again with this one."
         )
     return codes
 
 
-def _find(labels: list[str], levels: list[str], loosely: bool) -> NDArray[np.int64]:
+def _level_indices(labels: list[str], levels: list[str], ignore_case: bool) -> NDArray[np.int64]:
     place = {level: j for j, level in enumerate(levels)}
-    folded = {fold(level): j for j, level in enumerate(levels)} if loosely else {}
+    folded = {fold_case(level): j for j, level in enumerate(levels)} if ignore_case else {}
     if len(folded) < len(levels):
         folded = {}
-    return np.array([place.get(label, folded.get(fold(label), -1)) for label in labels], np.int64)
+    return np.array(
+        [place.get(label, folded.get(fold_case(label), -1)) for label in labels], np.int64
+    )
 
 
 @dataclass
-class _Census:
+class _LevelCounts:
+    """How often each label occurs, and the orders that the chunks declare (None for no order)."""
+
     counts: Counter[str]
     orders: set[tuple[str, ...] | None]
 
@@ -88,15 +96,15 @@ class _Census:
             )
 
     @staticmethod
-    def of(labels: pd.Categorical) -> "_Census":
+    def of(labels: pd.Categorical) -> "_LevelCounts":
         names = labels.categories.tolist()
         counts = np.bincount(labels.codes, minlength=len(names)).tolist()
         seen = Counter({name: count for name, count in zip(names, counts, strict=True) if count})
-        return _Census(seen, {tuple(names) if labels.ordered else None})
+        return _LevelCounts(seen, {tuple(names) if labels.ordered else None})
 
-    def __add__(self, other: "_Census") -> "_Census":
+    def __add__(self, other: "_LevelCounts") -> "_LevelCounts":
         orders = self.orders | other.orders
-        return _Census(self.counts + other.counts, orders if len(orders) == 1 else {None})
+        return _LevelCounts(self.counts + other.counts, orders if len(orders) == 1 else {None})
 
     def in_order(self) -> list[str]:
         """The order that every chunk declares, else that of the numbers or of the text."""
@@ -110,7 +118,7 @@ class _Census:
 
 
 def _refuse_numbers(counts: Counter[str]) -> None:
-    """Catch numbers that the first chunk did not show as such, and numbers with a unit."""
+    """Refuse a text column whose labels are mostly numbers, or numbers with a unit."""
     labels = pd.Series(sorted(counts), dtype="str")
     numeric = look_like_numbers(pa.array(labels.tolist()))
     if 2 * sum(counts[label] for label in labels[numeric]) > counts.total():
@@ -118,8 +126,8 @@ def _refuse_numbers(counts: Counter[str]) -> None:
             f"it holds numbers, but also {listing(labels[~numeric], most=3) or 'text'}. Correct "
             "that, or put the column in C() for categories."
         )
-    measured = len(labels) > _FEW or (len(labels) > 3 and labels.str.match(r"\d+[.,]\d").any())
-    if measured and labels.str.fullmatch(_QUANTITY).mean() > 0.9:
+    many = len(labels) > _FEW_LEVELS or (len(labels) > 3 and labels.str.match(r"\d+[.,]\d").any())
+    if many and labels.str.fullmatch(_QUANTITY).mean() > 0.9:
         raise InputError(
             f"it holds quantities as text, such as {labels[0]!r}. Write them as plain numbers, or "
             "put the column in C() for categories."

@@ -36,7 +36,7 @@ _MAX_PRODUCTS = 5 * MAX_COLUMNS
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula whose `.` is still open."""
+    """A parsed formula, before `.` is expanded to a table's columns."""
 
     text: str
     response: Expression
@@ -141,7 +141,7 @@ class _Expansion:
     def __init__(self, tokens: Iterable[_Token], dot: Sequence[str]) -> None:
         self.tokens, self.dot = iter(tokens), dot
         self.next = next(self.tokens, None)
-        self.intercept, self.work = True, 0
+        self.intercept, self.products_made = True, 0
 
     def take(self, *wanted: str) -> _Token | None:
         token = self.next
@@ -212,7 +212,7 @@ class _Expansion:
                 raise _unexpected(self.next)
             return terms
         if token == ".":
-            self.spend(len(self.dot))
+            self.count_products(len(self.dot))
             return {frozenset(t): t for t in ((Column(name, name),) for name in self.dot)}
         if token is None or isinstance(token, str):
             raise _unexpected("|" if token == "1" and self.next == "|" else token)
@@ -225,7 +225,7 @@ class _Expansion:
                 f"{label!r} crossed with itself stays as it is. For its square, write "
                 f"I({_quoted(label)}**2)."
             )
-        self.spend((len(left) + 1) * (len(right) + 1))
+        self.count_products((len(left) + 1) * (len(right) + 1))
         terms: _Terms = {}
         for first_key, first in left.items():
             for second_key, second in right.items():
@@ -238,9 +238,9 @@ class _Expansion:
                     terms[key] = first + tuple(f for f in second if f not in first_key)
         return terms
 
-    def spend(self, products: int) -> None:
-        self.work += products
-        if self.work > _MAX_PRODUCTS:
+    def count_products(self, products: int) -> None:
+        self.products_made += products
+        if self.products_made > _MAX_PRODUCTS:
             raise InputError(
                 f"The formula expands to more than {_MAX_PRODUCTS:,} products of terms. "
                 "Use fewer interactions."
@@ -259,7 +259,7 @@ def _union(*groups: _Terms) -> _Terms:
 
 
 def _remove(terms: _Terms, unwanted: _Terms, after_dot: bool) -> None:
-    """With a dot, removing what it already leaves out, such as the response, is no mistake."""
+    """Remove terms. Removing only absent ones is an error, unless the formula has a dot."""
     if unwanted and not after_dot and not any(key in terms for key in unwanted):
         raise InputError(
             f"The formula removes {label_of_term(next(iter(unwanted.values())))!r}, which is not "

@@ -17,7 +17,7 @@ _MAGNITUDE = np.int64(2**63 - 1)
 
 @dataclass(frozen=True)
 class _Histogram:
-    """Counts by the leading bits of each value's key: as many bits as leave few enough bins."""
+    """Counts of values by the leading bits of their integer keys, in at most MAX_BINS bins."""
 
     bins: NDArray[np.int64]
     counts: NDArray[np.int64]

@@ -11,12 +11,12 @@ from twinreg.common.limits import MAX_KNOTS
 from twinreg.common.types import Array
 from twinreg.formula.quantiles import quantiles
 from twinreg.formula.transforms import (
-    Learning,
-    Question,
+    Aggregation,
+    Fitting,
     State,
     Transform,
     at_most,
-    extent,
+    min_and_max,
     numbered,
 )
 
@@ -35,12 +35,12 @@ class _Spline(Transform):
         self.df = None if df is None else at_most("df", df, MAX_KNOTS)
         self.knots, self.bounds, self.extrapolation = knots, (lower, upper), extrapolation
 
-    def place(self, implied: int, distinct: bool) -> Learning:
+    def place_knots(self, implied: int, distinct: bool) -> Fitting:
         """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
         lower, upper = self.bounds
         count = 0 if self.df is None else at_most("df", self.df, MAX_KNOTS, implied) - implied
         if None in self.bounds:
-            (low,), (high,) = yield extent()
+            (low,), (high,) = yield min_and_max()
             lower, upper = low if lower is None else lower, high if upper is None else upper
         lower, upper, knots = float(lower), float(upper), sorted(self.knots or [])
         if count:
@@ -55,12 +55,12 @@ class _Spline(Transform):
         from formulaic.transforms import TRANSFORMS as FORMULAIC
 
         try:
-            made = FORMULAIC[function](
+            columns = FORMULAIC[function](
                 x[:, 0], extrapolation=self.extrapolation, _state={}, **settings
             )
         except ValueError as error:
             raise InputError(" ".join(str(error).split())) from None
-        return np.column_stack(list(made.values()))
+        return np.column_stack(list(columns.values()))
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         return numbered(label, self.apply(np.array([[state["lower_bound"]]]), state).shape[1])
@@ -84,8 +84,8 @@ class BSpline(_Spline):
         if not (degree or df or knots or include_intercept):
             raise TypeError
 
-    def learn(self, dimension: int) -> Learning:
-        return self.place(self.degree + self.complete, distinct=False)
+    def fit(self, dimension: int) -> Fitting:
+        return self.place_knots(self.degree + self.complete, distinct=False)
 
     def apply(self, x: Array, state: State) -> Array:
         return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
@@ -109,8 +109,10 @@ class NaturalSpline(_Spline):
             raise TypeError
         self.centred = constraints == "center"
 
-    def learn(self, dimension: int) -> Learning:
-        state = yield from self.place((1 if self.function == "cc" else 2) - self.centred, True)
+    def fit(self, dimension: int) -> Fitting:
+        state = yield from self.place_knots(
+            (1 if self.function == "cc" else 2) - self.centred, True
+        )
         if self.centred:
             return state | {
                 "constraints": [(yield from _means(lambda x: self.apply(x, state))).tolist()]
@@ -126,6 +128,6 @@ class CyclicSpline(NaturalSpline):
     function = "cc"
 
 
-def _means(of: Callable[[Array], Array]) -> Generator[Question, Any, Array]:
+def _means(of: Callable[[Array], Array]) -> Generator[Aggregation, Any, Array]:
     totals = yield lambda x: np.append(of(x).sum(axis=0), len(x)), operator.add
     return totals[:-1] / totals[-1]

@@ -1,4 +1,4 @@
-"""Functions in a formula that learn a state from all the rows, such as scale(x) and poly(x, 3)."""
+"""Stateful transforms, such as scale(x) and poly(x, 3), whose parameters depend on all the rows."""
 
 import operator
 from collections.abc import Callable, Generator
@@ -13,10 +13,12 @@ from twinreg.common.types import Array
 from twinreg.formula.bases import GaussianBasis, Polynomial
 
 type State = dict[str, Any]
-type Question = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]
-"""How to measure some rows, and how to merge two measurements."""
-type Learning = Generator[Question, Any, State]
-"""Asks one question for each pass that it needs, and returns the state as plain JSON."""
+"""A transform's fitted parameters, such as its mean or its knots."""
+type Aggregation = tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]
+"""A function that computes a statistic of one chunk, and one that merges two such statistics."""
+type Fitting = Generator[Aggregation, Any, State]
+"""A generator that fits a transform. For each pass over the data it yields an Aggregation and is
+sent the result for all the rows. It returns the state, which JSON can hold."""
 
 
 class Transform:
@@ -26,7 +28,7 @@ class Transform:
     many_inputs: ClassVar[bool] = False
     one_column: ClassVar[bool] = False
 
-    def learn(self, dimension: int) -> Learning:
+    def fit(self, dimension: int) -> Fitting:
         yield from ()
         return {}
 
@@ -37,7 +39,7 @@ class Transform:
         return [label]
 
 
-def extent() -> Question:
+def min_and_max() -> Aggregation:
     return (
         lambda x: (x.min(axis=0), x.max(axis=0)),
         lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),
@@ -68,7 +70,7 @@ class Scale(Transform):
         if not all(isinstance(value, int | float) for value in vars(self).values()):
             raise TypeError
 
-    def learn(self, dimension: int) -> Learning:
+    def fit(self, dimension: int) -> Fitting:
         center, scale = float(self.center), 1.0 if self.scale is False else float(self.scale)
         if self.center is True or self.scale is True:
             n, mean, squares = yield _moments, _merge_moments
@@ -112,14 +114,14 @@ class Orthogonal(Transform):
     def __post_init__(self) -> None:
         at_most("degree", self.degree, MAX_DEGREE)
 
-    def learn(self, dimension: int) -> Learning:
+    def fit(self, dimension: int) -> Fitting:
         if self.raw:
             return {}
         n, mean, _ = yield _moments, _merge_moments
         a, b = [0.0], [float(np.sqrt(n))]
 
         def sums(x: Array) -> Array:
-            squares = _recur(x[:, 0] - mean, a, [*b, 1.0])[:, -1] ** 2
+            squares = _recurrence(x[:, 0] - mean, a, [*b, 1.0])[:, -1] ** 2
             return np.array([squares.sum(), squares @ (x[:, 0] - mean)])
 
         for _ in range(self.degree):
@@ -133,13 +135,13 @@ class Orthogonal(Transform):
     def apply(self, x: Array, state: State) -> Array:
         if self.raw:
             return x ** np.arange(1, self.degree + 1)
-        return _recur(x[:, 0] - state["center"], state["a"], state["b"])
+        return _recurrence(x[:, 0] - state["center"], state["a"], state["b"])
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         return numbered(label, self.degree, first=0 if self.raw else 1)
 
 
-def _recur(x: Array, a: list[float], b: list[float]) -> Array:
+def _recurrence(x: Array, a: list[float], b: list[float]) -> Array:
     q = [np.zeros_like(x), np.full_like(x, 1 / b[0])]
     for k in range(len(b) - 1):
         q.append(((x - a[k]) * q[-1] - b[k] * q[-2]) / b[k + 1])
@@ -167,8 +169,8 @@ class Radial(Transform):
     def __init__(self, centers: Any, width: Any = None) -> None:
         self.basis = GaussianBasis(centers, width)
 
-    def learn(self, dimension: int) -> Learning:
-        low, high = (yield extent()) if self.basis.counted else np.zeros((2, dimension))
+    def fit(self, dimension: int) -> Fitting:
+        low, high = (yield min_and_max()) if self.basis.counted else np.zeros((2, dimension))
         centers, width = self.basis.placed(low, high)
         return {"centers": centers.tolist(), "width": width.tolist()}
 

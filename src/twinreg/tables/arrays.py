@@ -1,4 +1,4 @@
-"""X, y and weights given as values, and the check that their rows line up."""
+"""X, y and weights given as arrays or frames, and the check that their rows line up."""
 
 import os
 from typing import Any
@@ -10,17 +10,17 @@ from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_CELLS
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Chunk, Notation
-from twinreg.tables.columns import is_plain, read_column, settle_decimal
+from twinreg.tables.columns import infer_decimal_mark, is_numpy_number, read_column
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.sources.frames import as_frame, library_of
 from twinreg.tables.sources.source import InMemory, Source, require_few_columns
 
 
 class NamedArray(np.ndarray):
-    """An array with the names of its `columns`, which only a choice of rows keeps."""
+    """An array with column names. Selecting rows keeps them; other operations drop them."""
 
     columns: tuple[str, ...] | None = None
-    names_are_made_up = False  # Then a fit with other names takes the columns in order.
+    has_default_names = False  # If so, the columns are matched to a fit's by position.
 
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
@@ -61,7 +61,7 @@ def read_vector(name: str, values: Any, source: Source) -> Array:
         frame = values.to_frame() if isinstance(values, pd.Series) else values
     elif (frame := as_frame(values)) is None:
         array = _as_array(name, values)
-        frame = array if is_plain(array.dtype) else pd.DataFrame(array)
+        frame = array if is_numpy_number(array.dtype) else pd.DataFrame(array)
     if frame.shape[1] != 1:
         raise InputError(f"{name} must have the shape (n,) or (n, 1), not {frame.shape}.")
     if source.length not in (None, len(frame)):
@@ -79,7 +79,7 @@ def read_vector(name: str, values: Any, source: Source) -> Array:
                 f"match. Align them, or pass {name}.to_numpy() to pair the rows by position."
             )
     chunk = Chunk(frame.set_axis([name], axis=1), Notation(source.notation.options))
-    settle_decimal(chunk, {name: "number"})
+    infer_decimal_mark(chunk, {name: "number"})
     return np.array(read_column(chunk, name, "number"))
 
 
@@ -94,7 +94,7 @@ def read_weights(weights: Any, source: Source) -> str | Array | None:
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:
-    """At least the shape of a matrix, with NaN for what a mask hides."""
+    """The values as a two-dimensional array, with NaN for masked entries."""
     if hasattr(values, "toarray"):
         if values.shape[0] * values.shape[-1] > MAX_CELLS:
             raise InputError(f"As a dense array, {name} has over {MAX_CELLS:,} cells. Pass chunks.")
@@ -116,6 +116,8 @@ def _as_array(name: str, values: Any) -> np.ndarray:
             f"{type(values).__name__} of shape {array.shape}."
         )
     array = (
-        array.astype(array.dtype.newbyteorder("="), copy=False) if is_plain(array.dtype) else array
+        array.astype(array.dtype.newbyteorder("="), copy=False)
+        if is_numpy_number(array.dtype)
+        else array
     )
     return array if array.ndim == 2 else array.reshape(-1, 1)

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Notation
-from twinreg.tables.numerals import Cite, matches, without_missing
+from twinreg.tables.numerals import DescribeCell, matches, without_missing
 from twinreg.tables.options import option
 
 _TIME = r"(?:,?[ T]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_LAST = rf"^(\d{{1,2}})([-/.]) ?(\d{{1,2}})[-/.] ?(\d{{4}}|\d\d)({_TIME})$"
-_UNMISTAKABLE = (
+_UNAMBIGUOUS = (
     rf"(?i)^(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|[12]\d{{3}}-(?:0[1-9]|1[0-2])|(?:[a-z]+, )?"
     rf"(?:{_DAY}[- /]{_MONTH},?[- /](?:\d{{4}}|\d\d)|{_MONTH}[- ](?:{_DAY},? )?\d{{4}})){_TIME}$"
 )
@@ -23,7 +23,7 @@ _SECONDS_A_DAY = 86_400
 
 
 def look_like_dates(text: pa.Array) -> NDArray[np.bool_]:
-    return matches(text, _UNMISTAKABLE) | matches(text, _YEAR_LAST)
+    return matches(text, _UNAMBIGUOUS) | matches(text, _YEAR_LAST)
 
 
 def days(moments: pd.Series) -> Array:
@@ -40,20 +40,20 @@ def as_dates(numbers: Array) -> NDArray[np.datetime64]:
     return np.round(numbers * _SECONDS_A_DAY * 1e3).astype("datetime64[ms]")
 
 
-def read_dates(text: pa.Array, name: str, notation: Notation, cite: Cite) -> Array:
+def read_dates(text: pa.Array, name: str, notation: Notation, describe: DescribeCell) -> Array:
     """A column of text as days, with NaN where one is missing."""
     coded = without_missing(text, notation.options, among_numbers=True).dictionary_encode()
     codes, cells = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pandas()
 
-    def cite_first(chosen: NDArray[np.bool_]) -> str:
-        return cite(int((codes == chosen.argmax()).argmax()))
+    def describe_first(chosen: NDArray[np.bool_]) -> str:
+        return describe(int((codes == chosen.argmax()).argmax()))
 
     if (year_last := matches(coded.dictionary, _YEAR_LAST)).any():
         parts = cells[year_last].str.extract(_YEAR_LAST)
         order = notation.options.date_order or notation.date_orders.get(name) or _order(parts)
         if order is None:
             raise InputError(
-                f"{cite_first(year_last)}, and no date there tells the day from the month. "
+                f"{describe_first(year_last)}, and no date there tells the day from the month. "
                 f"Pass {option('date_order', 'dmy')}, or 'mdy' or 'ymd'."
             )
         notation.date_orders[name] = order
@@ -65,14 +65,14 @@ def read_dates(text: pa.Array, name: str, notation: Notation, cite: Cite) -> Arr
         numbers[rest] = days(pd.to_datetime(known[rest], format="mixed", utc=True, errors="coerce"))
     if np.isnan(numbers).any():
         raise InputError(
-            f"{cite_first(np.isnan(numbers))}, which is not a date like the others. Write it as "
-            "2024-12-31, or put the column in C() for categories."
+            f"{describe_first(np.isnan(numbers))}, which is not a date like the others. Write it "
+            "as 2024-12-31, or put the column in C() for categories."
         )
     return np.append(numbers, np.nan)[codes]
 
 
 def _order(parts: pd.DataFrame) -> str | None:
-    """The order that the dates themselves prove, if any."""
+    """The order of day and month, or None if the dates are ambiguous."""
     if ((parts[1] == "-") & (parts[3].str.len() == 2)).any():
         return None
     if (parts[2].astype(int) > 12).any():

@@ -16,7 +16,7 @@ from twinreg.tables import numerals
 from twinreg.tables.chunk import Notation
 from twinreg.tables.options import option
 
-_UNSEEN = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
 # Codes this short often differ by case alone, as the genotypes AA, Aa and aa do.
 _SHORT_CODE = 2
 
@@ -30,14 +30,14 @@ def label_of(value: Any) -> str:
     return str(value).encode(errors="replace").decode()
 
 
-def tidy(text: str) -> str:
-    """Text without what a reader cannot see: stray spaces, control characters, loose accents."""
-    return " ".join(_UNSEEN.sub("", normalize("NFC", text)).split())
+def normalise(text: str) -> str:
+    """Text in Unicode NFC, with single spaces and no invisible characters."""
+    return " ".join(_INVISIBLE.sub("", normalize("NFC", text)).split())
 
 
-def fold(text: str) -> str:
-    """The same for spellings that differ only in case, letter width or a closing full stop."""
-    return normalize("NFKC", tidy(text)).casefold().removesuffix(".")
+def fold_case(text: str) -> str:
+    """A key for comparing text, ignoring case, character width and a final full stop."""
+    return normalize("NFKC", normalise(text)).casefold().removesuffix(".")
 
 
 def as_labels(values: Any) -> pd.Categorical:
@@ -51,13 +51,13 @@ def as_labels(values: Any) -> pd.Categorical:
 
 
 def clean_labels(found: pd.Categorical, name: str, notation: Notation) -> pd.Categorical:
-    """A column's labels with missing-value codes as NaN, and a file's labels tidied."""
+    """A column's labels with missing-value codes as NaN, and a file's labels normalised."""
     options, labels = notation.options, found.categories.tolist()
-    if not notation.by_hand:
+    if not notation.text_or_sheet:
         absent = {"", *options.na_values}
         kept = [None if label.strip().lower() in absent else label for label in labels]
         return _relabelled(found.codes, kept, found.ordered) if None in kept else found
-    text = pa.array(map(tidy, labels), pa.string())
+    text = pa.array(map(normalise, labels), pa.string())
     present = numerals.without_missing(text, options, among_numbers=False)
     codes = numerals.matches(present, "^[A-Z]{2}$").sum()
     undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)
@@ -70,14 +70,17 @@ def clean_labels(found: pd.Categorical, name: str, notation: Notation) -> pd.Cat
     return _relabelled(found.codes, whole.tolist(), ordered=False)
 
 
-def spellings(name: str, counts: Counter[str], asked: bool) -> dict[str, str]:
-    """For each label, the commonest of those that differ from it only in case."""
+def commonest_spellings(name: str, counts: Counter[str], requested: bool) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in case.
+
+    Unless the user `requested` this merging, it warns, or refuses if the labels are short codes.
+    """
     groups = defaultdict(list)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        groups[fold(label)].append(label)
-    mixed = [] if asked else sorted(group for group in groups.values() if len(group) > 1)
+        groups[fold_case(label)].append(label)
+    mixed = [] if requested else sorted(group for group in groups.values() if len(group) > 1)
     for group in mixed:
-        if len(group[0]) <= _SHORT_CODE and fold(group[0]) != "no":
+        if len(group[0]) <= _SHORT_CODE and fold_case(group[0]) != "no":
             raise InputError(
                 f"{listing(group)} differ only in letter case. Pass {option('case', 'fold')} if "
                 f"they are one level, or else {option('case', 'keep')}."

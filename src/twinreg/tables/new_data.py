@@ -37,7 +37,7 @@ def open_new_data(
     if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
         return open_table(new, wanted, options)
     source, named = open_matrix(new, options)
-    by_name = fit_had_names and not (isinstance(new, NamedArray) and new.names_are_made_up)
+    by_name = fit_had_names and not (isinstance(new, NamedArray) and new.has_default_names)
     if named and (by_name or not isinstance(new, np.ndarray | pd.Series)):
         if not fit_had_names and wanted and set(wanted).isdisjoint(source.columns):
             raise InputError(

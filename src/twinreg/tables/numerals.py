@@ -1,4 +1,4 @@
-"""Numbers and missing values, as people write them."""
+"""Parsing numbers and missing values from text, with separators, currencies and per cent."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,8 +13,8 @@ from twinreg.common.types import Array
 from twinreg.tables.chunk import Notation
 from twinreg.tables.options import ReadOptions, option
 
-type Cite = Callable[[int], str]
-"""From a cell's place in its column to the words that name it."""
+type DescribeCell = Callable[[int], str]
+"""Given a row's index, the start of an error message that names and quotes its cell."""
 
 MISSING = {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "nat", "#n/a", "#na", r"\n"}
 MISSING |= {".", "..", "?"}
@@ -23,15 +23,17 @@ MISSING |= {"#nv", "#n/d", "#n/b", "#i/t", "#saknas!", "#puuttuu!", "#н/д"}
 # Among words these may be levels, such as the treatment "none" or the sign "-".
 MISSING_AMONG_NUMBERS = {"none", "nil", "missing", "unknown", "-", "--", "---", "–", "—", "n.d."}
 
-_GAP = "[ '’\u00a0\u202f\u2009]"
+_GROUP_SPACE = "[ '’\u00a0\u202f\u2009]"
 _CURRENCY = "[$€£¥₹]"
-_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
+_AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
 _ENOUGH_VOTES = 1000
 
 
 def _pattern(decimal: str) -> str:
     group = "," if decimal == "." else r"\."
-    grouped = rf"[1-9]\d{{0,2}}(({group}|{_GAP})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    grouped = (
+        rf"[1-9]\d{{0,2}}(({group}|{_GROUP_SPACE})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    )
     return (
         rf"(?i)^[+-]?(((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf(inity)?)$"
     )
@@ -49,8 +51,8 @@ def without_missing(text: pa.Array, options: ReadOptions, among_numbers: bool) -
     return pc.if_else(pc.is_in(pc.utf8_lower(text), words), pa.scalar(None, text.type), text)
 
 
-def plain_numbers(text: pa.Array) -> Array | None:
-    """The numbers, if every cell is written as a program writes one."""
+def parse_floats(text: pa.Array) -> Array | None:
+    """The cells as floats, or None unless all are plain literals such as -1.5e3."""
     try:
         return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
@@ -58,17 +60,17 @@ def plain_numbers(text: pa.Array) -> Array | None:
 
 
 def look_like_numbers(text: pa.Array) -> NDArray[np.bool_]:
-    bare = _bare(text)
+    bare = _without_units(text)
     return matches(bare, _pattern(".")) | matches(bare, _pattern(","))
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
-    """The mark of most cells that can be read only one way."""
+    """The commoner decimal mark among the unambiguous cells, or None if there are none."""
     votes: Counter[str] = Counter()
     for text in columns:
         marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
         for start in range(0, len(marked), 10 * _ENOUGH_VOTES):
-            bare = _bare(pc.utf8_trim_whitespace(marked.slice(start, 10 * _ENOUGH_VOTES)))
+            bare = _without_units(pc.utf8_trim_whitespace(marked.slice(start, 10 * _ENOUGH_VOTES)))
             point, comma = matches(bare, _pattern(".")), matches(bare, _pattern(","))
             votes.update({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
             if votes.total() > _ENOUGH_VOTES:
@@ -76,41 +78,46 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     return max(votes, key=votes.__getitem__) if votes.total() else None
 
 
-def read_numbers(text: pa.Array, notation: Notation, cite: Cite) -> Array:
+def read_numbers(text: pa.Array, notation: Notation, describe: DescribeCell) -> Array:
     """A column of text as numbers, with NaN where one is missing."""
     options = notation.options
-    decimal = notation.decimal or notation.decimal_elsewhere
-    pointed = decimal == "." or (decimal is None and notation.expects_point)
-    if pointed and not options.na_values and (numbers := plain_numbers(text)) is not None:
+    decimal = notation.decimal or notation.decimal_in_head
+    uses_point = decimal == "." or (decimal is None and notation.expects_point)
+    if uses_point and not options.na_values and (numbers := parse_floats(text)) is not None:
         return numbers
     text = without_missing(text, options, among_numbers=True)
-    if pointed and (numbers := plain_numbers(text)) is not None:
+    if uses_point and (numbers := parse_floats(text)) is not None:
         return numbers
 
-    bare = _bare(text)
-    if decimal is None and (open_ := matches(bare, _EITHER_WAY % ("," if pointed else ".,"))).any():
+    bare = _without_units(text)
+    if (
+        decimal is None
+        and (ambiguous := matches(bare, _AMBIGUOUS % ("," if uses_point else ".,"))).any()
+    ):
         raise InputError(
-            f"{cite(int(open_.argmax()))}, whose mark may set off decimals or thousands. "
+            f"{describe(int(ambiguous.argmax()))}, whose mark may set off decimals or thousands. "
             f"Give the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}."
         )
     decimal = decimal or "."
-    if (stray := np.asarray(text.is_valid()) & ~matches(bare, _pattern(decimal))).any():
-        raise _stray(text, int(stray.argmax()), decimal, cite)
-    _require_one_unit(text, cite)
-    digits = pc.replace_substring_regex(bare, f"{_GAP}|[{',' if decimal == '.' else '.'}]", "")
+    if (invalid := np.asarray(text.is_valid()) & ~matches(bare, _pattern(decimal))).any():
+        raise _not_a_number(text, int(invalid.argmax()), decimal, describe)
+    _require_one_unit(text, describe)
+    digits = pc.replace_substring_regex(
+        bare, f"{_GROUP_SPACE}|[{',' if decimal == '.' else '.'}]", ""
+    )
     numbers = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64())
     return numbers.to_numpy(zero_copy_only=False) / np.where(matches(text, "%$"), 100, 1)
 
 
-def _bare(text: pa.Array) -> pa.Array:
+def _without_units(text: pa.Array) -> pa.Array:
     """The cells with an ordinary minus, and no sign of currency or per cent."""
     if not matches(text, rf"(?i)[−–(%]|-$|{_CURRENCY}|^(true|false)$").any():
         return text
     for pattern, replacement in [
         ("[−–]", "-"),
         (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
-        (rf"^([+-]?){_CURRENCY}{_GAP}?", r"\1"),
-        (rf"{_GAP}?({_CURRENCY}|%)$", ""),
+        (rf"^([+-]?){_CURRENCY}{_GROUP_SPACE}?", r"\1"),
+        (rf"{_GROUP_SPACE}?({_CURRENCY}|%)$", ""),
         ("(?i)^true$", "1"),
         ("(?i)^false$", "0"),
     ]:
@@ -118,23 +125,23 @@ def _bare(text: pa.Array) -> pa.Array:
     return text
 
 
-def _require_one_unit(text: pa.Array, cite: Cite) -> None:
+def _require_one_unit(text: pa.Array, describe: DescribeCell) -> None:
     signs = pc.extract_regex(text, f"(?P<sign>{_CURRENCY}|%)").flatten()[0]
     seen = signs.drop_null().unique().to_pylist()
     if len(seen) > 1:
         row = pc.index(signs, seen[1]).as_py()
-        raise InputError(f"{cite(row)}, but others are in {seen[0]}. Use one unit.")
+        raise InputError(f"{describe(row)}, but others are in {seen[0]}. Use one unit.")
     if seen == ["%"] and (plain := matches(text, "^[^%]*[1-9][^%]*$")).any():
-        raise InputError(f"{cite(int(plain.argmax()))}, but others are in %. Use one unit.")
+        raise InputError(f"{describe(int(plain.argmax()))}, but others are in %. Use one unit.")
 
 
-def _stray(text: pa.Array, row: int, decimal: str, cite: Cite) -> InputError:
+def _not_a_number(text: pa.Array, row: int, decimal: str, describe: DescribeCell) -> InputError:
     if look_like_numbers(text.slice(row, 1))[0]:
         return InputError(
-            f"{cite(row)}, but the table's decimal mark is {decimal!r}. Correct the cell, or pass "
-            f"{option('decimal', ',' if decimal == '.' else '.')}."
+            f"{describe(row)}, but the table's decimal mark is {decimal!r}. Correct the cell, or "
+            f"pass {option('decimal', ',' if decimal == '.' else '.')}."
         )
     return InputError(
-        f"{cite(row)}, which is not a number. Correct it, mark it as missing with "
+        f"{describe(row)}, which is not a number. Correct it, mark it as missing with "
         f"{option('na_values', text[row].as_py()[:40])}, or put the column in C() for categories."
     )

@@ -1,4 +1,4 @@
-"""The options that settle what a file leaves open."""
+"""The user's options for reading a table."""
 
 import codecs
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy", "ymd"), "case": 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """How to read a table. Whatever is left out is worked out from the file.
+    """How to read a table. Whatever is left out is inferred from the file.
 
     Attributes:
         delimiter: the character between cells, or "tab".

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from twinreg.tables.block import Intake
-from twinreg.tables.labels import spellings
+from twinreg.tables.labels import commonest_spellings
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
 
 
@@ -21,7 +21,7 @@ def read_table(
     Args:
         path: delimited text, a workbook, Parquet, or a folder of Parquet files.
         columns: the columns to read, if not all.
-        read: options that settle what the file leaves open. See `ReadOptions`.
+        read: options such as `delimiter` and `decimal`. See `ReadOptions`.
     """
     columns = [columns] if isinstance(columns, str) else list(columns)
     source = open_table(path, columns, ReadOptions.of(read))
@@ -29,14 +29,16 @@ def read_table(
     source.require(names)
     if source.length == 0:
         return pd.DataFrame(columns=names)
-    if not source.notation.by_hand:
+    if not source.notation.text_or_sheet:
         return pd.concat(chunk.frame[names] for chunk in source.chunks(names))
     kinds = source.infer_kinds(names)
-    intake = Intake(kinds)
-    frame = pd.concat(intake.read(chunk).to_frame(kinds) for chunk in source.chunks(names))
+    selection = Selection(kinds)
+    frame = pd.concat(selection.read(chunk).to_frame(kinds) for chunk in source.chunks(names))
     if source.notation.folds_case:
         for name in (name for name, kind in kinds.items() if kind == "text"):
             counts = Counter(frame[name].dropna())
-            asked = bool(source.notation.options.case)
-            frame[name] = frame[name].map(spellings(name, counts, asked)).astype("str")
+            requested = bool(source.notation.options.case)
+            frame[name] = (
+                frame[name].map(commonest_spellings(name, counts, requested)).astype("str")
+            )
     return frame.reset_index(drop=True)

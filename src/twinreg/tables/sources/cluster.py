@@ -1,4 +1,4 @@
-"""Passes on a Dask scheduler. The rows stay on the workers, and only their sums travel."""
+"""Passes on a Dask scheduler. The rows stay on the workers, and only results are sent."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +12,7 @@ from twinreg.common.errors import InputError
 from twinreg.common.progress import progress
 from twinreg.tables.chunk import Chunk, Notation
 from twinreg.tables.options import ReadOptions
-from twinreg.tables.sources.source import Advance, Piece, Source, merged
+from twinreg.tables.sources.source import Advance, Partition, Source, merged
 
 try:
     import dask
@@ -20,32 +20,35 @@ try:
 except ImportError:
     raise InputError("This needs Dask. Install twinreg[dask].") from None
 
-_BRANCHES = 8
+_MERGE_FAN_IN = 8
 _CONNECT_SECONDS = 10
 
 
 class _Distributed(Source):
-    """A table whose pieces are Dask's delayed values."""
+    """A table whose partitions are Dask's delayed values."""
 
     address: str | None = None
 
-    def parts(self, names: list[str]) -> list[Any]:
-        """Delayed pieces."""
+    def delayed_partitions(self, names: list[str]) -> list[Any]:
+        """Each `Partition` as a delayed value."""
         raise NotImplementedError
 
-    def glimpses[T](self, names: list[str], look: Callable[[Chunk], T]) -> Generator[T]:
+    def peek[T](self, names: list[str], function: Callable[[Chunk], T]) -> Generator[T]:
         with _client(self.address) as client:
-            for part in self.parts(names):
+            for part in self.delayed_partitions(names):
                 for first, last in ((0, 1), (1, None)):  # One chunk is nearly always enough.
-                    task = _task(partial(_look_through, look, first, last), part)
+                    task = _task(partial(_peek, function, first, last), part)
                     yield from task.compute(scheduler=client)
 
-    def fold[T](
-        self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
+    def map_reduce[T](
+        self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        tasks = [_task(partial(_fold, work, merge), part) for part in self.parts(names)]
+        tasks = [
+            _task(partial(_map_reduce, compute, merge), part)
+            for part in self.delayed_partitions(names)
+        ]
         while len(tasks) > 1:
-            groups = batched(tasks, _BRANCHES)
+            groups = batched(tasks, _MERGE_FAN_IN)
             tasks = [_task(partial(merged, merge=merge), list(group)) for group in groups]
         with _client(self.address) as client:
             return _compute(tasks[0], client) if tasks else None
@@ -60,11 +63,11 @@ class OnCluster(_Distributed):
         self.length, self.size, self.paths = source.length, source.size, source.paths
         self.label_columns = source.label_columns
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
-        return self.source.pieces(names)
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
+        return self.source.partitions(names)
 
-    def parts(self, names: list[str]) -> list[Any]:
-        return [dask.delayed(piece, traverse=False) for piece in self.pieces(names)]
+    def delayed_partitions(self, names: list[str]) -> list[Any]:
+        return [dask.delayed(partition, traverse=False) for partition in self.partitions(names)]
 
 
 class DaskFrame(_Distributed):
@@ -75,20 +78,20 @@ class DaskFrame(_Distributed):
         self.columns, self.notation = list(self.frame.columns), Notation(options)
         self.address, self.size = options.scheduler, frame.npartitions
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._fetch, names)]
 
-    def parts(self, names: list[str]) -> list[Any]:
-        return [_task(partial(_as_piece, self.notation), p) for p in self._partitions(names)]
+    def delayed_partitions(self, names: list[str]) -> list[Any]:
+        return [_task(partial(_as_partition, self.notation), p) for p in self._frames(names)]
 
-    def _partitions(self, names: list[str]) -> list[Any]:
+    def _frames(self, names: list[str]) -> list[Any]:
         return self.frame[names].to_delayed()
 
     def _fetch(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
-        """For results with a value for each row, the partitions come here one by one."""
+        """Bring the partitions to this process one by one, for results with a value per row."""
         start = 0
         with _client(self.address) as client:
-            for partition in self._partitions(names):
+            for partition in self._frames(names):
                 frame = partition.compute(scheduler=client)
                 yield Chunk(frame, self.notation, start)
                 start += len(frame)
@@ -99,16 +102,20 @@ def _task(function: Callable[[Any], Any], argument: Any) -> Any:
     return dask.delayed(function, traverse=False)(argument)
 
 
-def _as_piece(notation: Notation, frame: pd.DataFrame) -> Piece:
+def _as_partition(notation: Notation, frame: pd.DataFrame) -> Partition:
     return lambda advance: [Chunk(frame, notation)]
 
 
-def _look_through[T](look: Callable[[Chunk], T], first: int, last: Any, piece: Piece) -> list[T]:
-    return [look(chunk) for chunk in islice(piece(lambda amount: None), first, last)]
+def _peek[T](
+    function: Callable[[Chunk], T], first: int, last: Any, partition: Partition
+) -> list[T]:
+    return [function(chunk) for chunk in islice(partition(lambda amount: None), first, last)]
 
 
-def _fold(work: Callable[[Chunk], Any], merge: Callable[[Any, Any], Any], piece: Piece) -> Any:
-    return merged(map(work, piece(lambda amount: None)), merge)
+def _map_reduce(
+    compute: Callable[[Chunk], Any], merge: Callable[[Any, Any], Any], partition: Partition
+) -> Any:
+    return merged(map(compute, partition(lambda amount: None)), merge)
 
 
 def _compute(task: Any, client: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Delimited text: in memory when small, and otherwise read block by block."""
+"""Delimited text: in memory when small, and otherwise read in chunks."""
 
 import csv
 import io
@@ -19,15 +19,15 @@ from twinreg.common.errors import InputError
 from twinreg.tables.chunk import Chunk, Notation
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, find_header, refuse_totals
-from twinreg.tables.sources.source import Advance, InMemory, Piece, Source, require_few_columns
+from twinreg.tables.sources.source import Advance, InMemory, Partition, Source, require_few_columns
 
 SMALL_BYTES = 1 << 25
-BLOCK_CHARACTERS = 1 << 23
+SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
 _SNIFFED_WIDTH = 1000
 _DELIMITERS = ",;\t|"
 # Rare for tables, and chardet takes short Western files for them.
-_MISTAKEN = ("big5hkscs", "cp1006", "iso8859-16")
+_EXCLUDED_ENCODINGS = ("big5hkscs", "cp1006", "iso8859-16")
 _END = "\x1e"
 
 
@@ -40,17 +40,20 @@ def open_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> S
 
 
 class Delimited(Source):
-    """Every cell is read as text. What it means is decided by column, once the model is known."""
+    """A delimited file. Every cell is read as text, and columns are converted later."""
 
     def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
             start = stream.read(SMALL_BYTES)
         self.small = len(start) < SMALL_BYTES
-        self._kept = start if self.small else None  # A pipe cannot be opened again.
+        self._content = start if self.small else None  # A pipe cannot be opened again.
         self.size = path.stat().st_size if path.suffix not in (".gz", ".bz2", ".zst") else None
         self.encoding = options.encoding or chardet.detect(
-            start, max_bytes=SMALL_BYTES, prefer_superset=True, exclude_encodings=_MISTAKEN
+            start,
+            max_bytes=SMALL_BYTES,
+            prefer_superset=True,
+            exclude_encodings=_EXCLUDED_ENCODINGS,
         ).get("encoding")
         if self.encoding is None:
             raise InputError(f"{path.name!r} is not text. Save it as CSV, xlsx or Parquet.")
@@ -69,13 +72,15 @@ class Delimited(Source):
         self.columns, self._header_row, self._skip = header.names, header.row, head[header.row][1]
         if _has_row_names(rows[header.row + 1 :], len(header.names)):
             self.columns = ["", *header.names]
-        elsewhere = decimal_in(rows[header.row + 1 :])
+        decimal = decimal_in(rows[header.row + 1 :])
         expects_point = self.delimiter in ", " or len(self.columns) == 1
-        if self.delimiter == elsewhere:  # A quoted "1,2" may be a list, so it only casts doubt.
-            expects_point, elsewhere = False, None
-        self.notation = Notation(options, True, expects_point, None, elsewhere)
+        if self.delimiter == decimal:  # A quoted "1,2" may be a list, so the mark is unknown.
+            expects_point, decimal = False, None
+        self.notation = Notation(
+            options, text_or_sheet=True, expects_point=expects_point, decimal_in_head=decimal
+        )
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
 
     def _bytes(self) -> pa.NativeFile:
@@ -83,7 +88,7 @@ class Delimited(Source):
         return pa.input_stream(self.path.open("rb"), compression=name)
 
     def _text(self) -> TextIO:
-        stream = self._bytes() if self._kept is None else io.BytesIO(self._kept)
+        stream = self._bytes() if self._content is None else io.BytesIO(self._content)
         return io.TextIOWrapper(stream, "utf-8" if self.encoding == "ascii" else self.encoding)
 
     def _head(self, text: TextIO) -> list[str]:
@@ -92,14 +97,14 @@ class Delimited(Source):
         except UnicodeError:
             raise self._undecodable() from None
 
-    def _blocks(self, text: TextIO) -> Iterator[str]:
-        """Whole rows: a block ends at a line's end, outside quotes."""
-        size = -1 if self.small else BLOCK_CHARACTERS * min(16, 1 + len(self.columns) // 1000)
+    def _segments(self, text: TextIO) -> Iterator[str]:
+        """The text after the header, in parts that end at a line break outside quotes."""
+        size = -1 if self.small else SEGMENT_CHARACTERS * min(16, 1 + len(self.columns) // 1000)
         try:
             for _ in range(self._skip):
                 text.readline()
-            while block := text.read(size) + text.readline():
-                parts, quotes = [block], block.count('"')
+            while segment := text.read(size) + text.readline():
+                parts, quotes = [segment], segment.count('"')
                 while quotes % 2 and len(parts) < 1000 and (line := text.readline()):
                     parts.append(line)
                     quotes += line.count('"')
@@ -111,14 +116,14 @@ class Delimited(Source):
 
     def _read(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         wanted = set(names)
-        places = [j for j, name in enumerate(self.columns) if name in wanted]
+        indices = [j for j, name in enumerate(self.columns) if name in wanted]
         line, start, table = self._header_row + 2, 0, None
         with self._text() as text:
-            blocks = self._blocks(text)
-            block: str | None = next(blocks, "")
-            while block is not None:
-                following = next(blocks, None)
-                table = self._parse(block if following else block.rstrip("\n\x1a"), line)
+            segments = self._segments(text)
+            segment: str | None = next(segments, "")
+            while segment is not None:
+                following = next(segments, None)
+                table = self._parse(segment if following else segment.rstrip("\n\x1a"), line)
                 lines, line = np.arange(line, line + len(table)), line + len(table)
                 if len(self.columns) > 1 and (blank := _blank_rows(table)).any():
                     table, lines = table.filter(~blank), lines[~blank]
@@ -126,19 +131,21 @@ class Delimited(Source):
                     last = [column[-1].as_py() for column in table.columns[:HEAD_ROWS]]
                     before = [c for column in table.columns[:2] for c in column[-50:-1].to_pylist()]
                     refuse_totals(last, before, lines[-1])
-                frame = table.select(places).to_pandas()
-                frame.columns = [self.columns[j] for j in places]
+                frame = table.select(indices).to_pandas()
+                frame.columns = [self.columns[j] for j in indices]
                 frame.index = pd.RangeIndex(start, start + len(table))
                 yield Chunk(frame, self.notation, start, lines)
-                advance(len(block))
-                start, block = start + len(table), following
+                advance(len(segment))
+                start, segment = start + len(table), following
 
-    def _parse(self, block: str, line: int) -> pa.Table:
-        """Arrow reads regular rows fast. The standard parser takes those that people edited."""
+    def _parse(self, segment: str, line: int) -> pa.Table:
+        """Parse with Arrow, or with the slower csv module if rows or quotes are irregular."""
         schema = pa.schema([(str(j), pa.large_string()) for j in range(len(self.columns))])
-        regular = '"' not in block or not (block.count('"') % 2 or f'{self.delimiter} "' in block)
+        regular = '"' not in segment or not (
+            segment.count('"') % 2 or f'{self.delimiter} "' in segment
+        )
         if regular and self.delimiter.isascii() and self.delimiter != " ":
-            data = block.encode()
+            data = segment.encode()
             half = len(data) // 2 + (1 << 16)  # For two threads, and longer than a row.
             try:
                 return arrow_csv.read_csv(
@@ -151,13 +158,13 @@ class Delimited(Source):
                 )
             except pa.ArrowInvalid:
                 pass
-        rows = self._rows(block, line)
+        rows = self._rows(segment, line)
         return (
             pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
         )
 
-    def _rows(self, block: str, line: int) -> list[list[str]]:
-        width, lines = len(self.columns), [*io.StringIO(block).readlines(), _END]
+    def _rows(self, segment: str, line: int) -> list[list[str]]:
+        width, lines = len(self.columns), [*io.StringIO(segment).readlines(), _END]
         try:
             *rows, last = self._reader(lines)
         except csv.Error as error:
@@ -190,16 +197,16 @@ class Delimited(Source):
 
 
 def _delimiter(lines: list[str], wanted: Sequence[str]) -> str:
-    """One of those in the line that names the model's columns, or failing that, any."""
+    """Detect the delimiter, preferring those in the line that names the model's columns."""
     folded = set(map(str.casefold, wanted))
 
-    def likeness(line: str) -> tuple[int, int]:
+    def header_score(line: str) -> tuple[int, int]:
         cells = re.split(f"[{_DELIMITERS}]", line.casefold())
         return len(folded.intersection(cell.strip('" \n\ufeff') for cell in cells)), len(cells)
 
-    header = max(lines, key=likeness, default="")
+    header = max(lines, key=header_score, default="")
     choices = [mark for mark in _DELIMITERS if mark in header]
-    if not likeness(header)[0]:
+    if not header_score(header)[0]:
         choices = [*_DELIMITERS, " "]
     elif len(choices) < 2:
         return choices[0] if choices else "\t"

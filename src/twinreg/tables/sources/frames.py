@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from twinreg.common.errors import InputError
 from twinreg.tables.chunk import Chunk, Notation
-from twinreg.tables.sources.source import Advance, Piece, Source, require_columns
+from twinreg.tables.sources.source import Advance, Partition, Source, require_columns
 
 TABLES = "a pandas or polars frame, a path, an iterable of frames or a Dask frame"
 
@@ -22,7 +22,10 @@ def library_of(value: Any) -> str:
 
 
 def as_frame(table: Any) -> pd.DataFrame | None:
-    """A pandas frame with text for names, which the user's later edits do not reach."""
+    """The table as a pandas frame with string column names, or None if it is not a frame.
+
+    Later changes to the user's table do not affect the result.
+    """
     if isinstance(table, pd.DataFrame):
         frame = table.copy(deep=False)
     elif isinstance(table, pa.Table | pa.RecordBatch):
@@ -44,7 +47,7 @@ def as_frame(table: Any) -> pd.DataFrame | None:
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """A dictionary's order counts only where someone chose it, and is not that of the rows."""
+    """Convert to pandas. Categories with no declared order are sorted."""
     frame = table.to_pandas(date_as_object=False, ignore_metadata=True, use_threads=False)
     for j, kind in enumerate(table.schema.types):
         if pa.types.is_dictionary(kind) and not kind.ordered and not table.schema.pandas_metadata:
@@ -75,14 +78,14 @@ class Frames(Source):
         self.columns = self._first.columns.tolist()
         self._unread: Iterator[Any] | None = chain([self._first], opened)
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
 
-    def glimpses[T](self, names: list[str], look: Callable[[Chunk], T]) -> Generator[T]:
+    def peek[T](self, names: list[str], function: Callable[[Chunk], T]) -> Generator[T]:
         if len(self._first) or not self.repeatable:
-            yield look(Chunk(self._first, self.notation))
+            yield function(Chunk(self._first, self.notation))
         if self.repeatable:
-            yield from super().glimpses(names, look)
+            yield from super().peek(names, function)
 
     def _open(self) -> Iterator[Any]:
         frames: Any = self._frames
@@ -106,7 +109,7 @@ class Frames(Source):
 
     def _read(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         if self._unread is None and not self.repeatable:
-            raise used_up()
+            raise exhausted_iterator()
         tables, self._unread = self._unread or self._open(), None
         start = 0
         for number, table in enumerate(tables, 1):
@@ -119,7 +122,7 @@ class Frames(Source):
             advance(1)
 
 
-def used_up() -> InputError:
+def exhausted_iterator() -> InputError:
     return InputError(
         "This needs the rows again, but they came from an iterator, which can be read only once. "
         "Pass a list of frames, a path, or a function that returns a new iterator."

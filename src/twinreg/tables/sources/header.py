@@ -1,4 +1,4 @@
-"""Finding the table among the rows of a text file or a sheet."""
+"""Finding the header of a text file or a sheet, and refusing a final row of totals."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from twinreg.common.errors import InputError
-from twinreg.tables.labels import fold, label_of, tidy
+from twinreg.tables.labels import fold_case, label_of, normalise
 from twinreg.tables.numerals import decimal_mark
 
 HEAD_ROWS = 200
@@ -21,8 +21,8 @@ class Header:
     """The row that names the columns.
 
     Attributes:
-        row: its place among the rows, from 0.
-        names: tidied, and spelled as the model spells them.
+        row: its index among the rows, from 0.
+        names: normalised, and spelled as the model spells them.
         found: how many of the model's columns it has.
     """
 
@@ -32,8 +32,8 @@ class Header:
 
 
 def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header | None:
-    """The first full row with most of the wanted names. Titles and notes above it are passed."""
-    spelled = {fold(name): name for name in wanted}
+    """The first full row with most of the wanted names. Titles and notes above it are skipped."""
+    spelled = {fold_case(name): name for name in wanted}
     filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows[:HEAD_ROWS]]
     if not any(filled):
         return None
@@ -41,7 +41,7 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header 
     best, row = (-1, False), 0
     for candidate, count in enumerate(filled):
         found = (
-            len(spelled.keys() & {fold(label_of(cell)) for cell in rows[candidate]})
+            len(spelled.keys() & {fold_case(label_of(cell)) for cell in rows[candidate]})
             if spelled
             else 0
         )
@@ -49,11 +49,11 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header 
             best, row = rank, candidate
         if best == (len(spelled), True):
             break
-    names = [tidy(label_of(cell)) for cell in rows[row]]
-    exact, folded = set(wanted), Counter(map(fold, names))
+    names = [normalise(label_of(cell)) for cell in rows[row]]
+    exact, folded = set(wanted), Counter(map(fold_case, names))
     for j, name in enumerate(names):
-        if name not in exact and folded[fold(name)] == 1:
-            names[j] = spelled.get(fold(name), name)
+        if name not in exact and folded[fold_case(name)] == 1:
+            names[j] = spelled.get(fold_case(name), name)
     return Header(row, names, best[0])
 
 
@@ -64,7 +64,7 @@ def decimal_in(rows: Sequence[Sequence[Any]]) -> str | None:
 
 
 def refuse_totals(last: Sequence[Any], before: Sequence[Any], line: int) -> None:
-    """A last row of totals would pass for a large observation. `before` holds earlier labels."""
+    """Refuse a last row labelled as a total, unless the cells `before` it use that label too."""
     first = next((str(cell).strip() for cell in last if str(cell).strip()), "")
     if _TOTAL.fullmatch(first) and first not in before:
         raise InputError(

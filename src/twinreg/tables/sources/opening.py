@@ -1,4 +1,4 @@
-"""Opening any table."""
+"""Choosing the Source for a path, a frame or a stream."""
 
 import io
 import os

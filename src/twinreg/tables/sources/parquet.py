@@ -22,7 +22,7 @@ from twinreg.tables.sources.frames import from_arrow
 from twinreg.tables.sources.source import (
     Advance,
     InMemory,
-    Piece,
+    Partition,
     Source,
     merged,
     require_columns,
@@ -30,9 +30,9 @@ from twinreg.tables.sources.source import (
 )
 
 SMALL_CELLS = 1 << 22
-_PIECE_CELLS = 1 << 24
-# Each piece parses its file's footer again.
-_MAX_PIECES_A_FILE = 256
+_PARTITION_CELLS = 1 << 24
+# Each partition parses its file's footer again.
+_MAX_PARTITIONS_PER_FILE = 256
 
 
 def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> Source:
@@ -49,8 +49,8 @@ def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> S
 
 
 @dataclass(frozen=True)
-class _Span:
-    """Consecutive row groups of a file, with the columns that its folders' names hold."""
+class _RowGroups:
+    """Consecutive row groups of a file, and its Hive keys, such as year=2024."""
 
     path: Path
     groups: list[int]
@@ -63,7 +63,7 @@ class Parquet(Source):
 
     def __init__(self, path: Path, options: ReadOptions, suffixes: Sequence[str]) -> None:
         self.notation, self.length = Notation(options), 0
-        self._spans: list[_Span] = []
+        self._row_groups: list[_RowGroups] = []
         self._columns: dict[Path, list[str]] = {}
         files = _files(path, suffixes) if path.is_dir() else {path: {}}
         for file, keys in files.items():
@@ -84,43 +84,49 @@ class Parquet(Source):
 
     def _divide(self, file: Path, footer: pq.FileMetaData, keys: dict[str, Any]) -> None:
         enough = max(
-            _PIECE_CELLS // (footer.num_columns + 1), footer.num_rows // _MAX_PIECES_A_FILE
+            _PARTITION_CELLS // (footer.num_columns + 1),
+            footer.num_rows // _MAX_PARTITIONS_PER_FILE,
         )
-        span = None
+        run = None
         for group in range(footer.num_row_groups):
-            if span is None or self.length - span.start >= enough:
-                self._spans.append(span := _Span(file, [], self.length, keys))
-            span.groups.append(group)
+            if run is None or self.length - run.start >= enough:
+                self._row_groups.append(run := _RowGroups(file, [], self.length, keys))
+            run.groups.append(group)
             self.length += footer.row_group(group).num_rows
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
         for file, columns in self._columns.items():
             require_columns(names, columns, repr(file.name))
-        names = names or self.shared[:1]  # Something must count the rows.
-        return [partial(_read, span, names, self.notation) for span in self._spans]
+        names = names or self.shared[:1]  # One column is needed to count the rows.
+        return [partial(_read, run, names, self.notation) for run in self._row_groups]
 
-    def fold[T](
-        self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
+    def map_reduce[T](
+        self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
         with progress("Reading", self.size) as advance:
 
-            def fold_piece(piece: Piece) -> T | None:
-                return merged(map(work, piece(advance)), merge)
+            def map_reduce_partition(partition: Partition) -> T | None:
+                return merged(map(compute, partition(advance)), merge)
 
-            waves = batched(self.pieces(names), 16 * cores())
-            return merged((done for wave in waves for done in in_parallel(fold_piece, wave)), merge)
+            groups = batched(self.partitions(names), 16 * cores())
+            return merged(
+                (done for group in groups for done in in_parallel(map_reduce_partition, group)),
+                merge,
+            )
 
 
-def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -> Iterator[Chunk]:
-    start, stored = span.start, [name for name in names if name not in span.keys]
-    with _opened(span.path) as file:
+def _read(
+    run: _RowGroups, names: list[str], notation: Notation, advance: Advance
+) -> Iterator[Chunk]:
+    start, stored = run.start, [name for name in names if name not in run.keys]
+    with _opened(run.path) as file:
         size = rows_per_chunk(len(names))
-        for batch in file.iter_batches(size, span.groups, stored, use_threads=False):
+        for batch in file.iter_batches(size, run.groups, stored, use_threads=False):
             stop_if_abandoned()
             frame = _frame(batch)
             frame.index = pd.RangeIndex(start, start + len(batch))
-            for name in span.keys.keys() & names:
-                frame[name] = span.keys[name]
+            for name in run.keys.keys() & names:
+                frame[name] = run.keys[name]
             yield Chunk(frame, notation, start)
             start += len(batch)
             advance(len(batch))
@@ -129,15 +135,15 @@ def _read(span: _Span, names: list[str], notation: Notation, advance: Advance) -
 def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
     if set(batch.schema.types) != {pa.float64()}:
         return from_arrow(batch)
-    gaps = any(column.null_count for column in batch.columns)
-    numbers = batch.to_tensor(null_to_nan=gaps, row_major=False).to_numpy()
+    has_nulls = any(column.null_count for column in batch.columns)
+    numbers = batch.to_tensor(null_to_nan=has_nulls, row_major=False).to_numpy()
     return pd.DataFrame(numbers, columns=pd.Index(batch.schema.names, dtype=object), copy=False)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        # Arrow's defaults would hold whole row groups in memory, and never let them go.
+        # Arrow's defaults would hold whole row groups in memory, and never release them.
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             yield file
     except (pa.ArrowException, OSError) as error:

@@ -1,4 +1,4 @@
-"""Where rows come from: a table that is read in chunks."""
+"""The base class of tables that are read in chunks, and helpers that all of them use."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
@@ -15,14 +15,14 @@ from twinreg.tables.chunk import Chunk, Notation
 from twinreg.tables.columns import Kind, kinds_in
 
 type Advance = Callable[[float], None]
-type Piece = Callable[[Advance], Iterable[Chunk]]
-"""Reads one part of a table, on any thread or machine, and reports how far it has come."""
+type Partition = Callable[[Advance], Iterable[Chunk]]
+"""A function that reads one part of a table, on any thread or machine, and reports progress."""
 
 _CHUNK_CELLS = 1 << 21
 
 
 def rows_per_chunk(width: int) -> int:
-    """Few enough to take little memory, yet so many that merging their statistics is cheap."""
+    """A chunk size that bounds memory and keeps the merging of sufficient statistics cheap."""
     return max(_CHUNK_CELLS // (width + 1), min(8 * width, 16 * _CHUNK_CELLS // (width + 1)), 1)
 
 
@@ -59,15 +59,17 @@ def require_few_columns(count: int) -> None:
 
 
 class Source:
-    """A table.
+    """A table that is read in chunks.
 
     Attributes:
         columns: its columns' names.
         length: the number of rows, where that is known before they are read.
-        size: the total of what its pieces report as they advance, if known.
+        size: the total for the progress bar, in the units that its partitions report, if known.
         index: the labels of all its rows, if the user gave it any.
         paths: the file that it is read from, or the folder and its files.
         label_columns: those that only label the rows, as a saved index does.
+        repeatable: whether it can be read more than once.
+        knows_positions: whether every chunk's `start` is its position in the whole table.
     """
 
     columns: list[str]
@@ -81,8 +83,8 @@ class Source:
     repeatable = True
     knows_positions = True
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
-        """The table in order. Each chunk holds at least the columns named."""
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
+        """The table's partitions, in order. Each chunk holds at least the columns named."""
         raise NotImplementedError
 
     def require(self, names: Collection[str]) -> None:
@@ -90,12 +92,12 @@ class Source:
 
     def chunks(self, names: list[str], label: str = "Reading") -> Iterator[Chunk]:
         with progress(label, self.size) as advance:
-            for piece in self.pieces(names):
-                yield from piece(advance)
+            for partition in self.partitions(names):
+                yield from partition(advance)
 
-    def glimpses[T](self, names: list[str], look: Callable[[Chunk], T]) -> Generator[T]:
-        """Look at one chunk after another, for as long as the caller asks, and use none up."""
-        yield from map(look, self.chunks(names))
+    def peek[T](self, names: list[str], function: Callable[[Chunk], T]) -> Generator[T]:
+        """Apply a function lazily to the first chunks, without consuming a one-pass source."""
+        yield from map(function, self.chunks(names))
 
     def infer_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
         """The kind of each column, from the first chunk in which it has values."""
@@ -103,7 +105,7 @@ class Source:
         only_chunk = self.in_memory or not self.repeatable
         found: dict[str, Kind] = {}
         with closing(
-            self.glimpses(names, partial(kinds_in, names=names, trusting=only_chunk))
+            self.peek(names, partial(kinds_in, names=names, nan_is_number=only_chunk))
         ) as by_chunk:
             for kinds in by_chunk:
                 found = kinds | found
@@ -111,11 +113,11 @@ class Source:
                     break
         return {name: found.get(name, "number") for name in names}
 
-    def fold[T](
-        self, names: list[str], work: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
+    def map_reduce[T](
+        self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        """One pass: work on each chunk wherever it lies, and merge the results."""
-        return merged(map(work, self.chunks(names)), merge)
+        """One pass: apply `compute` to each chunk, perhaps in parallel, and merge the results."""
+        return merged(map(compute, self.chunks(names)), merge)
 
 
 class InMemory(Source):
@@ -128,7 +130,7 @@ class InMemory(Source):
         self.columns = chunk.frame.columns.tolist()
         self.index = chunk.frame.index if labelled else None
 
-    def pieces(self, names: list[str]) -> Sequence[Piece]:
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(_only, self.chunk)]
 
 

@@ -48,7 +48,10 @@ def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> In
         refuse_totals(cells[-1], [cell for row in cells[-50:-1] for cell in row[:2]], lines[-1])
     frame = pd.DataFrame(cells, columns=header.names, dtype=object)
     frame = frame.mask(frame == "").infer_objects()
-    return InMemory(Chunk(frame, Notation(options, True, False, None, decimal_in(cells)), 0, lines))
+    notation = Notation(
+        options, text_or_sheet=True, expects_point=False, decimal_in_head=decimal_in(cells)
+    )
+    return InMemory(Chunk(frame, notation, lines=lines))
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""The Dataset: the one way from a user's data to rows of numbers."""
+"""The Dataset: a user's data as rows of the design matrix, or as sufficient statistics."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,12 +19,12 @@ from twinreg.formula.expressions import Call
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
-from twinreg.tables.block import Block
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.options import ReadOptions
-from twinreg.tables.passes import Reading
-from twinreg.tables.sources.frames import used_up
+from twinreg.tables.scanner import Scanner
+from twinreg.tables.sources.frames import exhausted_iterator
 from twinreg.tables.sources.source import merged, rows_per_chunk
+from twinreg.tables.typed_chunk import TypedChunk
 from twinreg.workflow.data.opening import open_arrays, open_formulas, open_more
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
@@ -38,9 +38,9 @@ class Dataset:
     Frames, y and weights are held as they were when it was opened.
     """
 
-    def __init__(self, design: Design, reading: Reading) -> None:
-        self.design, self._reading = design, reading
-        source, width = reading.source, len(design.names)
+    def __init__(self, design: Design, scanner: Scanner) -> None:
+        self.design, self._scanner = design, scanner
+        source, width = scanner.source, len(design.names)
         if not (width or design.intercept):
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
         _require_room(source.length or 0, width)
@@ -105,20 +105,20 @@ class Dataset:
     @property
     def paths(self) -> tuple[Path, ...]:
         """The files and folders that the rows come from."""
-        return tuple(path for part in self._parts for path in part._reading.source.paths)
+        return tuple(path for part in self._parts for path in part._scanner.source.paths)
 
     @cached_property
     def stats(self) -> SufficientStats:
-        design, reading = self.design, self._reading
+        design, scanner = self.design, self._scanner
         if self.in_memory and not design.plain:
             return compute_stats(self.rows)
-        # Then every value read goes into the statistics as it is, and they show a missing one.
+        # If every column read enters the statistics unchanged, a NaN in any is detected there.
         direct = design.plain and not isinstance(design.outcome, Call)
-        direct = direct and reading.intake.others.keys() <= {design.response_column}
-        return reading.fold(partial(_stats_of, design), _add, notices_gaps=direct)
+        direct = direct and scanner.selection.others.keys() <= {design.response_column}
+        return scanner.map_reduce(partial(_stats_of, design), _add, detects_missing=direct)
 
     def refined_stats(self, always: bool) -> SufficientStats:
-        """`stats`, with the digits that rows in memory can restore. See `refined`."""
+        """`stats` after iterative refinement, if the rows are in memory. See `refined`."""
         if not self.in_memory:
             return self.stats
         return refined(self.stats, lambda: self.rows, self.design.intercept, always)
@@ -126,20 +126,20 @@ class Dataset:
     @property
     def dropped(self) -> Dropped:
         self._count()
-        return sum((part._reading.dropped for part in self._parts), Dropped())
+        return sum((part._scanner.dropped for part in self._parts), Dropped())
 
     def chunks(self) -> Iterator[Rows]:
         if self.in_memory:
             return iter([self.rows])
         size = rows_per_chunk(len(self.design.names))
-        return (self.design.rows(b) for block in self._blocks() for b in block.slices(size))
+        return (self.design.rows(b) for typed in self._typed_chunks() for b in typed.slices(size))
 
     @cached_property
     def rows(self) -> Rows:
         if self.in_memory:
-            return Rows.join([self.design.rows(block) for block in self._blocks()])
+            return Rows.join([self.design.rows(typed) for typed in self._typed_chunks()])
         if not self.repeatable:
-            raise used_up()
+            raise exhausted_iterator()
         if (n := self._count()) * (p := len(self.design.names)) > MAX_CELLS:
             raise InputError(
                 f"This needs all {n:,} rows of {p:,} columns in memory, which is more than "
@@ -148,7 +148,7 @@ class Dataset:
         return Rows.join(list(self.chunks()))
 
     def labels(self, positions: Any) -> pd.Index:
-        """What the user calls the rows at these source positions."""
+        """The index labels of the rows at these source positions."""
         index, positions = self._index, np.asarray(positions, dtype=np.int64)
         return pd.Index(positions) if index is None else index[positions]
 
@@ -156,9 +156,9 @@ class Dataset:
         """The response's source column, and log |d response / d column|, for the rows used.
 
         A response made of several columns counts as its own source. Where the response has no
-        derivative, as a test or a rounding has not, the second array is not finite.
+        derivative, as with a comparison or rounding, the second array is not finite.
         """
-        parts = [self._raw_response(block) for block in self._blocks()]
+        parts = [self._raw_response(typed) for typed in self._typed_chunks()]
         values, slopes = zip(*parts, strict=True)
         return np.concatenate(values), np.concatenate(slopes)
 
@@ -167,11 +167,11 @@ class Dataset:
         n = self._count()
         chosen = np.linspace(0, n - 1, min(n, whole("most", most))).round().astype(np.int64)
         frames, start = [], 0
-        for block in self._blocks():
-            here = chosen[(start <= chosen) & (chosen < start + len(block))] - start
+        for typed in self._typed_chunks():
+            here = chosen[(start <= chosen) & (chosen < start + len(typed))] - start
             if len(here):
-                frames.append(self.design.predictor_frame(block[here]))
-            start += len(block)
+                frames.append(self.design.predictor_frame(typed[here]))
+            start += len(typed)
         return pd.concat(frames)
 
     @property
@@ -180,23 +180,23 @@ class Dataset:
 
     @property
     def _index(self) -> pd.Index | None:
-        return self._reading.source.index
+        return self._scanner.source.index
 
-    def _blocks(self) -> Iterator[Block]:
-        return self._reading.blocks()
+    def _typed_chunks(self) -> Iterator[TypedChunk]:
+        return self._scanner.typed_chunks()
 
     def _count(self) -> int:
-        return self.stats.n if self._reading.used is None else self._reading.used
+        return self.stats.n if self._scanner.used is None else self._scanner.used
 
-    def _raw_response(self, block: Block) -> tuple[Array, Array]:
+    def _raw_response(self, typed: TypedChunk) -> tuple[Array, Array]:
         design, name = self.design, self.design.response_column
         if design.outcome is None or name is None or design.kinds[name] in ("text", "label"):
-            return design.response_values(block), np.zeros(len(block))
-        return np.array(block.column(name)), log_slope(design.outcome, name, block, design.states)
+            return design.response_values(typed), np.zeros(len(typed))
+        return np.array(typed.column(name)), log_slope(design.outcome, name, typed, design.states)
 
 
 class _Joined(Dataset):
-    """Each part's positions go on from where those of the part before it end."""
+    """Several Datasets end to end. Each part's row positions follow those of the one before."""
 
     def __init__(self, parts: list[Dataset]) -> None:
         self._joined = parts
@@ -221,11 +221,11 @@ class _Joined(Dataset):
         joined = indexes[0].append(indexes[1:])
         return joined if joined.is_unique else None
 
-    def _blocks(self) -> Iterator[Block]:
+    def _typed_chunks(self) -> Iterator[TypedChunk]:
         offset = 0
         for part in self._parts:
-            for block in part._blocks():
-                yield replace(block, chunk=replace(block.chunk, start=block.chunk.start + offset))
+            for typed in part._typed_chunks():
+                yield replace(typed, chunk=replace(typed.chunk, start=typed.chunk.start + offset))
             offset += part._count() + part.dropped.total
 
     def _count(self) -> int:
@@ -249,10 +249,10 @@ def _require_room(n: int, p: int) -> None:
         )
 
 
-def _stats_of(design: Design, block: Block) -> SufficientStats:
+def _stats_of(design: Design, typed: TypedChunk) -> SufficientStats:
     width = len(design.names)
-    _require_room(len(block), width)
-    parts = [block] if design.plain else block.slices(rows_per_chunk(width))
+    _require_room(len(typed), width)
+    parts = [typed] if design.plain else typed.slices(rows_per_chunk(width))
     stats = merged((compute_stats(design.rows(part)) for part in parts), _add)
     assert stats is not None
     return stats

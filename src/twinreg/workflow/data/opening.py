@@ -1,4 +1,4 @@
-"""From the arguments of an entry point to a source, a design, and what to take from each row."""
+"""From the arguments of an entry point to a Design and a Scanner of its rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,20 +7,20 @@ from typing import Any
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, columns_in
-from twinreg.formula.fit_state import column_kinds, is_categorical, learn_states
+from twinreg.formula.fit_state import column_kinds, fit_states, is_categorical
 from twinreg.formula.parser import Formula, parse_formula
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights
-from twinreg.tables.block import Intake
 from twinreg.tables.columns import Kind
 from twinreg.tables.options import ReadOptions
-from twinreg.tables.passes import Reading
+from twinreg.tables.scanner import Scanner
+from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
 from twinreg.tables.sources.source import Source, require_few_columns
 
 
 def open_arrays(
     X: Any, y: Any, weights: Any, intercept: bool, missing: str, options: ReadOptions
-) -> tuple[Design, Reading]:
+) -> tuple[Design, Scanner]:
     source, named = open_matrix(X, options)
     column = weights if isinstance(weights, str) else None
     names = tuple(name for name in source.columns if name != column)
@@ -33,7 +33,7 @@ def open_arrays(
                 "and a table, such as 'y ~ .'."
             )
     design = Design(None, names, kinds, intercept, {}, column, weights is not None, named)
-    return design, _reading(design, source, y, weights, missing)
+    return design, _make_scanner(design, source, y, weights, missing)
 
 
 def open_formulas(
@@ -43,7 +43,7 @@ def open_formulas(
     intercept: bool,
     missing: str,
     options: ReadOptions,
-) -> list[tuple[Design, Reading]]:
+) -> list[tuple[Design, Scanner]]:
     """Each formula on the rows that are complete for all."""
     formulas = [parse_formula(text) for text in texts]
     wanted = [name for formula in formulas for name in formula.columns]
@@ -52,25 +52,27 @@ def open_formulas(
     source.require(wanted)
     if len(formulas) > 1 and not source.repeatable:
         raise InputError("Several formulas need several passes. Pass a path or a list of frames.")
-    drafts = [_draft(formula, source, weights, intercept) for formula in formulas]
-    shared = {name: kind for draft in drafts for name, kind in draft.kinds.items()}
-    opened: list[tuple[Design, Reading]] = []
-    for design in drafts:
-        reading = _reading(design, source, None, weights, missing, shared)
-        reading.warns = not opened  # They all drop the same rows.
+    designs = [_unfitted_design(formula, source, weights, intercept) for formula in formulas]
+    shared = {name: kind for design in designs for name, kind in design.kinds.items()}
+    opened: list[tuple[Design, Scanner]] = []
+    for design in designs:
+        scanner = _make_scanner(design, source, None, weights, missing, shared)
+        scanner.warns = not opened  # They all drop the same rows.
         assert design.outcome is not None
         factors = [design.outcome, *design.factors]
-        design.states.update(learn_states(factors, design.kinds, source.notation, reading.survey))
+        design.states.update(
+            fit_states(factors, design.kinds, source.notation, scanner.preliminary_pass)
+        )
         for name, levels in design.levels.items():
             if len(levels) == 1 and design.intercept:
                 warn(f"{name!r} is {levels[0]!r} in every row used, so it has no coefficient.")
-        opened.append((design, reading))
+        opened.append((design, scanner))
     return opened
 
 
 def open_more(
     design: Design, data: Any, y: Any, weights: Any, missing: str, options: ReadOptions
-) -> tuple[Design, Reading]:
+) -> tuple[Design, Scanner]:
     if (design.formula is None) == (y is None):
         form = "X and y" if design.formula is None else "a table, with the response in it"
         raise InputError(f"Pass the rows as they were passed to the fit: {form}.")
@@ -86,14 +88,14 @@ def open_more(
         source = open_table(data, [*design.kinds, *also], options)
     if weights is not None and not design.weighted:
         design = replace(design, weighted=True)
-    return design, _reading(design, source, y, weights, missing)
+    return design, _make_scanner(design, source, y, weights, missing)
 
 
-def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> Design:
-    """The design, before it has learned its states."""
+def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: bool) -> Design:
+    """The design, before its levels and transforms are fitted."""
     column = weights if isinstance(weights, str) else None
-    spoken_for = {*columns_in(formula.response), column, *source.label_columns}
-    dot = tuple(name for name in source.columns if name not in spoken_for) * formula.has_dot
+    excluded = {*columns_in(formula.response), column, *source.label_columns}
+    dot = tuple(name for name in source.columns if name not in excluded) * formula.has_dot
     require_few_columns(len(dot))
     terms, keeps_intercept = formula.expand(dot)
     require_few_columns(len(terms))
@@ -104,7 +106,7 @@ def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> D
     source.require([name for factor in factors for name in columns_in(factor)])
     kinds = column_kinds(source, factors)
     if isinstance(response, Column) and kinds[response.name] in ("text", "label"):
-        kinds[response.name] = "number"  # Reading it then names a cell that is not one.
+        kinds[response.name] = "number"  # The error then names a cell that is not a number.
     for factor in formula.numerators:
         if factor in factors and not is_categorical(factor, kinds):
             raise InputError(
@@ -117,20 +119,20 @@ def _draft(formula: Formula, source: Source, weights: Any, intercept: bool) -> D
     return design
 
 
-def _reading(
+def _make_scanner(
     design: Design,
     source: Source,
     y: Any,
     weights: Any,
     missing: str,
     shared: dict[str, Kind] | None = None,
-) -> Reading:
+) -> Scanner:
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
     predictors = design.predictor_kinds
     every = (shared or {}) | design.kinds
     others = {name: kind for name, kind in every.items() if name not in predictors}
     response = read_vector("y", y, source) if design.formula is None else None
-    intake = Intake(predictors, others, response, read_weights(weights, source), missing)
-    source.require(intake.kinds)
-    return Reading(source, intake)
+    selection = Selection(predictors, others, response, read_weights(weights, source), missing)
+    source.require(selection.kinds)
+    return Scanner(source, selection)

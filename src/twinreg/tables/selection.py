@@ -1,0 +1,99 @@
+"""Which columns a model reads from a table, and which rows it can use."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from twinreg.common.errors import InputError
+from twinreg.common.types import Array
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.columns import Kind, infer_decimal_mark, read_column, read_matrix
+from twinreg.tables.dropped import Dropped
+from twinreg.tables.typed_chunk import TypedChunk
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The columns to read from each chunk, with the weights and the rule for missing values.
+
+    Attributes:
+        predictors, others: the columns, with their kinds. A row is complete if it has them all.
+        y: the whole response, if it is given apart from the table.
+        weights: a column's name, one value for all rows, or one for each.
+        missing: "drop" or "raise".
+    """
+
+    predictors: dict[str, Kind]
+    others: dict[str, Kind] = field(default_factory=dict)
+    y: Array | None = None
+    weights: str | Array | None = None
+    missing: str = "drop"
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        weights: dict[str, Kind] = {self.weights: "number"} if isinstance(self.weights, str) else {}
+        return weights | self.others | self.predictors
+
+    @cached_property
+    def _numeric(self) -> dict[str, Kind]:
+        return {name: kind for name, kind in self.predictors.items() if kind in ("number", "date")}
+
+    def read(self, chunk: Chunk) -> TypedChunk:
+        """Convert the selected columns, for every row of the chunk."""
+        infer_decimal_mark(chunk, self.kinds)
+        matrix_columns = {name: j for j, name in enumerate(self._numeric)}
+        others = {
+            name: read_column(chunk, name, kind)
+            for name, kind in (self.others | self.predictors).items()
+            if name not in matrix_columns
+        }
+        matrix = read_matrix(chunk, self._numeric)
+        return TypedChunk(chunk, matrix, matrix_columns, others, self.y, self._weights(chunk))
+
+    def usable(self, typed: TypedChunk) -> tuple[TypedChunk, Dropped]:
+        """The complete rows of positive weight, and the count of the others."""
+        total = len(typed)
+        if typed.weights is not None and not typed.weights.all():
+            typed = typed[typed.weights != 0]
+        masks = typed.missing_masks()
+        if typed.weights is not None and (no_weight := np.isnan(typed.weights)).any():
+            masks[self.weights if isinstance(self.weights, str) else "weights"] = no_weight
+        if not masks:
+            return typed, Dropped(zero_weight=total - len(typed))
+        if self.missing == "raise":
+            name, mask = min(masks.items(), key=lambda item: item[1].argmax())
+            raise InputError(
+                f"{name!r} is missing in {typed.where(int(mask.argmax()))}. Fill it in, or leave "
+                "such rows out with missing='drop'."
+            )
+        incomplete = np.any(list(masks.values()), axis=0)
+        by_column = {name: int(mask.sum()) for name, mask in masks.items()}
+        return typed[~incomplete], Dropped(int(incomplete.sum()), by_column, total - len(typed))
+
+    def require_length(self, rows: int) -> None:
+        """Refuse weights that were given for another number of rows."""
+        if isinstance(self.weights, np.ndarray) and self.weights.shape not in ((), (rows,)):
+            count = "more" if rows > len(self.weights) else f"{rows:,}"
+            raise InputError(
+                f"There are {len(self.weights):,} weights for {count} rows: give one for each."
+            )
+
+    def _weights(self, chunk: Chunk) -> Array | None:
+        if self.weights is None:
+            return None
+        if isinstance(self.weights, str):
+            weights = np.asarray(read_column(chunk, self.weights, "number"))
+        elif self.weights.ndim == 0:
+            weights = np.full(len(chunk), self.weights)
+        else:
+            weights = self.weights[chunk.start : chunk.start + len(chunk)]
+            if len(weights) < len(chunk):
+                self.require_length(chunk.start + len(chunk))
+        if (wrong := (weights < 0) | np.isinf(weights)).any():
+            row = int(wrong.argmax())
+            raise InputError(
+                f"The weight in {chunk.where(row)} is {weights[row]:g}. Weights are precisions, "
+                "such as 1/se**2: make them finite and not negative."
+            )
+        return weights
