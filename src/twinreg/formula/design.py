@@ -17,7 +17,7 @@ from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
-from twinreg.formula.parser import Term, label_of_term, parse_formula
+from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
 from twinreg.tables.arrays import read_weights
 from twinreg.tables.columns import Kind
 from twinreg.tables.new_data import open_new_data
@@ -61,7 +61,7 @@ class Design:
     def terms(self) -> list[Term]:
         if self.formula is None:
             return [(Column(name, name),) for name in self.dot]
-        return parse_formula(self.formula).expand(self.dot)[0]
+        return list(expand_formula(self.formula, self.dot)[0])
 
     @cached_property
     def outcome(self) -> Expression | None:

@@ -58,16 +58,6 @@ class Formula:
         pairs = pairwise(self.tokens)
         return [token for token, after in pairs if after == "/" and not isinstance(token, str)]
 
-    def expand(self, dot: Sequence[str]) -> tuple[list[Term], bool]:
-        """The terms, main effects first, and whether the intercept stays."""
-        expansion = _Expansion(self.tokens, dot)
-        terms = expansion.sum(depth=0)
-        if expansion.next is not None:
-            raise _unexpected(expansion.next)
-        if frozenset([self.response]) in terms:
-            raise InputError(f"{self.response.label!r} stands on both sides of ~. Remove one.")
-        return sorted(terms.values(), key=len), expansion.intercept
-
 
 def parse_formula(text: str) -> Formula:
     if len(text) > MAX_FORMULA_CHARACTERS:
@@ -90,6 +80,19 @@ def _parse(text: str) -> Formula:
             "has spaces or signs, and I() around arithmetic."
         )
     return Formula(text, response, tuple(tokens[2:]))
+
+
+@lru_cache(maxsize=4)
+def expand_formula(text: str, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], bool]:
+    """The terms, main effects first, and whether there is an intercept. `.` stands for `dot`."""
+    formula = parse_formula(text)
+    expansion = _Expansion(formula.tokens, dot)
+    terms = expansion.sum(depth=0)
+    if expansion.next is not None:
+        raise _unexpected(expansion.next)
+    if frozenset([formula.response]) in terms:
+        raise InputError(f"{formula.response.label!r} stands on both sides of ~. Remove one.")
+    return tuple(sorted(terms.values(), key=len)), expansion.intercept
 
 
 def _tokens(text: str) -> list[_Token]:

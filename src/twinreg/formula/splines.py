@@ -55,9 +55,7 @@ class _Spline(Transform):
         from formulaic.transforms import TRANSFORMS as FORMULAIC
 
         try:
-            columns = FORMULAIC[function](
-                x[:, 0], extrapolation=self.extrapolation, _state={}, **settings
-            )
+            columns = FORMULAIC[function](x[:, 0], extrapolation=self.extrapolation, **settings)
         except ValueError as error:
             raise InputError(" ".join(str(error).split())) from None
         return np.column_stack(list(columns.values()))

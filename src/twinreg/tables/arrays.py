@@ -25,7 +25,7 @@ class NamedArray(np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
         if isinstance(part, NamedArray) and part.ndim == 2 and not isinstance(key, tuple):
-            vars(part).update(vars(self))
+            part.columns, part.has_default_names = self.columns, self.has_default_names
         return part
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:

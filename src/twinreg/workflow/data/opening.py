@@ -8,7 +8,7 @@ from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, columns_in
 from twinreg.formula.fit_state import column_kinds, fit_states, is_categorical
-from twinreg.formula.parser import Formula, parse_formula
+from twinreg.formula.parser import Formula, expand_formula, parse_formula
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights
 from twinreg.tables.columns import Kind
 from twinreg.tables.options import ReadOptions
@@ -97,7 +97,7 @@ def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: 
     excluded = {*columns_in(formula.response), column, *source.label_columns}
     dot = tuple(name for name in source.columns if name not in excluded) * formula.has_dot
     require_few_columns(len(dot))
-    terms, keeps_intercept = formula.expand(dot)
+    terms, keeps_intercept = expand_formula(formula.text, dot)
     require_few_columns(len(terms))
     response = formula.response
     if isinstance(response, Call) and not getattr(response.function, "one_column", True):
@@ -114,9 +114,7 @@ def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: 
                 "For a ratio, write I(a / b)."
             )
     weighted = weights is not None
-    design = Design(formula.text, dot, kinds, intercept and keeps_intercept, {}, column, weighted)
-    vars(design)["terms"] = terms  # Spares a second expansion.
-    return design
+    return Design(formula.text, dot, kinds, intercept and keeps_intercept, {}, column, weighted)
 
 
 def _make_scanner(
