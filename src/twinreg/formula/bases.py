@@ -52,8 +52,7 @@ class Polynomial(Basis):
     degree: int
 
     def __post_init__(self) -> None:
-        if whole("degree", self.degree) > MAX_DEGREE:
-            raise InputError(f"degree may be at most {MAX_DEGREE}, not {self.degree}.")
+        at_most("degree", self.degree, MAX_DEGREE)
 
     def evaluate(self, x: Array) -> Array:
         monomials = list(self._monomials(x.shape[1]))
@@ -117,10 +116,8 @@ class GaussianBasis(Basis):
             axes = (
                 np.linspace(low, high, self.centers) if self.centers > 1 else (low + high)[None] / 2
             )
-            centers, spacing = (
-                np.array(list(product(*axes.T))),
-                (high - low) / max(1, self.centers - 1),
-            )
+            centers = np.array(list(product(*axes.T)))
+            spacing = (high - low) / max(1, self.centers - 1)
         else:
             centers = self.centers.reshape(len(self.centers), -1)
             if d > 1 and self.centers.shape == (d,):
@@ -162,6 +159,12 @@ class GaussianBasis(Basis):
             if len(set(names)) == len(names):
                 break
         return names
+
+
+def at_most(name: str, value: Any, most: int, least: int = 1) -> int:
+    if whole(name, value, least) > most:
+        raise InputError(f"{name} may be at most {most:,}, not {value}.")
+    return value
 
 
 def _short(value: float, digits: int) -> str:

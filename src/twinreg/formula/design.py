@@ -19,7 +19,7 @@ from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
 from twinreg.tables.arrays import read_weights
-from twinreg.tables.columns import Kind
+from twinreg.tables.columns import CATEGORICAL_KINDS, Kind
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.selection import Selection
@@ -86,7 +86,7 @@ class Design:
         """The source columns that the terms read."""
         if self.formula is None:
             return self.dot
-        return tuple(dict.fromkeys(name for factor in self.factors for name in columns_in(factor)))
+        return tuple(columns_in(*self.factors))
 
     @property
     def predictor_kinds(self) -> dict[str, Kind]:
@@ -125,10 +125,7 @@ class Design:
     @cached_property
     def term_predictors(self) -> dict[str, tuple[str, ...]]:
         """The source columns that each term reads."""
-        return {
-            label_of_term(term): tuple(dict.fromkeys(n for f in term for n in columns_in(f)))
-            for term in self.terms
-        }
+        return {label_of_term(term): tuple(columns_in(*term)) for term in self.terms}
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
@@ -158,7 +155,7 @@ class Design:
         """The predictors' source columns, with each category spelled as its level is."""
         frame = typed.to_frame(self.predictor_kinds)
         for name, levels in self.levels.items():
-            if name in frame and self.kinds[name] in ("text", "label"):
+            if name in frame and self.kinds[name] in CATEGORICAL_KINDS:
                 codes = level_codes(name, typed.column(name), levels, typed)
                 frame[name] = pd.array(levels, dtype="str")[codes]
         return frame
@@ -213,7 +210,7 @@ class Design:
         try:
             design = replace(Design(**saved), dot=tuple(saved["dot"]), kinds=dict(saved["kinds"]))
             outcome = [] if design.outcome is None else [design.outcome]
-            for name in (*design.predictors, *(n for part in outcome for n in columns_in(part))):
+            for name in (*design.predictors, *columns_in(*outcome)):
                 design.kinds.setdefault(name, "number")
             check_states([*outcome, *design.factors], design.kinds, design.states)
             if not all(isinstance(name, str) for name in design.names):

@@ -1,7 +1,5 @@
 """The values of a formula's expressions on a chunk of rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +8,14 @@ import pandas as pd
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
-from twinreg.formula.expressions import Call, Column, Constant, Expression, columns_in
+from twinreg.formula.expressions import (
+    Call,
+    Column,
+    Constant,
+    Expression,
+    columns_in,
+    naming_errors,
+)
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
 from twinreg.tables.dates import days
@@ -21,15 +26,6 @@ type States = dict[str, State]
 """The fitted state of each transform and categorical factor, by its label."""
 
 _STEP = 2.0**-500
-
-
-@contextmanager
-def naming_errors(label: str) -> Iterator[None]:
-    """Prefix an InputError's message with the label of the term."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {label!r}: {error}") from None
 
 
 def evaluate_numbers(expression: Expression, typed: TypedChunk, states: States) -> Array:

@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -103,10 +104,19 @@ def walk(expression: Expression) -> Iterator[Expression]:
     yield expression
 
 
-def columns_in(expression: Expression) -> list[str]:
-    if isinstance(expression, Column):
-        return [expression.name]
-    return list(dict.fromkeys(part.name for part in walk(expression) if isinstance(part, Column)))
+def columns_in(*expressions: Expression) -> list[str]:
+    """The columns that the expressions read, each once, in order of appearance."""
+    parts = (part for expression in expressions for part in walk(expression))
+    return list(dict.fromkeys(part.name for part in parts if isinstance(part, Column)))
+
+
+@contextmanager
+def naming_errors(label: str) -> Iterator[None]:
+    """Prefix an InputError's message with the label of the term."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {label!r}: {error}") from None
 
 
 def parse_expression(text: str) -> Expression:
@@ -251,9 +261,8 @@ class _Builder:
         settings = [self.setting(argument) for argument in node.args[len(inputs) :]]
         named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in node.keywords}
         try:
-            return Call(label, kind(*settings, **named), tuple(inputs))
-        except InputError as error:
-            raise InputError(f"In {label!r}: {error}") from None
+            with naming_errors(label):
+                return Call(label, kind(*settings, **named), tuple(inputs))
         except TypeError:
             raise InputError(
                 f"Cannot read the arguments of {label!r}. Write {kind.usage}."

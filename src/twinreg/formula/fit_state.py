@@ -8,12 +8,12 @@ from typing import Any, TypeGuard, cast, get_args
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels, naming_errors
-from twinreg.formula.expressions import Call, Column, Expression, columns_in, walk
+from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, naming_errors, walk
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
 from twinreg.tables.chunk import Notation
-from twinreg.tables.columns import Kind
+from twinreg.tables.columns import CATEGORICAL_KINDS, Kind
 from twinreg.tables.scanner import SinglePassError
 from twinreg.tables.sources.source import Source
 from twinreg.tables.typed_chunk import TypedChunk
@@ -36,7 +36,7 @@ def column_kinds(source: Source, factors: Sequence[Expression]) -> dict[str, Kin
 
 def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
     if isinstance(factor, Column):
-        return kinds[factor.name] in ("text", "label")
+        return kinds[factor.name] in CATEGORICAL_KINDS
     return _is_category(factor)
 
 

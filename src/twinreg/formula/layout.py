@@ -9,14 +9,8 @@ from itertools import combinations, product
 import numpy as np
 
 from twinreg.common.types import Array
-from twinreg.formula.evaluation import (
-    States,
-    evaluate_labels,
-    evaluate_numbers,
-    naming_errors,
-    require_finite,
-)
-from twinreg.formula.expressions import Call, Expression, columns_in
+from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers, require_finite
+from twinreg.formula.expressions import Call, Expression, columns_in, naming_errors
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term
 from twinreg.formula.transforms import Transform

@@ -45,8 +45,7 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """The columns that it names."""
-        factors = [self.response, *(token for token in self.tokens if not isinstance(token, str))]
-        return list(dict.fromkeys(name for factor in factors for name in columns_in(factor)))
+        return columns_in(self.response, *(t for t in self.tokens if not isinstance(t, str)))
 
     @property
     def has_dot(self) -> bool:

@@ -1,7 +1,6 @@
 """Spline terms: bs, cr and cc."""
 
 import operator
-from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,9 @@ import numpy as np
 from twinreg.common.errors import InputError, is_number
 from twinreg.common.limits import MAX_KNOTS
 from twinreg.common.types import Array
+from twinreg.formula.bases import at_most
 from twinreg.formula.quantiles import quantiles
-from twinreg.formula.transforms import (
-    Aggregation,
-    Fitting,
-    State,
-    Transform,
-    at_most,
-    min_and_max,
-    numbered,
-)
+from twinreg.formula.transforms import Fitting, State, Transform, min_and_max, numbered
 
 
 class _Spline(Transform):
@@ -111,11 +103,10 @@ class NaturalSpline(_Spline):
         state = yield from self.place_knots(
             (1 if self.function == "cc" else 2) - self.centred, True
         )
-        if self.centred:
-            return state | {
-                "constraints": [(yield from _means(lambda x: self.apply(x, state))).tolist()]
-            }
-        return state
+        if not self.centred:
+            return state
+        sums = yield lambda x: np.append(self.apply(x, state).sum(axis=0), len(x)), operator.add
+        return state | {"constraints": [(sums[:-1] / sums[-1]).tolist()]}  # The columns' means.
 
     def apply(self, x: Array, state: State) -> Array:
         return self.columns(self.function, x, **state)
@@ -124,8 +115,3 @@ class NaturalSpline(_Spline):
 class CyclicSpline(NaturalSpline):
     usage = "cc(x, df=5, constraints='center', lower_bound=0, upper_bound=24)"
     function = "cc"
-
-
-def _means(of: Callable[[Array], Array]) -> Generator[Aggregation, Any, Array]:
-    totals = yield lambda x: np.append(of(x).sum(axis=0), len(x)), operator.add
-    return totals[:-1] / totals[-1]

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from twinreg.common.errors import InputError, whole
+from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_DEGREE
 from twinreg.common.types import Array
-from twinreg.formula.bases import GaussianBasis, Polynomial
+from twinreg.formula.bases import GaussianBasis, Polynomial, at_most
 
 type State = dict[str, Any]
 """A transform's fitted parameters, such as its mean or its knots."""
@@ -44,12 +44,6 @@ def min_and_max() -> Aggregation:
         lambda x: (x.min(axis=0), x.max(axis=0)),
         lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),
     )
-
-
-def at_most(name: str, value: Any, most: int, least: int = 1) -> int:
-    if whole(name, value, least) > most:
-        raise InputError(f"{name} may be at most {most:,}, not {value}.")
-    return value
 
 
 def numbered(label: str, count: int, first: int = 1) -> list[str]:

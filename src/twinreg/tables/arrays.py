@@ -115,9 +115,6 @@ def _as_array(name: str, values: Any) -> np.ndarray:
             f"{name} must be an array of numbers with one or two dimensions, not this "
             f"{type(values).__name__} of shape {array.shape}."
         )
-    array = (
-        array.astype(array.dtype.newbyteorder("="), copy=False)
-        if is_numpy_number(array.dtype)
-        else array
-    )
+    if is_numpy_number(array.dtype):
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
     return array if array.ndim == 2 else array.reshape(-1, 1)

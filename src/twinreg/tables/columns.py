@@ -19,6 +19,7 @@ from twinreg.tables.labels import as_labels, clean_labels, label_of
 type Kind = Literal["number", "date", "text", "label"]
 """The last two are categorical: a "label" by its dtype, by C() or as a few integer codes, and
 "text" because its cells are words."""
+CATEGORICAL_KINDS = ("text", "label")
 type Values = Array | pd.Categorical
 
 _SAMPLE_CELLS = 2000
@@ -83,7 +84,7 @@ def read_column(chunk: Chunk, name: str, kind: Kind) -> Values:
     def describe(row: int) -> str:
         return f"Column {name!r} holds {label_of(column.iloc[row])[:60]!r} in {chunk.where(row)}"
 
-    if kind in ("text", "label"):
+    if kind in CATEGORICAL_KINDS:
         try:
             labels = as_labels(column)
         except (TypeError, NotImplementedError, ArithmeticError):

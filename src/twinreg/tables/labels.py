@@ -30,14 +30,14 @@ def label_of(value: Any) -> str:
     return str(value).encode(errors="replace").decode()
 
 
-def normalise(text: str) -> str:
+def clean_text(text: str) -> str:
     """Text in Unicode NFC, with single spaces and no invisible characters."""
     return " ".join(_INVISIBLE.sub("", normalize("NFC", text)).split())
 
 
 def fold_case(text: str) -> str:
     """A key for comparing text, ignoring case, character width and a final full stop."""
-    return normalize("NFKC", normalise(text)).casefold().removesuffix(".")
+    return normalize("NFKC", clean_text(text)).casefold().removesuffix(".")
 
 
 def as_labels(values: Any) -> pd.Categorical:
@@ -57,7 +57,7 @@ def clean_labels(found: pd.Categorical, name: str, notation: Notation) -> pd.Cat
         absent = {"", *options.na_values}
         kept = [None if label.strip().lower() in absent else label for label in labels]
         return _relabelled(found.codes, kept, found.ordered) if None in kept else found
-    text = pa.array(map(normalise, labels), pa.string())
+    text = pa.array(map(clean_text, labels), pa.string())
     present = numerals.without_missing(text, options, among_numbers=False)
     codes = numerals.matches(present, "^[A-Z]{2}$").sum()
     undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)

@@ -8,7 +8,13 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.columns import Kind, infer_decimal_mark, read_column, read_matrix
+from twinreg.tables.columns import (
+    CATEGORICAL_KINDS,
+    Kind,
+    infer_decimal_mark,
+    read_column,
+    read_matrix,
+)
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.typed_chunk import TypedChunk
 
@@ -37,7 +43,9 @@ class Selection:
 
     @cached_property
     def _numeric(self) -> dict[str, Kind]:
-        return {name: kind for name, kind in self.predictors.items() if kind in ("number", "date")}
+        return {
+            name: kind for name, kind in self.predictors.items() if kind not in CATEGORICAL_KINDS
+        }
 
     def read(self, chunk: Chunk) -> TypedChunk:
         """Convert the selected columns, for every row of the chunk."""

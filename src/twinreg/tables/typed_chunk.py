@@ -42,11 +42,8 @@ class TypedChunk:
         return len(self.matrix)
 
     def column(self, name: str) -> Any:
-        return (
-            self.matrix[:, self.matrix_columns[name]]
-            if name in self.matrix_columns
-            else self.others[name]
-        )
+        j = self.matrix_columns.get(name)
+        return self.others[name] if j is None else self.matrix[:, j]
 
     def where(self, row: int) -> str:
         return self.chunk.where(row if self.rows is None else self.rows[row])

@@ -35,10 +35,8 @@ def read_table(
     selection = Selection(kinds)
     frame = pd.concat(selection.read(chunk).to_frame(kinds) for chunk in source.chunks(names))
     if source.notation.folds_case:
+        requested = bool(source.notation.options.case)
         for name in (name for name, kind in kinds.items() if kind == "text"):
-            counts = Counter(frame[name].dropna())
-            requested = bool(source.notation.options.case)
-            frame[name] = (
-                frame[name].map(commonest_spellings(name, counts, requested)).astype("str")
-            )
+            spellings = commonest_spellings(name, Counter(frame[name].dropna()), requested)
+            frame[name] = frame[name].map(spellings).astype("str")
     return frame.reset_index(drop=True)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from twinreg.common.errors import InputError
-from twinreg.tables.labels import fold_case, label_of, normalise
+from twinreg.tables.labels import clean_text, fold_case, label_of
 from twinreg.tables.numerals import decimal_mark
 
 HEAD_ROWS = 200
@@ -40,16 +40,13 @@ def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header 
     usual = Counter(filter(None, reversed(filled))).most_common(1)[0][0]
     best, row = (-1, False), 0
     for candidate, count in enumerate(filled):
-        found = (
-            len(spelled.keys() & {fold_case(label_of(cell)) for cell in rows[candidate]})
-            if spelled
-            else 0
-        )
+        cells = rows[candidate] if spelled else ()
+        found = len(spelled.keys() & {fold_case(label_of(cell)) for cell in cells})
         if count and (rank := (found, count >= max(min(usual, 2), 0.75 * usual - 1))) > best:
             best, row = rank, candidate
         if best == (len(spelled), True):
             break
-    names = [normalise(label_of(cell)) for cell in rows[row]]
+    names = [clean_text(label_of(cell)) for cell in rows[row]]
     exact, folded = set(wanted), Counter(map(fold_case, names))
     for j, name in enumerate(names):
         if name not in exact and folded[fold_case(name)] == 1:

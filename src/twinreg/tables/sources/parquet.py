@@ -69,10 +69,8 @@ class Parquet(Source):
         for file, keys in files.items():
             with _opened(file) as opened:
                 schema, footer = opened.schema_arrow, opened.metadata
-            stored, saved_index = (
-                schema.names,
-                (schema.pandas_metadata or {}).get("index_columns", []),
-            )
+            stored = schema.names
+            saved_index = (schema.pandas_metadata or {}).get("index_columns", [])
             self.label_columns = {*self.label_columns, *(n for n in saved_index if n in stored)}
             keys = {name: value for name, value in keys.items() if name not in stored}
             self._columns[file] = [*stored, *keys]

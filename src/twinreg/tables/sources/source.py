@@ -131,8 +131,4 @@ class InMemory(Source):
         self.index = chunk.frame.index if labelled else None
 
     def partitions(self, names: list[str]) -> Sequence[Partition]:
-        return [partial(_only, self.chunk)]
-
-
-def _only(chunk: Chunk, advance: Advance) -> list[Chunk]:
-    return [chunk]
+        return [lambda advance: [self.chunk]]

@@ -19,6 +19,7 @@ from twinreg.formula.expressions import Call
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.tables.columns import CATEGORICAL_KINDS
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.scanner import Scanner
@@ -190,7 +191,7 @@ class Dataset:
 
     def _raw_response(self, typed: TypedChunk) -> tuple[Array, Array]:
         design, name = self.design, self.design.response_column
-        if design.outcome is None or name is None or design.kinds[name] in ("text", "label"):
+        if design.outcome is None or name is None or design.kinds[name] in CATEGORICAL_KINDS:
             return design.response_values(typed), np.zeros(len(typed))
         return np.array(typed.column(name)), log_slope(design.outcome, name, typed, design.states)
 

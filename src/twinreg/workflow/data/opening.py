@@ -10,7 +10,7 @@ from twinreg.formula.expressions import Call, Column, columns_in
 from twinreg.formula.fit_state import column_kinds, fit_states, is_categorical
 from twinreg.formula.parser import Formula, expand_formula, parse_formula
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights
-from twinreg.tables.columns import Kind
+from twinreg.tables.columns import CATEGORICAL_KINDS, Kind
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.scanner import Scanner
 from twinreg.tables.selection import Selection
@@ -27,7 +27,7 @@ def open_arrays(
     source.require(names)
     kinds = source.infer_kinds(names)
     for name, kind in kinds.items():
-        if kind in ("text", "label"):
+        if kind in CATEGORICAL_KINDS:
             raise InputError(
                 f"Column {name!r} of X holds categories, but X must be numbers. Pass a formula "
                 "and a table, such as 'y ~ .'."
@@ -103,9 +103,9 @@ def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: 
     if isinstance(response, Call) and not getattr(response.function, "one_column", True):
         raise InputError(f"The response must be one column of numbers, not {response.label!r}.")
     factors = [response, *(factor for term in terms for factor in term)]
-    source.require([name for factor in factors for name in columns_in(factor)])
+    source.require(columns_in(*factors))
     kinds = column_kinds(source, factors)
-    if isinstance(response, Column) and kinds[response.name] in ("text", "label"):
+    if isinstance(response, Column) and kinds[response.name] in CATEGORICAL_KINDS:
         kinds[response.name] = "number"  # The error then names a cell that is not a number.
     for factor in formula.numerators:
         if factor in factors and not is_categorical(factor, kinds):
