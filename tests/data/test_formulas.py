@@ -230,5 +230,6 @@ def test_several_formulas_share_the_rows_complete_for_all(frame):
 )
 def test_a_damaged_design_is_refused(change, frame):
     saved = Dataset.open("y ~ a + scale(x)", frame).design.to_json()
+    assert Design.from_json(saved).names == ("a[T.japan]", "a[T.usa]", "scale(x)")
     with pytest.raises(InputError, match="damaged"):
         Design.from_json(saved | change)
