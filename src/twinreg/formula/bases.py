@@ -13,22 +13,7 @@ import pandas as pd
 from twinreg.common.errors import InputError, is_number, listing, whole
 from twinreg.common.limits import MAX_CELLS, MAX_COLUMNS, MAX_DEGREE
 from twinreg.common.types import Array
-
-
-class NamedArray(np.ndarray):
-    """An array with the names of its `columns`, which only a choice of rows keeps."""
-
-    columns: tuple[str, ...] | None = None
-    names_are_made_up = False  # Then a fit with other names takes the columns in order.
-
-    def __getitem__(self, key: Any) -> Any:
-        part = super().__getitem__(key)
-        if isinstance(part, NamedArray) and part.ndim == 2 and not isinstance(key, tuple):
-            vars(part).update(vars(self))
-        return part
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+from twinreg.tables.arrays import NamedArray
 
 
 class Basis:
@@ -56,7 +41,7 @@ class Basis:
             return pd.DataFrame(columns, index=x.index, columns=names, copy=False)
         named = columns.view(NamedArray)
         named.columns = tuple(names)
-        named.names_are_made_up = inputs is None and isinstance(self, Polynomial)
+        named.has_default_names = inputs is None and isinstance(self, Polynomial)
         return named
 
 
@@ -67,8 +52,7 @@ class Polynomial(Basis):
     degree: int
 
     def __post_init__(self) -> None:
-        if whole("degree", self.degree) > MAX_DEGREE:
-            raise InputError(f"degree may be at most {MAX_DEGREE}, not {self.degree}.")
+        at_most("degree", self.degree, MAX_DEGREE)
 
     def evaluate(self, x: Array) -> Array:
         monomials = list(self._monomials(x.shape[1]))
@@ -119,7 +103,7 @@ class GaussianBasis(Basis):
 
     @property
     def counted(self) -> bool:
-        """Whether the centres have yet to be placed."""
+        """Whether `centers` is still a count, and not yet their positions."""
         return isinstance(self.centers, int)
 
     def placed(self, low: Array, high: Array) -> tuple[Array, Array]:
@@ -132,10 +116,8 @@ class GaussianBasis(Basis):
             axes = (
                 np.linspace(low, high, self.centers) if self.centers > 1 else (low + high)[None] / 2
             )
-            centers, spacing = (
-                np.array(list(product(*axes.T))),
-                (high - low) / max(1, self.centers - 1),
-            )
+            centers = np.array(list(product(*axes.T)))
+            spacing = (high - low) / max(1, self.centers - 1)
         else:
             centers = self.centers.reshape(len(self.centers), -1)
             if d > 1 and self.centers.shape == (d,):
@@ -170,13 +152,19 @@ class GaussianBasis(Basis):
         return np.exp(-0.5 * squares).T
 
     def names(self, inputs: Sequence[str], label: str = "rbf") -> list[str]:
-        """Each centre in the fewest digits, from four, that tell it from the others."""
+        """Name each column by its centre, with the fewest digits (at least 4) that are unique."""
         for digits in range(4, 18):
             points = (", ".join(_short(value, digits) for value in row) for row in self.centers)
             names = [f"{label}[{point}]" for point in points]
             if len(set(names)) == len(names):
                 break
         return names
+
+
+def at_most(name: str, value: Any, most: int, least: int = 1) -> int:
+    if whole(name, value, least) > most:
+        raise InputError(f"{name} may be at most {most:,}, not {value}.")
+    return value
 
 
 def _short(value: float, digits: int) -> str:

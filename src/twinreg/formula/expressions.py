@@ -5,6 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Sc
 NAME = r"[^\W\d][\w.]*"
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _WORD = re.compile(rf"{QUOTED}|(?<![\w.]){NAME}|\^")
-_STAND_IN = re.compile(rf"{QUOTED}|\b_(\d+)\b")
+_PLACEHOLDER = re.compile(rf"{QUOTED}|\b_(\d+)\b")
 
 
 def _where(test: Any, if_true: Any, if_false: Any) -> Any:
@@ -85,7 +86,7 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A function of each row alone, or a transform that first learns from all the rows."""
+    """A call of an elementwise function, a stateful transform or C()."""
 
     label: str
     function: Callable[..., Any] | Transform | Categories = field(compare=False)
@@ -103,18 +104,27 @@ def walk(expression: Expression) -> Iterator[Expression]:
     yield expression
 
 
-def columns_in(expression: Expression) -> list[str]:
-    if isinstance(expression, Column):
-        return [expression.name]
-    return list(dict.fromkeys(part.name for part in walk(expression) if isinstance(part, Column)))
+def columns_in(*expressions: Expression) -> list[str]:
+    """The columns that the expressions read, each once, in order of appearance."""
+    parts = (part for expression in expressions for part in walk(expression))
+    return list(dict.fromkeys(part.name for part in parts if isinstance(part, Column)))
+
+
+@contextmanager
+def naming_errors(label: str) -> Iterator[None]:
+    """Prefix an InputError's message with the label of the term."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {label!r}: {error}") from None
 
 
 def parse_expression(text: str) -> Expression:
     """Check the text against the allowed syntax, and give its tree."""
     words: list[str] = []
 
-    def stand_in(match: re.Match[str]) -> str:
-        """Python's parser sees no name of the user's, which may be `yield` or `a b`."""
+    def placeholder(match: re.Match[str]) -> str:
+        """Replace a name by _0, _1, …, since Python cannot parse names such as `yield` or `a b`."""
         word = match.group()
         if word[0] in "'\"^" or word in ("True", "False", "None"):
             return "**" if word == "^" else word
@@ -123,7 +133,7 @@ def parse_expression(text: str) -> Expression:
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"({_WORD.sub(stand_in, text)})", mode="eval").body
+            tree = ast.parse(f"({_WORD.sub(placeholder, text)})", mode="eval").body
         if _depth(tree) > MAX_FORMULA_DEPTH:
             raise RecursionError
     except (SyntaxError, ValueError):
@@ -152,7 +162,7 @@ class _Builder:
 
     def label(self, node: ast.AST) -> str:
         try:
-            return _STAND_IN.sub(
+            return _PLACEHOLDER.sub(
                 lambda m: self.words[int(m[1])] if m[1] else m[0], ast.unparse(node)
             )
         except (IndexError, ValueError):
@@ -251,9 +261,8 @@ class _Builder:
         settings = [self.setting(argument) for argument in node.args[len(inputs) :]]
         named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in node.keywords}
         try:
-            return Call(label, kind(*settings, **named), tuple(inputs))
-        except InputError as error:
-            raise InputError(f"In {label!r}: {error}") from None
+            with naming_errors(label):
+                return Call(label, kind(*settings, **named), tuple(inputs))
         except TypeError:
             raise InputError(
                 f"Cannot read the arguments of {label!r}. Write {kind.usage}."
