@@ -6,15 +6,17 @@ from typing import Any
 
 from twinreg.common.errors import InputError, suggestion
 from twinreg.problem.priors.gaussian import Normal
-from twinreg.problem.priors.laplace import Laplace
 from twinreg.problem.priors.prior import EVIDENCE
-from twinreg.problem.stated import KINDS
+from twinreg.problem.stated import prior_classes
 
 _MAKERS: dict[str, Any] = {
-    **KINDS,
+    **prior_classes(),
     "Normal.weak": Normal.weak,
-    "Normal.learned": Normal.learned,
-    "Laplace.learned": Laplace.learned,
+    **{
+        f"{n}.learned": kind.learned
+        for n, kind in prior_classes().items()
+        if hasattr(kind, "learned")
+    },
     "weak": Normal.weak,
     "learned": Normal.learned,
 }

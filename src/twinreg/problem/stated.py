@@ -1,34 +1,40 @@
 """The three priors as the user gave them."""
 
+import importlib
+import inspect
 import math
+import pkgutil
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from twinreg.common.errors import InputError, is_number, positive
+from twinreg.problem import priors
 from twinreg.problem.priors.gaussian import Flat, Normal
-from twinreg.problem.priors.laplace import Laplace
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.priors.scales import (
-    Exponential,
-    HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
     Jeffreys,
+    Known,
     ScalePrior,
-    SqrtInverseGamma,
 )
 from twinreg.problem.stats.sufficient import SufficientStats
 
-# Every prior by name, for saved fits and the command line.
-KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(Flat, Normal, Laplace),
-        *(Jeffreys, Exponential, HalfNormal, HalfCauchy, HalfStudentT, SqrtInverseGamma),
-    )
-}
+
+@cache
+def prior_classes() -> dict[str, Any]:
+    """Every prior that a user can state, by name, for saved fits and the command line."""
+    modules = pkgutil.iter_modules(priors.__path__, f"{priors.__name__}.")
+    return {
+        name: member
+        for module in modules
+        for name, member in inspect.getmembers(
+            importlib.import_module(module.name), inspect.isclass
+        )
+        if issubclass(member, Prior | ScalePrior) and not inspect.isabstract(member)
+        if member is not Known and not name.startswith("_")
+    }
 
 
 @dataclass(frozen=True)

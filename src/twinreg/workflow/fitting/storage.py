@@ -17,7 +17,7 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
-from twinreg.problem.stated import KINDS, StatedPriors
+from twinreg.problem.stated import StatedPriors, prior_classes
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
@@ -133,5 +133,5 @@ def _decode(value: Any) -> Any:
     if isinstance(value, dict):
         items = value.get("by_name", value)
         decoded = {name: _decode(item) for name, item in items.items()}
-        return decoded if "by_name" in value else KINDS[decoded.pop("kind")](**decoded)
+        return decoded if "by_name" in value else prior_classes()[decoded.pop("kind")](**decoded)
     return float(value) if value in ("inf", "nan") else value
