@@ -1,8 +1,8 @@
 """How far a row lies from the fitted rows."""
 
 import numpy as np
-from scipy import linalg
 
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
@@ -19,7 +19,7 @@ class Leverage:
         system = stats.system(intercept)
         self._span = None
         if system.full_rank:
-            self._inverse = linalg.lapack.dtrtri(system.R)[0] if system.rank else system.R
+            self._inverse = triangular_inverse(system.R)
         else:
             self._units = stats.units(intercept)
             _, self._lengths, self._span = accurate_svd(system.R / self._units)

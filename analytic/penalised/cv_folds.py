@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-from scipy import linalg
 
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.problem.stats.accumulate import MAX_INFLATION, inflation
+from twinreg.problem.stats.gram import gram_factor
 from twinreg.problem.stats.sufficient import SufficientStats
 
 # With fewer columns, QR is quick enough.
@@ -54,25 +53,15 @@ class Pool:
         between = SufficientStats.merge(replace(part, factor=part.factor[:0]) for part in parts)
         gram = _gram(between)
         gram += self._within
-        before = np.diag(gram).copy()
+        squares = np.diag(gram).copy()
         if without is not None:
             gram -= _gram(self._parts[without])
-        varying = before > 0
-        try:
-            triangle = np.linalg.cholesky(gram if varying.all() else gram[varying][:, varying]).T
-        except np.linalg.LinAlgError:
+        if between.n <= len(gram) or (factor := gram_factor(gram, squares)) is None:
             return SufficientStats.merge(parts)
-        # The rounding error is that of the sum before the subtraction.
-        if not (between.n > len(gram) and _keeps_digits(triangle / np.sqrt(before[varying]))):
-            return SufficientStats.merge(parts)
-        if not varying.all():
-            factor = np.zeros_like(gram)
-            factor[np.ix_(varying, varying)] = triangle
-            return replace(between, factor=factor)
         totals = (between.n, between.sum_log_weights, between.total_weight)
-        merged = WellConditioned(*totals, between.shift, between.offset, triangle, gram=gram)
+        merged = WellConditioned(*totals, between.shift, between.offset, factor, gram=gram)
         # A column that varies only by its rounding error looks well conditioned once scaled.
-        return replace(between, factor=triangle) if merged.constant(True).any() else merged
+        return replace(between, factor=factor) if merged.constant(True).any() else merged
 
     def folds(self, count: int | None = None) -> Iterator[list[Fold]]:
         """Each of the first `count` parts against all the others, in batches.
@@ -88,14 +77,6 @@ class Pool:
         left, right = tested[:middle], tested[middle:]
         for half, other in ((left, right), (right, left)):
             yield from Pool([*half, SufficientStats.merge([*other, *behind])]).folds(len(half))
-
-
-def _keeps_digits(scaled: Array) -> bool:
-    """An estimate of ‖(RᵀR)⁻¹‖₁ costs O(p²), and settles all but the close cases."""
-    reciprocal = linalg.lapack.dpocon(scaled, 1.0)[0]
-    if reciprocal * MAX_INFLATION > 10 * np.sqrt(len(scaled)):
-        return True
-    return bool(inflation(scaled) @ (1 / np.sum(scaled**2, axis=0)) <= MAX_INFLATION)
 
 
 def _gram(stats: SufficientStats) -> Array:

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from twinreg.common.types import Array
-from twinreg.problem.stats.accumulate import MAX_INFLATION, inflation
+from twinreg.problem.stats.gram import well_conditioned
 from twinreg.problem.stats.sufficient import SufficientStats
 
 from .cv_folds import MIN_GRAM_COLUMNS, WellConditioned
@@ -44,7 +44,7 @@ class Procedure:
         if self.intercept and isinstance(stats, WellConditioned):
             return LassoPath(R, z, weights, gram=stats.gram[:-1, :-1])
         square = len(R) == stats.p >= MIN_GRAM_COLUMNS and stats.n > stats.p
-        keeps_digits = square and inflation(R).sum() <= MAX_INFLATION
+        keeps_digits = square and well_conditioned(R)
         return LassoPath(R, z, weights, gram=R.T @ R if keeps_digits else None)
 
     def rows_for_lasso(self, stats: SufficientStats) -> tuple[Array, Array]:

@@ -1,16 +1,15 @@
 """One blocked pass from rows to their SufficientStats."""
 
 import numpy as np
-from scipy import linalg
 
 from twinreg.common.errors import InputError, NotFiniteError
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.stats.gram import gram_factor
+from twinreg.problem.stats.gram import variance_inflation as inflation  # noqa: F401
 from twinreg.problem.stats.sufficient import SufficientStats, centre, compress
 
-# A Gram matrix loses about log₁₀ Σ VIF digits, so this keeps ten.
-MAX_INFLATION = 1e6
 LARGEST_VALUE = 1e120
 _BLOCK_CELLS = 1 << 16
 _TASK_CELLS = 1 << 21
@@ -35,14 +34,6 @@ def compute_stats(rows: Rows) -> SufficientStats:
         if (rows.y if j == width - 1 else rows.H[:, j]).any():
             raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
     return stats
-
-
-def inflation(triangle: Array) -> Array:
-    """The variance inflation factor of each column, from their triangular factor."""
-    inverse, singular = linalg.lapack.dtrtri(triangle)
-    if singular:
-        return np.full(len(triangle), np.inf)
-    return np.einsum("ij,ij->i", inverse, inverse) * np.einsum("ij,ij->j", triangle, triangle)
 
 
 def _require_finite(rows: Rows) -> None:
@@ -107,12 +98,8 @@ def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:
     if not np.isfinite(gram).all():
         _require_finite(rows)
         return None
-    varying = np.flatnonzero(np.diag(gram) > 0)  # A chunk may hold no row of some level.
-    triangle, failed = linalg.lapack.dpotrf(gram[np.ix_(varying, varying)])
-    if failed or not inflation(triangle).sum() <= MAX_INFLATION:
+    if (R := gram_factor(gram)) is None:
         return None
-    R = np.zeros_like(gram)
-    R[np.ix_(varying, varying)] = triangle
     return SufficientStats(*_totals(rows), shift, R[0, 1:] / R[0, 0], R[1:, 1:])
 
 

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.stats.accumulate import inflation
+from twinreg.problem.stats.gram import variance_inflation
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 
@@ -36,7 +36,9 @@ def _inflation(stats: SufficientStats, intercept: bool) -> float:
         return 0.0
     squares = stats.sums_of_squares(centred=False)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        of_columns = inflation(system.R) * squares[:-1] / stats.sums_of_squares(intercept)[:-1]
+        of_columns = (
+            variance_inflation(system.R) * squares[:-1] / stats.sums_of_squares(intercept)[:-1]
+        )
         return float(np.fmax(of_columns.max(), squares[-1] / np.float64(system.rss)))
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 
 
@@ -119,5 +120,8 @@ def _clearly_full_rank(scaled: Array) -> bool:
         if failed:
             return False
         least = max(1.0, 1e-6 * float(np.linalg.norm(triangle)))  # Squaring halves the digits.
-    inverse, failed = linalg.lapack.dtrtri(triangle)
-    return not failed and bool(linalg.norm(inverse.ravel("K"), check_finite=False) * least < 1)
+    if not np.diag(triangle).all():
+        return False
+    return bool(
+        linalg.norm(triangular_inverse(triangle).ravel("K"), check_finite=False) * least < 1
+    )
