@@ -79,8 +79,8 @@ def _small_cholesky(U: Array) -> bool:
 
 
 @vectorised
-def forward(U: Array, b: Array) -> None:
-    """b ← U⁻ᵀb."""
+def solve_upper_transposed(U: Array, b: Array) -> None:
+    """b ← U⁻ᵀb by forward substitution, with the leading block of U that matches b."""
     for i in range(len(b)):
         solved = b[i] / U[i, i]
         b[i] = solved
@@ -89,8 +89,8 @@ def forward(U: Array, b: Array) -> None:
 
 
 @vectorised
-def backward(U: Array, b: Array) -> None:
-    """b ← U⁻¹b."""
+def solve_upper(U: Array, b: Array) -> None:
+    """b ← U⁻¹b by back substitution, with the leading block of U that matches b."""
     for i in range(len(b) - 1, -1, -1):
         total = b[i]
         for j in range(np.uint64(i + 1), np.uint64(len(b))):

@@ -11,7 +11,7 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import backward, cholesky, forward, gram, vectorised
+from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
 from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slide
 from .target import Target
 
@@ -37,12 +37,12 @@ def draw_by_precision(
         U[i, i] += prior
         work[i] = total - prior * x[i]
     if cholesky(U):
-        forward(U, work)
+        solve_upper_transposed(U, work)
         for i in range(q):
             mean[i] = work[i]
             work[i] += sigma * rng.standard_normal()
-        backward(U, mean)
-        backward(U, work)
+        solve_upper(U, mean)
+        solve_upper(U, work)
         for i in range(q):
             mean[i] += x[i]
             x[i] += work[i]
@@ -103,7 +103,7 @@ def _factor(
         work[i] = target.z[i] / sigma
     if not cholesky(U):
         return math.inf, math.inf
-    forward(U, work)
+    solve_upper_transposed(U, work)
     log_det, misfit = 0.0, target.rss / sigma**2
     for i in range(k):
         log_det += math.log(U[i, i])
@@ -130,8 +130,8 @@ def _condition(B: Array, ratio: float, U: Array, data: Array, unit: Array, work:
             if weight != 0:
                 for i in range(k):
                     work[i] -= weight * B[j, i]
-        forward(U, work)
-        backward(U, work)
+        solve_upper_transposed(U, work)
+        solve_upper(U, work)
         for i in range(k):
             data[i] -= work[i]
         for j in range(q):

@@ -14,13 +14,14 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
+from ..kernels import solve_upper, solve_upper_transposed, vectorised
+
 _EPS = float(np.finfo(float).eps)
 _MAX_ADMITTED = 64
 # A column that was this close to its bound is checked every round, and the rest only at the end.
 _NEAR = 0.85
 # Multiplications between returns to Python, where Ctrl-C is heard.
 _WORK_PER_CALL = 3e8
-_VECTORISED = {"reassoc", "contract"}
 
 
 class ActiveSet(NamedTuple):
@@ -143,7 +144,7 @@ def _admit(s: ActiveSet, j: int, mu: float, first: bool) -> None:
     if s.Q.shape[1] == 0:
         for i in range(k):
             within[i] = s.columns[j, s.active[i]]
-        _solve_transposed(s.T, within)
+        solve_upper_transposed(s.T, within)
         beyond = np.sqrt(1 - _dot(within, within))
         gain = (s.target[j] - _dot(within, s.u)) / beyond
     else:
@@ -199,12 +200,12 @@ def _settle(s: ActiveSet, mu: float) -> None:
         if dependent:  # Trade the other columns for the new one, which leaves the fit as it is.
             for i in range(k - 1):
                 step[i] = -s.signs[k - 1] * s.T[i, k - 1]
-            _solve(s.T, step[: k - 1])
+            solve_upper(s.T, step[: k - 1])
             step[k - 1] = s.signs[k - 1]
         else:
             for i in range(k):
                 step[i] = s.u[i] - mu * s.v[i]
-            _solve(s.T, step)
+            solve_upper(s.T, step)
             for i in range(k):
                 step[i] -= s.beta[s.active[i]]
         length, leaving = np.inf if dependent else 1.0, -1
@@ -241,25 +242,10 @@ def _drop(s: ActiveSet, leaving: int) -> None:
     # Rotating v instead would keep the error of the huge entry that a near duplicate gives it.
     for i in range(k):
         s.v[i] = s.weights[s.active[i]] * s.signs[i]
-    _solve_transposed(T, s.v[:k])
+    solve_upper_transposed(T, s.v[:k])
 
 
-@kernel
-def _solve(T: Array, x: Array) -> None:
-    """x ← T⁻¹x."""
-    for i in range(len(x) - 1, -1, -1):
-        x[i] = (x[i] - _dot(x[i + 1 :], T[i, i + 1 :])) / T[i, i]
-
-
-@kernel
-def _solve_transposed(T: Array, x: Array) -> None:
-    """x ← T⁻ᵀx."""
-    for i in range(len(x)):
-        x[i] /= T[i, i]
-        _subtract(x[i + 1 :], x[i], T[i, i + 1 :])
-
-
-@kernel(fastmath=_VECTORISED)
+@vectorised
 def _dot(a: Array, b: Array) -> float:
     """Over the length of `a`."""
     total = 0.0
@@ -268,13 +254,13 @@ def _dot(a: Array, b: Array) -> float:
     return total
 
 
-@kernel(fastmath=_VECTORISED)
+@vectorised
 def _subtract(a: Array, times: float, b: Array) -> None:
     for i in range(len(a)):
         a[i] -= times * b[i]
 
 
-@kernel(fastmath=_VECTORISED)
+@vectorised
 def _rotate(a: Array, b: Array, cos: float, sin: float) -> None:
     for i in range(len(a)):
         a[i], b[i] = cos * a[i] + sin * b[i], cos * b[i] - sin * a[i]
