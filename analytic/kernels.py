@@ -1,4 +1,4 @@
-"""Linear algebra for cached kernels, in place and without exceptions."""
+"""Linear algebra for Numba functions: in place, cacheable, and without exceptions."""
 
 from typing import Any
 
@@ -20,11 +20,11 @@ def _routine(library: str, name: str, arguments: int) -> Any:
 
 _dsyrk = _routine("blas", "dsyrk", 10)
 _dpotrf = _routine("lapack", "dpotrf", 5)
-_LOWER, _PLAIN = np.array([ord("L")], np.uint8), np.array([ord("N")], np.uint8)
+# Fortran reads a C array transposed, so its lower triangle is the upper one here.
+_LOWER, _NO_TRANSPOSE = np.array([ord("L")], np.uint8), np.array([ord("N")], np.uint8)
 _ONE, _ZERO = np.ones(1), np.zeros(1)
-# Up to this size, a plain loop is quicker than LAPACK, whose overheads then dominate.
-_SMALL = 128
 
+# Lets the compiler reorder sums, which SIMD instructions need.
 vectorised = kernel(fastmath={"reassoc", "contract"})
 
 
@@ -35,47 +35,30 @@ def gram(rows: Array, out: Array) -> None:
     sizes[0], sizes[1] = rows.shape[1], rows.shape[0]
     k, q = sizes.ctypes, sizes[1:].ctypes
     _dsyrk(
-        _LOWER.ctypes, _PLAIN.ctypes, k, q, _ONE.ctypes, rows.ctypes, k, _ZERO.ctypes, out.ctypes, k
+        _LOWER.ctypes,
+        _NO_TRANSPOSE.ctypes,
+        k,
+        q,
+        _ONE.ctypes,
+        rows.ctypes,
+        k,
+        _ZERO.ctypes,
+        out.ctypes,
+        k,
     )
 
 
 @kernel
 def cholesky(matrix: Array) -> bool:
     """Overwrite the upper triangle with U, where UᵀU = matrix. False if there is no such U."""
-    if len(matrix) <= _SMALL:
-        return _small_cholesky(matrix)
-    numbers = np.empty(2, np.int32)
-    numbers[0] = len(matrix)
-    _dpotrf(_LOWER.ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[1:].ctypes)
-    return numbers[1] == 0
-
-
-@vectorised
-def _small_cholesky(U: Array) -> bool:
-    """Row by row. Finished rows are taken out four at a time, from two rows at a time."""
-    size = len(U)
-    for i in range(size):
-        fours = i - i % 4
-        columns = range(np.uint64(fours), np.uint64(size))  # Unsigned indices vectorise.
-        if i % 2 == 0:
-            below, share = (i + 1, 1.0) if i + 1 < size else (i, 0.0)
-            for m in range(0, fours, 4):
-                a, b, c, d = U[m, i], U[m + 1, i], U[m + 2, i], U[m + 3, i]
-                e, f, g, h = U[m, below], U[m + 1, below], U[m + 2, below], U[m + 3, below]
-                for j in columns:
-                    p, q, r, s = U[m, j], U[m + 1, j], U[m + 2, j], U[m + 3, j]
-                    U[i, j] -= a * p + b * q + c * r + d * s
-                    U[below, j] -= share * (e * p + f * q + g * r + h * s)
-        for m in range(fours, i):
-            a = U[m, i]
-            for j in columns:
-                U[i, j] -= a * U[m, j]
-        if not U[i, i] > 0:
-            return False
-        scale = 1 / np.sqrt(U[i, i])
-        for j in columns:
-            U[i, j] *= scale
-    return True
+    if len(matrix) == 0:  # LAPACK rejects an empty matrix.
+        return True
+    integers = np.empty(2, np.int32)
+    integers[0] = len(matrix)
+    size, info = integers.ctypes, integers[1:].ctypes
+    _dpotrf(_LOWER.ctypes, size, matrix.ctypes, size, info)
+    # OpenBLAS does not report a NaN, but any NaN reaches the last pivot.
+    return integers[1] == 0 and matrix[-1, -1] > 0
 
 
 @vectorised

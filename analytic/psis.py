@@ -3,6 +3,8 @@
 The method is that of Vehtari, Simpson, Gelman, Yao and Gabry, and gives ArviZ's numbers.
 """
 
+# ArviZ's psislw loops over the rows in Python, which makes loo() three to four times as slow.
+
 import math
 
 import numpy as np
