@@ -6,7 +6,7 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.problem.stats.system import LeastSquaresSystem
 
-from ..linear_algebra import accurate_svd
+from ..linear_algebra import accurate_svd, project_out
 
 
 class RidgePath:
@@ -62,15 +62,15 @@ def solve_ridge(system: LeastSquaresSystem, lam: Array) -> tuple[Array, bool]:
         return shortest_solution(system), system.full_rank
     if not free.any():
         return RidgePath(system.R, system.z, lam).at(np.ones(1))[0], True
-    # The free columns take up all that they can, and the rest see only what is left.
+    # Frisch–Waugh–Lovell: project out the unpenalised columns, solve for the rest, and substitute.
     coef = np.zeros(len(lam))
-    rank = system.restrict(free, coef[~free]).rank
-    rounding = system.rounding[:-1][free]
-    left = np.linalg.svd(system.R[:, free] / np.where(rounding > 0, rounding, 1.0))[0][:, rank:]
-    path = RidgePath(left.T @ system.R[:, ~free], system.z @ left, lam[~free])
+    unpenalised = system.restrict(free, coef[~free])
+    basis = system.R[:, free][:, unpenalised.independent()]
+    residuals = project_out(basis, np.column_stack([system.R[:, ~free], system.z])).residuals
+    path = RidgePath(residuals[:, :-1], residuals[:, -1], lam[~free])
     coef[~free] = path.at(np.ones(1))[0]
     coef[free] = shortest_solution(system.restrict(free, coef[~free]))
-    return coef, rank == free.sum()
+    return coef, unpenalised.full_rank
 
 
 def _diagonalise(matrix: Array) -> tuple[Array, Array]:

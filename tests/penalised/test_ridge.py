@@ -95,6 +95,23 @@ def test_general_penalties_solve_their_normal_equations(simulate, n, form):
     assert_allclose(tr.ridge(X, y, lam=tr.L2(lam, center), intercept=False).coef, expected)
 
 
+@pytest.mark.parametrize("n", [30, 5, 2])
+@pytest.mark.parametrize("mix", [[[1, 2, 0], [0, 0, 1]], [[0, 1, 1], [0, 1, -1]], np.zeros((2, 3))])
+def test_collinear_unpenalised_columns_get_the_minimum_norm_solution(simulate, n, mix):
+    X, y, _ = simulate(n, 6)
+    X[:, 1:4] = X[:, 1:3] @ mix
+    lam = np.array([2.0, 0, 0, 0, 1, 3])
+    expected = np.linalg.lstsq(np.vstack([X, np.diag(np.sqrt(lam))]), np.append(y, 0 * lam))[0]
+    with pytest.warns(tr.TwinregWarning, match="many solutions"):
+        assert_allclose(tr.ridge(X, y, lam=lam, intercept=False).coef, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("intercept", "word"), [(True, "constant"), (False, "zero")])
+def test_a_column_that_does_not_vary_is_named(line, intercept, word):
+    with pytest.warns(tr.TwinregWarning, match=f"Column 'c' is {word}, so there are many"):
+        tr.least_squares(line[["x"]].assign(c=float(intercept)), line.y, intercept=intercept)
+
+
 @pytest.mark.parametrize("shape", [(40, 6), (10, 30)])
 @pytest.mark.parametrize("lam", [1e-3, 5.0, 1e8])
 def test_a_budget_finds_the_matching_lam(simulate, shape, lam):

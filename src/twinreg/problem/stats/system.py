@@ -1,11 +1,13 @@
 """A least-squares problem cut down to its numerical rank."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.errors import listing
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 
@@ -95,6 +97,13 @@ class LeastSquaresSystem:
             return np.zeros(self.rank, dtype=bool)
         return 1 - np.sum(self._scaled_svd[2] ** 2, axis=0) > 1e-13 * self.R.shape[1]
 
+    def independent(self) -> np.ndarray:
+        """The positions of `rank` linearly independent columns, chosen by pivoted QR."""
+        if self.full_rank or self.rank == 0:
+            return np.arange(self.rank)
+        pivots = linalg.qr(self.R / _nonzero(self.rounding[:-1]), mode="r", pivoting=True)[1]
+        return np.sort(pivots[: self.rank])
+
     def restrict(self, columns: np.ndarray, others_at: Array) -> "LeastSquaresSystem":
         """The problem in the chosen columns, with the other coefficients fixed at `others_at`."""
         z = self.z - self.R[:, ~columns] @ others_at
@@ -104,6 +113,14 @@ class LeastSquaresSystem:
         rounding = np.append(self.rounding[:-1][columns], error)
         part = LeastSquaresSystem.reduce(np.column_stack([self.R[:, columns], z]), rounding)
         return replace(part, rss=part.rss + self.rss)
+
+
+def collinearity_message(names: Sequence[str], mask: np.ndarray, intercept: bool) -> str:
+    """A sentence that names the linearly dependent columns, which `mask` picks from `names`."""
+    chosen = [names[j] for j in np.flatnonzero(mask)]
+    if len(chosen) == 1:
+        return f"Column {listing(chosen)} is {'constant' if intercept else 'zero'}."
+    return f"Columns {listing(chosen)} are exactly collinear."
 
 
 def _nonzero(lengths: Array) -> Array:

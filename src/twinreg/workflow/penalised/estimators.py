@@ -10,12 +10,13 @@ from twinreg.analytic.penalised.lasso import MAX_GAP, certified, duality_gap
 from twinreg.analytic.penalised.procedure import Kind, Procedure
 from twinreg.analytic.penalised.ridge import solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
-from twinreg.common.errors import InputError, is_number, listing, warn, whole
+from twinreg.common.errors import InputError, is_number, warn, whole
 from twinreg.common.types import Array
 from twinreg.problem.applied import column_spreads
 from twinreg.problem.priors.penalties import L1, L2
 from twinreg.problem.priors.values import in_column_order
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.problem.stats.system import collinearity_message
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.penalised.fit import Fit
 
@@ -200,10 +201,6 @@ def _warn_of_many(stats: SufficientStats, design: "Design", norm: str) -> None:
     if stats.p + design.intercept > stats.n:
         cause = f"There are {stats.p + design.intercept:,} coefficients and {stats.n:,} rows"
     else:
-        names = [
-            design.names[j] for j in np.flatnonzero(stats.system(design.intercept).collinear())
-        ]
-        cause = f"Columns {listing(names)} are exactly collinear"
-        if len(names) == 1:
-            cause = f"Column {listing(names)} is constant"
+        collinear = stats.system(design.intercept).collinear()
+        cause = collinearity_message(design.names, collinear, design.intercept).removesuffix(".")
     warn(f"{cause}, so there are many solutions. This is the one of minimum {norm}.")
