@@ -23,19 +23,30 @@ class LassoSolution:
     gap: float
 
 
-def solve_lasso(R: Array, z: Array, lam: Array) -> LassoSolution:
-    """For R of any shape and rank. A λ_j of 0 leaves that column unpenalised."""
-    weights = lam if lam.any() else np.ones(len(lam))
-    coef = LassoPath(R, z, weights).at(np.array([float(lam.any())]))[0]
-    return certified(R, z, lam, coef)
+def solve_lasso(
+    R: Array, z: Array, lam: Array, gram: Array | None = None, norm_weights: Array | None = None
+) -> LassoSolution:
+    """Minimise ‖z − Rβ‖² + Σ λ_j|β_j|, for R of any shape and rank. Any λ_j may be 0.
+
+    Args:
+        gram: RᵀR, if it is well conditioned.
+        norm_weights: if every λ_j is 0, the result is the least-squares solution that minimises
+            Σ w_j|β_j| with these weights, which are 1 by default.
+    """
+    if lam.any():
+        weights, multiplier = lam, 1.0
+    else:
+        weights, multiplier = np.ones(len(lam)) if norm_weights is None else norm_weights, 0.0
+    coef = LassoPath(R, z, weights, gram).at(np.array([multiplier]))[0]
+    return LassoSolution(coef, checked_gap(R, z, lam, coef))
 
 
-def certified(R: Array, z: Array, lam: Array, coef: Array) -> LassoSolution:
-    """The coefficients with their gap, and a warning if it is not negligible."""
+def checked_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:
+    """The duality gap, with a warning if it is not negligible."""
     gap = duality_gap(R, z, lam, coef)
     if not gap <= MAX_GAP:
         warn(f"The lasso stopped at a relative duality gap of {gap:.2g}, short of its minimum.")
-    return LassoSolution(coef, gap)
+    return gap
 
 
 def duality_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:

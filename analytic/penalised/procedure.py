@@ -35,17 +35,17 @@ class Procedure:
         """The slopes as a function of λ."""
         spreads = self.spreads(stats)
         if self.kind == "lasso":
-            return self.lasso_path(stats, spreads)
+            R, z = self.rows_for_lasso(stats)
+            return LassoPath(R, z, spreads, self.gram(stats, R))
         system = stats.system(self.intercept)
         return RidgePath(system.R, system.z, spreads**2)
 
-    def lasso_path(self, stats: SufficientStats, weights: Array) -> LassoPath:
-        R, z = self.rows_for_lasso(stats)
+    def gram(self, stats: SufficientStats, R: Array) -> Array | None:
+        """RᵀR, if it is well conditioned and large enough to speed up the lasso."""
         if self.intercept and isinstance(stats, WellConditioned):
-            return LassoPath(R, z, weights, gram=stats.gram[:-1, :-1])
+            return stats.gram[:-1, :-1]
         square = len(R) == stats.p >= MIN_GRAM_COLUMNS and stats.n > stats.p
-        keeps_digits = square and well_conditioned(R)
-        return LassoPath(R, z, weights, gram=R.T @ R if keeps_digits else None)
+        return R.T @ R if square and well_conditioned(R) else None
 
     def rows_for_lasso(self, stats: SufficientStats) -> tuple[Array, Array]:
         """R and z. The search for their rank is skipped where it is known, or the data are wide."""

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso
 
 import twinreg as tr
-from twinreg.analytic.penalised.lasso import certified, duality_gap, solve_lasso
+from twinreg.analytic.penalised.lasso import checked_gap, duality_gap, solve_lasso
 
 
 def objective(R, z, lam, coef):
@@ -88,7 +88,7 @@ def test_the_gap_bounds_the_excess_of_a_wrong_answer(simulate):
         excess = objective(X, y, lam, wrong) - objective(X, y, lam, best)
         assert 0 < excess / (y @ y) <= duality_gap(X, y, lam, wrong)
         with pytest.warns(tr.TwinregWarning, match="duality gap"):
-            certified(X, y, lam, wrong)
+            checked_gap(X, y, lam, wrong)
 
 
 @pytest.mark.parametrize("shape", [(50, 8), (300, 80), (20, 60)])

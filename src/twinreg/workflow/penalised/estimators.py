@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from twinreg.analytic.penalised.lasso import MAX_GAP, certified, duality_gap
+from twinreg.analytic.penalised.lasso import MAX_GAP, checked_gap, duality_gap, solve_lasso
 from twinreg.analytic.penalised.procedure import Kind, Procedure
 from twinreg.analytic.penalised.ridge import solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
@@ -126,10 +126,11 @@ def lasso(
         _warn_of_many(stats, data.design, "‖β‖₁")
     if method == "subgradient":
         return _by_subgradient(data, procedure, stats, penalty, strengths, steps)
-    if budget is None:
-        path = procedure.lasso_path(stats, strengths if strengths.any() else spreads)
-        slopes = path.at(np.array([float(strengths.any())]))[0]
-    return labelled(data, procedure, stats, slopes, penalty)
+    if budget is not None:
+        return labelled(data, procedure, stats, slopes, penalty)
+    R, z = procedure.rows_for_lasso(stats)
+    solution = solve_lasso(R, z, strengths, procedure.gram(stats, R), norm_weights=spreads)
+    return labelled(data, procedure, stats, solution.coef, penalty, solution.gap)
 
 
 def _by_subgradient(
@@ -143,8 +144,8 @@ def _by_subgradient(
             f"Subgradient descent is at a relative duality gap of {gap:.2g} after {steps:,} steps. "
             "Raise steps=, or leave out method= for the exact solution."
         )
-    values, history = procedure.coefficients(stats, descent.coef), descent.objectives + system.rss
-    return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap, history)
+    history = descent.objectives + system.rss
+    return labelled(data, procedure, stats, descent.coef, penalty, gap, history)
 
 
 def open_data(
@@ -174,14 +175,15 @@ def labelled(
     stats: SufficientStats,
     slopes: Array,
     penalty: L1 | L2 | None,
+    gap: float | None = None,
+    history: Array | None = None,
 ) -> Fit:
-    """The Fit with these slopes. A lasso's are certified by their duality gap."""
-    gap = None
-    if isinstance(penalty, L1):
+    """The Fit with these slopes. A lasso's duality gap is computed unless it is given."""
+    if isinstance(penalty, L1) and gap is None:
         lam = in_column_order("lam", penalty.lam, data.design.names) * procedure.spreads(stats)
-        gap = certified(*procedure.rows_for_lasso(stats), lam, slopes).gap
+        gap = checked_gap(*procedure.rows_for_lasso(stats), lam, slopes)
     values = procedure.coefficients(stats, slopes)
-    return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap)
+    return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap, history)
 
 
 def _stated(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
