@@ -51,7 +51,7 @@ def path(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     fit = cv.fit
     ax, order = _over_lam(ax, cv.lams, "slope" + " × sd of its column" * fit.procedure.standardize)
     slopes = cv.path.to_numpy()[order, int(fit.design.intercept) :]
-    lams, slopes = cv.lams[order], slopes * fit.procedure.spreads(fit._stats)
+    lams, slopes = cv.lams[order], slopes * fit.procedure.spreads(fit.stats)
     largest = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
     named, rest = np.split(largest, [2 * len(look.COLOURS) if len(largest) <= 10 else 6])
     ax.axhline(0, color=look.GREY, linewidth=0.8)

@@ -38,6 +38,7 @@ class CrossValidation(Printed):
         best_1se: the largest λ whose error is within one standard error of that.
         fit: the fit to all the rows at `best`.
         scheme: how rows were held out, in words.
+        path_values: `path` as a plain array.
     """
 
     lams: Array
@@ -47,7 +48,7 @@ class CrossValidation(Printed):
     best_1se: float
     fit: Fit
     scheme: str
-    _path: Array
+    path_values: Array
 
     @cached_property
     def path(self) -> "xr.DataArray":
@@ -55,7 +56,7 @@ class CrossValidation(Printed):
         import xarray as xr
 
         coords = {"lam": self.lams, "coef": self.fit.names}
-        return xr.DataArray(self._path, coords=coords, dims=("lam", "coef"))
+        return xr.DataArray(self.path_values, coords=coords, dims=("lam", "coef"))
 
     def _shown(self) -> tuple[str, Facts, pd.DataFrame]:
         fit, lams = self.fit, self.lams
@@ -73,7 +74,7 @@ class CrossValidation(Printed):
             index=["best", "best_1se"],
         )
         if self.fit.procedure.kind == "lasso":
-            slopes = self._path[rows, int(self.fit.design.intercept) :]
+            slopes = self.path_values[rows, int(self.fit.design.intercept) :]
             table["nonzero"] = np.count_nonzero(slopes, axis=1)
         return table
 
@@ -136,7 +137,7 @@ def cross_validate(
         best_1se=float(falling[simplest]),
         fit=labelled(data, procedure, total, slopes[best], chosen),
         scheme=splits.title,
-        _path=procedure.coefficients(total, slopes)[order],
+        path_values=procedure.coefficients(total, slopes)[order],
     )
 
 

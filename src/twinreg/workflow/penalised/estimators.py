@@ -79,7 +79,7 @@ def ridge(
     center = in_column_order("center", penalty.center, names)
     if system.full_rank and not strengths.any():
         fit = labelled(data, procedure, stats, system.solution, penalty)
-        return replace(fit, _values=stats.refinement.coef) if stats.refinement else fit
+        return replace(fit, coef_values=stats.refinement.coef) if stats.refinement else fit
     R = system.R / spreads if standardize else system.R
     scaled = replace(
         system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)

@@ -29,6 +29,8 @@ class Fit(Printed):
     """The minimiser of RSS + penalty.
 
     Attributes:
+        stats: the sufficient statistics of the fitted rows.
+        coef_values: `coef` as a plain array.
         penalty: as stated, or as found from a budget. If `standardize`, it acts on s_jβ_j.
             None where a budget of 0 needs an infinite λ.
         gap: for the lasso, the duality gap: a bound on how far the objective is above its
@@ -39,8 +41,8 @@ class Fit(Printed):
     design: "Design"
     dropped: "Dropped"
     procedure: Procedure
-    _stats: SufficientStats
-    _values: Array
+    stats: SufficientStats
+    coef_values: Array
     penalty: L1 | L2 | None
     gap: float | None = None
     history: Array | None = None
@@ -57,26 +59,26 @@ class Fit(Printed):
     @cached_property
     def coef(self) -> "xr.DataArray":
         """The intercept, then the slopes, in the data's units."""
-        return over_coef(self._values, self.names, "estimate")
+        return over_coef(self.coef_values, self.names, "estimate")
 
     @property
     def n(self) -> int:
         """The number of rows used."""
-        return self._stats.n
+        return self.stats.n
 
     @property
     def rss(self) -> float:
         """Σ w(y − ŷ)²."""
-        system = self._stats.system(self.design.intercept)
+        system = self.stats.system(self.design.intercept)
         return float(np.sum((system.z - system.R @ self._slopes) ** 2) + system.rss)
 
     @property
     def _slopes(self) -> Array:
-        return self._values[int(self.design.intercept) :]
+        return self.coef_values[int(self.design.intercept) :]
 
     def predict(self, new: Any, **read_options: Any) -> pd.Series:
         """The fitted value for each row of `new`, with its index. An incomplete row gives NaN."""
-        level = self._values[0] if self.design.intercept else 0.0
+        level = self.coef_values[0] if self.design.intercept else 0.0
         parts = [
             pd.Series(np.where(rows.complete, level + rows.H @ self._slopes, np.nan), rows.index)
             for rows in self.design.encode(new, **read_options)
@@ -90,10 +92,10 @@ class Fit(Printed):
             clause = ", on standardised columns" * self.procedure.standardize
             facts.append(("penalty", f"{self.penalty or 'infinite'}{clause}"))
         facts.append(("RSS", f"{self.rss:.6g}"))
-        table = pd.DataFrame({"coef": self._values}, index=self.names)
+        table = pd.DataFrame({"coef": self.coef_values}, index=self.names)
         if self.gap is not None:
             nonzero = f"{np.count_nonzero(self._slopes):,} of {len(self._slopes):,} slopes"
             if len(table) > MAX_ROWS_SHOWN:
-                table, nonzero = table[self._values != 0], f"{nonzero}; zeros are not shown"
+                table, nonzero = table[self.coef_values != 0], f"{nonzero}; zeros are not shown"
             facts += [("nonzero", nonzero), ("gap", f"{self.gap:.1g}")]
         return f"{name}: {title(self.design)}", facts, table
