@@ -1,10 +1,11 @@
 """The lasso's active-set method, compiled.
 
-It minimises ½‖z − Aβ‖² + μ Σ w_j|β_j| for unit columns A. Once the nonzero coefficients S and
+It minimises ½‖z − Aβ‖² + μ Σ w_j|β_j| for columns of A with norm 1. Once the nonzero coefficients S and
 their signs s are known, the problem is quadratic: with A_S = QT, u = Qᵀz and v = T⁻ᵀ(ws), its
-minimiser is β_S = T⁻¹(u − μv). The method walks towards that point, drops a coefficient that
-reaches 0 on the way, and then admits columns whose correlation with the residual exceeds μw_j.
-Each round lowers the objective, so it ends at the exact solution however correlated the columns.
+minimiser is β_S = T⁻¹(u − μv). Each iteration moves towards that point, drops any coefficient
+that reaches 0 on the way, and then adds columns that violate the optimality condition
+|A_jᵀr| ≤ μw_j, where r = z − Aβ. The objective falls each time, so the method ends at the exact
+solution however correlated the columns are. In the Gram form it works from AᵀA and Aᵀz alone.
 """
 
 from typing import Any, NamedTuple
@@ -17,10 +18,10 @@ from twinreg.common.types import Array
 from ..kernels import solve_upper, solve_upper_transposed, vectorised
 
 _EPS = float(np.finfo(float).eps)
-_MAX_ADMITTED = 64
-# A column that was this close to its bound is checked every round, and the rest only at the end.
-_NEAR = 0.85
-# Multiplications between returns to Python, where Ctrl-C is heard.
+_MAX_ADDED = 64
+# Columns whose correlation was above this fraction of μw_j are checked first.
+_SCREEN = 0.85
+# Multiplications between returns to Python, which handles Ctrl-C.
 _WORK_PER_CALL = 3e8
 
 
@@ -30,9 +31,11 @@ class ActiveSet(NamedTuple):
     Attributes:
         columns: Aᵀ, or in the Gram form AᵀA.
         target: z, or in the Gram form Aᵀz.
-        Q: its rows are the orthonormal vectors.
+        active: the columns in S, in the order of the factorisation.
+        Q: the orthonormal basis of their span, as rows.
         correlations: Aᵀr, as last computed for each column.
-        counts: the size of S, and the rounds spent on the present μ.
+        size: the size of S, in an array so that it can be updated in place.
+        iterations: the number spent on the current μ, likewise.
     """
 
     columns: Array
@@ -47,12 +50,13 @@ class ActiveSet(NamedTuple):
     T: Array
     u: Array
     v: Array
-    counts: Any
+    size: Any
+    iterations: Any
 
 
-def empty_set(columns: Array, target: Array, weights: Array, gram: bool) -> ActiveSet:
+def initial_state(columns: Array, target: Array, weights: Array, gram: bool) -> ActiveSet:
     p, m = columns.shape
-    room = min(p, m) + 1  # A dependent column comes in before the one that it replaces goes.
+    capacity = min(p, m) + 1  # A dependent column is added before another is dropped.
     return ActiveSet(
         columns,
         target,
@@ -60,117 +64,118 @@ def empty_set(columns: Array, target: Array, weights: Array, gram: bool) -> Acti
         beta=np.zeros(p),
         correlations=np.zeros(p),
         is_active=np.zeros(p, np.bool_),
-        active=np.zeros(room, np.int64),
-        signs=np.zeros(room),
-        Q=np.zeros((room, 0 if gram else m)),
-        T=np.zeros((room, room)),
-        u=np.zeros(room),
-        v=np.zeros(room),
-        counts=np.zeros(2, np.int64),
+        active=np.zeros(capacity, np.int64),
+        signs=np.zeros(capacity),
+        Q=np.zeros((capacity, 0 if gram else m)),
+        T=np.zeros((capacity, capacity)),
+        u=np.zeros(capacity),
+        v=np.zeros(capacity),
+        size=np.zeros(1, np.int64),
+        iterations=np.zeros(1, np.int64),
     )
 
 
 @kernel
 def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
-    """Fill rows of `path` from `position` on, for a while. Returns the first row left to do."""
+    """Fill `path` from row `position` until the work limit. Returns the first unfilled row."""
     work = 0
     while position < len(mus) and work < _WORK_PER_CALL:
         mu = mus[position]
-        if s.counts[1] == 0:
-            _settle(s, mu)
-        s.counts[1] += 1
-        work += s.columns.size + _MAX_ADMITTED * s.counts[0] * len(s.target)
-        probe = _probe(s, mu)
-        improved = _improve(s, mu, probe, _NEAR) or _improve(s, mu, probe, -1.0)
-        # Only rounding can make the method cycle. The duality gap tells whether that mattered.
-        if not improved or s.counts[1] > 100 + 50 * len(s.u):
+        if s.iterations[0] == 0:
+            _minimise(s, mu)
+        s.iterations[0] += 1
+        work += s.columns.size + _MAX_ADDED * s.size[0] * len(s.target)
+        residual = _residual(s, mu)
+        improved = _add_violators(s, mu, residual, _SCREEN) or _add_violators(s, mu, residual, -1.0)
+        # Only rounding can make the method cycle. The caller checks the duality gap.
+        if not improved or s.iterations[0] > 100 + 50 * len(s.u):
             for j in range(len(s.beta)):
                 path[position, j] = s.beta[j]
             position += 1
-            s.counts[1] = 0
+            s.iterations[0] = 0
     return position
 
 
 @kernel
-def _probe(s: ActiveSet, mu: float) -> Array:
-    """What a row of `columns` is multiplied by for its correlation: r, or in the Gram form β."""
+def _residual(s: ActiveSet, mu: float) -> Array:
+    """r = z − Q(u − μv). The Gram form has no r, and gives β, since Aᵀr = Aᵀz − AᵀAβ."""
     if s.Q.shape[1] == 0:
         return s.beta
     residual = s.target.copy()
-    for i in range(s.counts[0]):
+    for i in range(s.size[0]):
         _subtract(residual, s.u[i], s.Q[i])
     if _dot(residual, residual) <= (16 * _EPS) ** 2 * len(residual) * _dot(s.target, s.target):
-        residual.fill(0.0)  # The rounding error of an exact fit would drown a small μ.
-    for i in range(s.counts[0]):
+        residual.fill(0.0)  # The rounding error of an exact fit would swamp a small μ.
+    for i in range(s.size[0]):
         _subtract(residual, -mu * s.v[i], s.Q[i])
     return residual
 
 
 @kernel
-def _improve(s: ActiveSet, mu: float, probe: Array, nearness: float) -> bool:
-    """Admit the worst violators among the columns this near their bound. Says if any stayed."""
+def _add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
+    """Add the worst violators of those last seen above screen·μw_j. True if any stays in S."""
     p = len(s.beta)
     violators, excess, count = np.empty(p, np.int64), np.empty(p), 0
     for j in range(p):
         bound = mu * s.weights[j]
-        if not s.is_active[j] and abs(s.correlations[j]) >= nearness * bound:
-            product = _dot(s.columns[j], probe)
+        if not s.is_active[j] and abs(s.correlations[j]) >= screen * bound:
+            product = _dot(s.columns[j], residual)
             s.correlations[j] = product if s.Q.shape[1] else s.target[j] - product
             if abs(s.correlations[j]) > bound:
                 violators[count], excess[count] = j, abs(s.correlations[j]) - bound
                 count += 1
-    before, was_active, tried = s.counts[0], s.is_active.copy(), 0
+    before, was_active, added = s.size[0], s.is_active.copy(), 0
     for _ in range(count):
         worst = 0
         for i in range(count):
             if excess[i] > excess[worst]:
                 worst = i
         excess[worst] = -1.0
-        _admit(s, violators[worst], mu, s.counts[0] == before)
-        k = s.counts[0]
-        tried += k > before
-        if tried and (tried == _MAX_ADMITTED or k >= len(s.target) or s.T[k - 1, k - 1] == 0):
+        _add_column(s, violators[worst], mu, s.size[0] == before)
+        k = s.size[0]
+        added += k > before
+        if added and (added == _MAX_ADDED or k >= len(s.target) or s.T[k - 1, k - 1] == 0):
             break
-    if tried:
-        _settle(s, mu)
-    return s.counts[0] > 0 and not was_active[s.active[s.counts[0] - 1]]
+    if added:
+        _minimise(s, mu)
+    return s.size[0] > 0 and not was_active[s.active[s.size[0] - 1]]
 
 
 @kernel
-def _admit(s: ActiveSet, j: int, mu: float, first: bool) -> None:
+def _add_column(s: ActiveSet, j: int, mu: float, first: bool) -> None:
     """Add column j to the factorisation, if it violates its bound at the minimiser on S."""
-    k = s.counts[0]
-    within = np.zeros(k)
+    k = s.size[0]
+    projection = np.zeros(k)  # The new column of T, above its diagonal.
     if s.Q.shape[1] == 0:
         for i in range(k):
-            within[i] = s.columns[j, s.active[i]]
-        solve_upper_transposed(s.T, within)
-        beyond = np.sqrt(1 - _dot(within, within))
-        gain = (s.target[j] - _dot(within, s.u)) / beyond
+            projection[i] = s.columns[j, s.active[i]]
+        solve_upper_transposed(s.T, projection)
+        diagonal = np.sqrt(1 - _dot(projection, projection))
+        u_new = (s.target[j] - _dot(projection, s.u)) / diagonal
     else:
-        beyond = _orthogonalise(s.columns[j], s.Q, within)
-        gain = _dot(s.Q[k], s.target)
-        if gain**2 <= (4 * _EPS) ** 2 * _dot(s.target, s.target):
-            gain = 0.0
-    pull = _dot(within, s.v)
-    correlation = beyond * gain + mu * pull
+        diagonal = _orthogonalise(s.columns[j], s.Q, projection)
+        u_new = _dot(s.Q[k], s.target)
+        if u_new**2 <= (4 * _EPS) ** 2 * _dot(s.target, s.target):
+            u_new = 0.0
+    shrinkage = _dot(projection, s.v)
+    correlation = diagonal * u_new + mu * shrinkage
     rounding = 1e-12 * s.weights[j] + 1e-14 * np.sqrt(_dot(s.v[:k], s.v))
     if not abs(correlation) > mu * (s.weights[j] + rounding):
         return
-    if not first and (beyond == 0 or correlation * s.correlations[j] < 0):
+    if not first and (diagonal == 0 or correlation * s.correlations[j] < 0):
         return
     for i in range(k):
-        s.T[i, k] = within[i]
-    s.T[k, k], s.u[k] = beyond, gain
+        s.T[i, k] = projection[i]
+    s.T[k, k], s.u[k] = diagonal, u_new
     s.active[k], s.signs[k], s.is_active[j] = j, np.sign(correlation), True
-    s.v[k] = (s.weights[j] * s.signs[k] - pull) / beyond
-    s.counts[0] += 1
+    s.v[k] = (s.weights[j] * s.signs[k] - shrinkage) / diagonal
+    s.size[0] += 1
 
 
 @kernel
-def _orthogonalise(column: Array, Q: Array, within: Array) -> float:
-    """Gram-Schmidt into the next row of Q. Returns the new length: 0 for a dependent column."""
-    k = len(within)
+def _orthogonalise(column: Array, Q: Array, projection: Array) -> float:
+    """Gram-Schmidt into the next row of Q. Returns the residual's norm: 0 if dependent."""
+    k = len(projection)
     q = Q[k]
     q.fill(0.0)
     _subtract(q, -1.0, column)
@@ -178,10 +183,10 @@ def _orthogonalise(column: Array, Q: Array, within: Array) -> float:
     for _ in range(2):
         for i in range(k):
             part = _dot(Q[i], q)
-            within[i] += part
+            projection[i] += part
             _subtract(q, part, Q[i])
         length = np.sqrt(_dot(q, q))
-        if length > 0.1:  # Little has cancelled, so a second pass would find nothing.
+        if length > 0.1:  # With little cancellation, one pass is accurate.
             break
     if k == len(q) or length <= 32 * _EPS * np.sqrt(len(q)):
         length = 0.0
@@ -191,13 +196,13 @@ def _orthogonalise(column: Array, Q: Array, within: Array) -> float:
 
 
 @kernel
-def _settle(s: ActiveSet, mu: float) -> None:
+def _minimise(s: ActiveSet, mu: float) -> None:
     """Move to the minimiser on S, dropping each coefficient that reaches 0 on the way."""
-    while s.counts[0] > 0:
-        k = s.counts[0]
+    while s.size[0] > 0:
+        k = s.size[0]
         step = np.empty(k)
         dependent = s.T[k - 1, k - 1] == 0
-        if dependent:  # Trade the other columns for the new one, which leaves the fit as it is.
+        if dependent:  # Move along the null direction, which leaves Aβ unchanged.
             for i in range(k - 1):
                 step[i] = -s.signs[k - 1] * s.T[i, k - 1]
             solve_upper(s.T, step[: k - 1])
@@ -224,8 +229,8 @@ def _settle(s: ActiveSet, mu: float) -> None:
 
 @kernel
 def _drop(s: ActiveSet, leaving: int) -> None:
-    """Take one column out of the factorisation, and rotate T back to a triangle."""
-    k, T = s.counts[0] - 1, s.T
+    """Remove one column from the factorisation, and make T triangular by Givens rotations."""
+    k, T = s.size[0] - 1, s.T
     s.beta[s.active[leaving]], s.is_active[s.active[leaving]] = 0.0, False
     for row in range(k + 1):
         tail = T[row, max(leaving, row - 1) : k + 1]
@@ -238,8 +243,8 @@ def _drop(s: ActiveSet, leaving: int) -> None:
         _rotate(T[i, i:k], T[i + 1, i:k], cos, sin)
         _rotate(s.Q[i], s.Q[i + 1], cos, sin)
         _rotate(s.u[i : i + 1], s.u[i + 1 : i + 2], cos, sin)
-    s.counts[0] = k
-    # Rotating v instead would keep the error of the huge entry that a near duplicate gives it.
+    s.size[0] = k
+    # Recompute v: rotating it would keep the large rounding error from a near-duplicate column.
     for i in range(k):
         s.v[i] = s.weights[s.active[i]] * s.signs[i]
     solve_upper_transposed(T, s.v[:k])
@@ -247,7 +252,7 @@ def _drop(s: ActiveSet, leaving: int) -> None:
 
 @vectorised
 def _dot(a: Array, b: Array) -> float:
-    """Over the length of `a`."""
+    """The dot product over the length of `a`."""
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -256,6 +261,7 @@ def _dot(a: Array, b: Array) -> float:
 
 @vectorised
 def _subtract(a: Array, times: float, b: Array) -> None:
+    """a ← a − times·b."""
     for i in range(len(a)):
         a[i] -= times * b[i]
 

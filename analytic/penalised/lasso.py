@@ -9,15 +9,15 @@ from twinreg.common.errors import warn
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 
-# The method is exact, so a relative duality gap above this means that rounding defeated it.
+# The method is exact, so a relative duality gap above this is due to rounding error.
 MAX_GAP = 1e-9
-# λ = 0 is solved as the limit from above, which has the least ‖β‖₁ of the least-squares fits.
-_VANISHING = 1e-100
+# λ = 0 is solved as the limit from above, which has the smallest ‖β‖₁ of the least-squares fits.
+_NEAR_ZERO = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
 class LassoSolution:
-    """Coefficients, and their duality gap as a share of the objective at β = 0."""
+    """Coefficients, and their duality gap as a fraction of the objective at β = 0."""
 
     coef: Array
     gap: float
@@ -50,88 +50,88 @@ def checked_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:
 
 
 def duality_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:
-    """A bound on how far the objective is above its minimum, as a share of ‖z‖².
+    """A bound on how far the objective is above its minimum, as a fraction of ‖z‖².
 
     The dual point is the residual r, shrunk by t until every |2t·R_jᵀr| ≤ λ_j up to rounding.
     The gap is then (1 − t)²‖r‖² + Σ (λ_j|β_j| − 2t·β_j R_jᵀr).
     """
     if not z.any():
         return 0.0
-    residual, lengths = z - R @ coef, column_lengths(R)
-    slopes = 2 * residual @ R
-    size = np.linalg.norm(z) + lengths @ np.abs(coef)
-    rounding = 16 * np.finfo(float).eps * np.sqrt(len(z)) * size * lengths
-    least = np.abs(slopes) - rounding
-    t = np.min(lam[least > lam] / least[least > lam], initial=1.0)
-    slack = lam * np.abs(coef) - t * coef * slopes - rounding * np.abs(coef)
+    residual, norms = z - R @ coef, column_norms(R)
+    correlations = 2 * residual @ R
+    size = np.linalg.norm(z) + norms @ np.abs(coef)
+    rounding = 16 * np.finfo(float).eps * np.sqrt(len(z)) * size * norms
+    lower = np.abs(correlations) - rounding
+    t = np.min(lam[lower > lam] / lower[lower > lam], initial=1.0)
+    slack = lam * np.abs(coef) - t * coef * correlations - rounding * np.abs(coef)
     return float(((1 - t) ** 2 * (residual @ residual) + np.maximum(slack, 0).sum()) / (z @ z))
 
 
-def column_lengths(R: Array) -> Array:
+def column_norms(R: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->j", R, R))
 
 
 class LassoPath:
-    """The minimisers of ‖z − Rβ‖² + λ Σ w_j|β_j|. Each λ starts from the one before.
+    """The minimisers of ‖z − Rβ‖² + λ Σ w_j|β_j|. Each λ is warm-started from the last.
 
     Args:
-        gram: RᵀR, which is faster to work on, if it is known to be well conditioned.
+        gram: RᵀR, if it is well conditioned. The solver is faster with it.
     """
 
     def __init__(self, R: Array, z: Array, weights: Array, gram: Array | None = None) -> None:
-        from .active_set import empty_set
+        from .active_set import initial_state  # Numba is slow to import.
 
-        lengths = column_lengths(R)
-        self._lengths = np.where(lengths > 0, lengths, 1.0)
+        norms = column_norms(R)
+        self._norms = np.where(norms > 0, norms, 1.0)
         self._weights = weights
-        self.largest = null_lam(R, z, weights)
-        self._previous = self.largest
+        self.lam_max = lam_max(R, z, weights)
+        self._previous = self.lam_max
         if gram is None:
-            columns, target = np.divide(R.T, self._lengths[:, None], order="C"), np.array(z, float)
+            columns, target = np.divide(R.T, self._norms[:, None], order="C"), np.array(z, float)
         else:
-            columns, target = np.divide(gram, self._lengths, order="C"), z @ R / self._lengths
-            columns /= self._lengths[:, None]
-        self._set = empty_set(columns, target, weights / self._lengths, gram is not None)
+            columns, target = np.divide(gram, self._norms, order="C"), z @ R / self._norms
+            columns /= self._norms[:, None]
+        self._state = initial_state(columns, target, weights / self._norms, gram is not None)
 
     def at(self, lams: Array) -> Array:
-        """(λ, column), for values of λ in falling order."""
+        """The minimisers, as (λ, column), for decreasing values of λ."""
         from .active_set import advance
 
-        if not self._set.target.any():
-            return np.zeros((len(lams), len(self._lengths)))
-        lams = np.where(lams > 0, lams, _VANISHING * min(lams[lams > 0], default=self.largest))
-        # From far above, most columns would enter only to leave again.
-        approach = self._previous * 0.5 ** np.arange(1, 16)
-        mus = np.append(approach[approach > lams[0]], lams) / 2
-        path, position = np.empty((len(mus), len(self._lengths))), 0
+        if not self._state.target.any():
+            return np.zeros((len(lams), len(self._norms)))
+        lams = np.where(lams > 0, lams, _NEAR_ZERO * min(lams[lams > 0], default=self.lam_max))
+        # Halve λ in steps: after one long jump, most columns would enter only to leave again.
+        warm_starts = self._previous * 0.5 ** np.arange(1, 16)
+        mus = np.append(warm_starts[warm_starts > lams[0]], lams) / 2
+        path, position = np.empty((len(mus), len(self._norms))), 0
         while position < len(mus):
             stop_if_abandoned()
-            position = advance(self._set, mus, path, position)
+            position = advance(self._state, mus, path, position)
         self._previous = lams[-1]
-        path /= self._lengths
+        path /= self._norms
         return path[-len(lams) :]
 
-    def within(self, budget: float) -> tuple[float, Array]:
-        """The least λ at which Σ w_j|β_j| ≤ budget, and its β. The sum is piecewise linear in λ."""
+    def constrained(self, budget: float) -> tuple[float, Array]:
+        """The smallest λ at which Σ w_j|β_j| ≤ budget, and its β."""
         from scipy import optimize
 
         def solution(lam: float) -> Array:
-            return self.at(np.array([lam]))[0] if lam < self.largest else 0.0 * self._weights
+            return self.at(np.array([lam]))[0] if lam < self.lam_max else 0.0 * self._weights
 
-        @cache  # Rounding depends on where a solve starts, and must not flip a bracket's sign.
+        @cache  # Rounding depends on the warm start, and must not flip a sign in the bracket.
         def excess(lam: float) -> float:
             return float(self._weights @ np.abs(solution(lam))) - budget
 
-        upper = lam = self.largest
+        upper = lam = self.lam_max
         if budget > 0:
             while lam > 0 and excess(lam) <= 0:
-                upper, lam = lam, lam / 8 if lam > _VANISHING * self.largest else 0.0
+                upper, lam = lam, lam / 8 if lam > _NEAR_ZERO * self.lam_max else 0.0
             if lam > 0:
                 lam = optimize.brentq(excess, lam, upper, xtol=1e-16 * lam, rtol=1e-15, disp=False)
         return lam, solution(lam)
 
 
-def null_lam(R: Array, z: Array, weights: Array) -> float:
-    """max 2|R_jᵀz|/w_j: the least λ at which β = 0, if every column is penalised."""
+def lam_max(R: Array, z: Array, weights: Array) -> float:
+    """max 2|R_jᵀz|/w_j: the smallest λ at which β = 0, if every column is penalised."""
     penalised = weights > 0
     return float(np.max(2 * np.abs(z @ R)[penalised] / weights[penalised], initial=0.0))

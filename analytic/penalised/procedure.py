@@ -1,4 +1,4 @@
-"""Ridge and the lasso as procedures that can be applied to any SufficientStats."""
+"""Ridge and the lasso as procedures that can be applied to any sufficient statistics."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from twinreg.common.types import Array
 from twinreg.problem.stats.gram import well_conditioned
 from twinreg.problem.stats.sufficient import SufficientStats
 
-from .cv_folds import MIN_GRAM_COLUMNS, WellConditioned
+from .cv_folds import MIN_GRAM_COLUMNS, StatsWithGram
 from .lasso import LassoPath
 from .ridge import RidgePath
 
@@ -35,21 +35,21 @@ class Procedure:
         """The slopes as a function of λ."""
         spreads = self.spreads(stats)
         if self.kind == "lasso":
-            R, z = self.rows_for_lasso(stats)
+            R, z = self.lasso_system(stats)
             return LassoPath(R, z, spreads, self.gram(stats, R))
         system = stats.system(self.intercept)
         return RidgePath(system.R, system.z, spreads**2)
 
     def gram(self, stats: SufficientStats, R: Array) -> Array | None:
         """RᵀR, if it is well conditioned and large enough to speed up the lasso."""
-        if self.intercept and isinstance(stats, WellConditioned):
+        if self.intercept and isinstance(stats, StatsWithGram):
             return stats.gram[:-1, :-1]
         square = len(R) == stats.p >= MIN_GRAM_COLUMNS and stats.n > stats.p
         return R.T @ R if square and well_conditioned(R) else None
 
-    def rows_for_lasso(self, stats: SufficientStats) -> tuple[Array, Array]:
-        """R and z. The search for their rank is skipped where it is known, or the data are wide."""
-        if self.intercept and isinstance(stats, WellConditioned):
+    def lasso_system(self, stats: SufficientStats) -> tuple[Array, Array]:
+        """R and z, with RSS = ‖z − Rβ‖² + constant. The costly rank test is skipped if possible."""
+        if self.intercept and isinstance(stats, StatsWithGram):
             return stats.factor[:-1, :-1], stats.factor[:-1, -1]
         if stats.n > stats.p:
             system = stats.system(self.intercept)
@@ -60,11 +60,11 @@ class Procedure:
         return root[:, :-1], root[:, -1]
 
     def coefficients(self, stats: SufficientStats, slopes: Array) -> Array:
-        """The slopes along the last axis, behind the intercept ȳ − x̄ᵀβ if there is one."""
+        """Prepend the intercept ȳ − x̄ᵀβ, if there is one, to the last axis of `slopes`."""
         if not self.intercept:
             return slopes
-        level = np.asarray(stats.y_mean - slopes @ stats.x_mean)
-        return np.concatenate([level[..., None], slopes], axis=-1)
+        intercept = np.asarray(stats.y_mean - slopes @ stats.x_mean)
+        return np.concatenate([intercept[..., None], slopes], axis=-1)
 
     def origin(self, stats: SufficientStats) -> Array:
         """A point (x, y) that every fit to these rows passes through."""
@@ -72,8 +72,8 @@ class Procedure:
 
     def squared_errors(self, train: SufficientStats, slopes: Array, test: SufficientStats) -> Array:
         """Σ w(y − ŷ)² over the test rows, for each row of slopes fitted to the training rows."""
-        apart = test.shift + test.offset
+        test_mean = test.shift + test.offset
         if self.intercept:
-            apart = (test.shift - train.shift) + (test.offset - train.offset)
-        root = np.vstack([np.sqrt(test.total_weight) * apart, test.factor])
+            test_mean = (test.shift - train.shift) + (test.offset - train.offset)
+        root = np.vstack([np.sqrt(test.total_weight) * test_mean, test.factor])
         return np.sum((root[:, -1] - slopes @ root[:, :-1].T) ** 2, axis=1)

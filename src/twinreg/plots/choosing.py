@@ -13,8 +13,8 @@ from twinreg.workflow.penalised.fit import Fit
 from twinreg.workflow.penalised.risk import Risk
 
 
-def _over_lam(ax: Axes | None, lams: Array, ylabel: str) -> tuple[Axes, np.ndarray]:
-    """Axes for λ, which are logarithmic but for any 0, and the order in which λ rises."""
+def _lam_axes(ax: Axes | None, lams: Array, ylabel: str) -> tuple[Axes, np.ndarray]:
+    """Axes with λ on a log scale (symlog if some λ is 0), and the order that sorts λ."""
     ax, positive = look.axes(ax), lams[lams > 0]
     if len(positive) == len(lams):
         ax.set_xscale("log")
@@ -33,7 +33,7 @@ def _mark_choices(ax: Axes, cv: CrossValidation) -> None:
 def cross_validation(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """The held-out error over λ, with one standard error either side, and both choices of λ."""
     look.require(cv, CrossValidation, "the result of cross_validate")
-    ax, order = _over_lam(ax, cv.lams, "held-out mean squared error")
+    ax, order = _lam_axes(ax, cv.lams, "held-out mean squared error")
     lams, mse, se = cv.lams[order], cv.mse[order], cv.se[order]
     ax.fill_between(lams, mse - se, mse + se, color=look.BLUE, alpha=0.2, linewidth=0)
     ax.plot(lams, mse, color=look.BLUE, marker="o" if len(lams) < 20 else "")
@@ -49,7 +49,7 @@ def path(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     """Each slope over λ, with the largest named. Standardised, if the penalty was."""
     look.require(cv, CrossValidation, "the result of cross_validate")
     fit = cv.fit
-    ax, order = _over_lam(ax, cv.lams, "slope" + " × sd of its column" * fit.procedure.standardize)
+    ax, order = _lam_axes(ax, cv.lams, "slope" + " × sd of its column" * fit.procedure.standardize)
     slopes = cv.path.to_numpy()[order, int(fit.design.intercept) :]
     lams, slopes = cv.lams[order], slopes * fit.procedure.spreads(fit.stats)
     largest = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
@@ -58,9 +58,9 @@ def path(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     if len(rest):
         ax.plot(lams, slopes[:, rest], color=look.GREY, linewidth=0.6, alpha=0.5)
     for k, j in enumerate(named):
-        lap, colour = divmod(k, len(look.COLOURS))
+        cycle, colour = divmod(k, len(look.COLOURS))
         name = look.entry(fit.design.names[j])
-        ax.plot(lams, slopes[:, j], "--" if lap else "-", color=look.COLOURS[colour], label=name)
+        ax.plot(lams, slopes[:, j], "--" if cycle else "-", color=look.COLOURS[colour], label=name)
     _mark_choices(ax, cv)
     look.legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
@@ -71,7 +71,7 @@ def risk(risk: Risk, *, bayes: bool = False, ax: Axes | None = None) -> Axes:
     look.require(risk, Risk, "the result of risk")
     if np.size(risk.lam) < 2:
         raise InputError("A curve needs several values of λ: give risk an array as lam.")
-    ax, order = _over_lam(ax, risk.lam, "expected squared error")
+    ax, order = _lam_axes(ax, risk.lam, "expected squared error")
     lams, best = risk.lam[order], np.argmin(risk.mse)
     ax.plot(lams, risk.bias2[order], "--", color=look.RED, label="bias²")
     ax.plot(lams, risk.variance[order], "-.", color=look.BLUE, label="variance")
@@ -80,7 +80,7 @@ def risk(risk: Risk, *, bayes: bool = False, ax: Axes | None = None) -> Axes:
         ax.plot(lams, risk.bayes_risk[order], ":", color=look.GREEN, label="Bayes risk")
     least = f"least, λ = {look.number(risk.lam[best])}"
     ax.plot(risk.lam[best], risk.mse[best], "o", color=look.INK, label=least)
-    if 0 < 3 * risk.mse[order[0]] < risk.mse.max():  # The bias would flatten the dip.
+    if 0 < 3 * risk.mse[order[0]] < risk.mse.max():  # A large bias would hide the minimum.
         ax.set_ylim(top=3 * risk.mse[order[0]])
     ax.set_ylim(bottom=0)
     look.legend(ax)
@@ -102,27 +102,29 @@ def comparison(table: pd.DataFrame, by: str = "elpd", *, ax: Axes | None = None)
     if by == "log_evidence" and table["probability"].isna().any():
         reason = table.attrs.get("reason", "")
         raise InputError(f"These evidences cannot be compared: use by='elpd'. {reason}")
-    ax, places = look.axes(ax, (6.0, 1.0 + 0.32 * len(table))), np.arange(len(table))
+    ax, positions = look.axes(ax, (6.0, 1.0 + 0.32 * len(table))), np.arange(len(table))
     behind = (table[by] - table[by].max()).to_numpy()
     ax.axvline(0, color=look.GREY, linewidth=0.8)
     if by == "elpd":
         for errors, width in ((2, 1.0), (1, 3.0)):
-            reach = errors * table["dse"].to_numpy()
-            ax.hlines(places, behind - reach, behind + reach, look.BLUE, linewidth=width)
+            half_width = errors * table["dse"].to_numpy()
+            ax.hlines(
+                positions, behind - half_width, behind + half_width, look.BLUE, linewidth=width
+            )
         ax.set_xlabel("elpd less the best, ± 1 and 2 se")
     else:
-        ax.hlines(places, behind, 0, look.BLUE, linewidth=1)
-        for place, chance in enumerate(table["probability"]):
+        ax.hlines(positions, behind, 0, look.BLUE, linewidth=1)
+        for position, prob in enumerate(table["probability"]):
             ax.annotate(
-                probability(chance),
-                (0, place),
+                probability(prob),
+                (0, position),
                 (8, 0),
                 textcoords="offset points",
                 va="center",
                 size="small",
             )
         ax.set_xlabel("log evidence less the best, and probability")
-    ax.scatter(behind, places, color=np.where(behind == 0, look.RED, look.BLUE), zorder=3)
+    ax.scatter(behind, positions, color=np.where(behind == 0, look.RED, look.BLUE), zorder=3)
     look.rows_of(ax, list(table.index))
     return ax
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from twinreg.analytic.penalised.grid import best_index, default_grid, extend
 from twinreg.analytic.penalised.procedure import Kind
-from twinreg.analytic.penalised.scoring import Errors
+from twinreg.analytic.penalised.scoring import FoldErrors
 from twinreg.common.errors import InputError, warn, whole
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
@@ -18,7 +18,7 @@ from twinreg.problem.priors.penalties import L1, L2, lam_values
 from twinreg.workflow.display.facts import Facts, rows_text, title
 from twinreg.workflow.display.printed import Printed
 from twinreg.workflow.display.rounding import counted
-from twinreg.workflow.penalised.estimators import labelled, open_data, standardising
+from twinreg.workflow.penalised.estimators import make_fit, open_data, penalty_scales
 from twinreg.workflow.penalised.fit import Fit
 from twinreg.workflow.penalised.splits import Splits, split
 
@@ -31,10 +31,10 @@ class CrossValidation(Printed):
     """The held-out error along a path of λ.
 
     Attributes:
-        lams: as given, or else chosen from the data and falling.
+        lams: as given, or else chosen from the data, in decreasing order.
         mse: Σ w(y − ŷ)²/Σ w over all held-out rows, for each λ.
-        se: its standard error, from the spread between folds (or between the rows of one split).
-        best: the λ of least error. Of equals, the largest.
+        se: its standard error, from the variation between folds (or the rows of a single split).
+        best: the λ with the smallest error, and the largest such λ if there are ties.
         best_1se: the largest λ whose error is within one standard error of that.
         fit: the fit to all the rows at `best`.
         scheme: how rows were held out, in words.
@@ -102,7 +102,7 @@ def cross_validate(
             are positions among the rows as given, before any is dropped.
         lams: the values to try. By default 100 are chosen from the data, and more are added if
             the best lies at an end.
-        seed: for dealing rows to folds.
+        seed: for assigning rows to folds.
     """
     if penalty not in ("ridge", "lasso"):
         raise InputError(f"penalty must be 'ridge' or 'lasso', not {penalty!r:.60}.")
@@ -113,29 +113,29 @@ def cross_validate(
         raise InputError("The model has no slopes to penalise: give it a predictor.")
     splits = split(data, procedure, cv, seed)
     total = splits.total
-    standardising(procedure, total, data.design)
+    penalty_scales(procedure, total, data.design)
     path = procedure.path(total)
     if given is None:
         table = _score(splits, default_grid(procedure, total, path))
         table = extend(table, partial(_score, splits))
         order = np.arange(table.shape[1])
     else:
-        rising, order = np.unique(given, return_inverse=True)
-        table, order = _score(splits, rising[::-1].copy()), len(rising) - 1 - order
-    falling, mse, se = table
+        increasing, order = np.unique(given, return_inverse=True)
+        table, order = _score(splits, increasing[::-1].copy()), len(increasing) - 1 - order
+    decreasing, mse, se = table
     best = best_index(mse)
     if given is not None:
-        _warn_at_edge(falling, best)
-    simplest = int(np.argmax(mse <= mse[best] + np.nan_to_num(se[best])))
-    slopes = path.at(falling)
-    chosen = (L2 if penalty == "ridge" else L1)(falling[best])
+        _warn_at_edge(decreasing, best)
+    best_1se = int(np.argmax(mse <= mse[best] + np.nan_to_num(se[best])))
+    slopes = path.at(decreasing)
+    chosen = (L2 if penalty == "ridge" else L1)(decreasing[best])
     return CrossValidation(
-        lams=falling[order],
+        lams=decreasing[order],
         mse=mse[order],
         se=se[order],
-        best=float(falling[best]),
-        best_1se=float(falling[simplest]),
-        fit=labelled(data, procedure, total, slopes[best], chosen),
+        best=float(decreasing[best]),
+        best_1se=float(decreasing[best_1se]),
+        fit=make_fit(data, procedure, total, slopes[best], chosen),
         scheme=splits.title,
         path_values=procedure.coefficients(total, slopes)[order],
     )
@@ -144,7 +144,7 @@ def cross_validate(
 def _score(splits: Splits, lams: Array) -> Array:
     with progress("Cross-validating", splits.folds) as advance:
 
-        def reported(errors: Errors) -> Errors:
+        def reported(errors: FoldErrors) -> FoldErrors:
             advance(errors.folds)
             return errors
 
@@ -152,9 +152,9 @@ def _score(splits: Splits, lams: Array) -> Array:
     return np.array([lams, errors.mean, errors.standard_error])
 
 
-def _warn_at_edge(falling: Array, best: int) -> None:
-    if len(falling) > 1 and best in (0, len(falling) - 1) and falling[best] > 0:
+def _warn_at_edge(decreasing: Array, best: int) -> None:
+    if len(decreasing) > 1 and best in (0, len(decreasing) - 1) and decreasing[best] > 0:
         warn(
-            f"The best λ, {falling[best]:.4g}, is on the edge of lams, as the "
+            f"The best λ, {decreasing[best]:.4g}, is on the edge of lams, as the "
             f"{'largest' if best == 0 else 'smallest'}: widen the grid, or leave lams out."
         )

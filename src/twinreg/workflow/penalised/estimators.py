@@ -33,7 +33,7 @@ def least_squares(
     standardize: bool = False,
     **reading: Any,
 ) -> Fit:
-    """Minimise RSS = Σ w(y − ŷ)². Where there are many minimisers, the slopes have least norm.
+    """Minimise RSS = Σ w(y − ŷ)². If that is not unique, the slopes have minimum norm.
 
     Args:
         X: the columns, or a formula (also as `formula=`).
@@ -65,29 +65,29 @@ def ridge(
         lam: λ, in any form that `L2` takes, or an `L2`.
         budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₂² ≤ θ, and find the matching λ.
     """
-    penalty = _stated(L2, lam, budget)
+    penalty = _checked_penalty(L2, lam, budget)
     data, procedure = open_data("ridge", X, y, weights, intercept, standardize, reading)
     stats, names = data.refined_stats(always=True), data.design.names
-    spreads = standardising(procedure, stats, data.design)
+    spreads = penalty_scales(procedure, stats, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(stats).within(float(budget))
+        lam, slopes = procedure.path(stats).constrained(float(budget))
         if lam > 0:
-            return labelled(data, procedure, stats, slopes, L2(lam) if lam < math.inf else None)
+            return make_fit(data, procedure, stats, slopes, L2(lam) if lam < math.inf else None)
         penalty = L2(0.0)
     system = stats.system(procedure.intercept)
-    strengths = in_column_order("lam", penalty.lam, names)
+    lams = in_column_order("lam", penalty.lam, names)
     center = in_column_order("center", penalty.center, names)
-    if system.full_rank and not strengths.any():
-        fit = labelled(data, procedure, stats, system.solution, penalty)
+    if system.full_rank and not lams.any():
+        fit = make_fit(data, procedure, stats, system.solution, penalty)
         return replace(fit, coef_values=stats.refinement.coef) if stats.refinement else fit
     R = system.R / spreads if standardize else system.R
     scaled = replace(
         system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)
     )
-    offsets, unique = solve_ridge(scaled, strengths)
+    offsets, unique = solve_ridge(scaled, lams)
     if not unique:
-        _warn_of_many(stats, data.design, "norm")
-    return labelled(data, procedure, stats, (center + offsets) / spreads, penalty)
+        _warn_not_unique(stats, data.design, "norm")
+    return make_fit(data, procedure, stats, (center + offsets) / spreads, penalty)
 
 
 def lasso(
@@ -109,28 +109,28 @@ def lasso(
         lam: λ, in any form that `L1` takes, or an `L1`.
         budget: θ, in place of `lam`: minimise RSS subject to ‖β‖₁ ≤ θ, and find the matching λ.
         method: "active set" is exact. "subgradient" is for teaching, and keeps its `.history`.
-        steps: the most that the subgradient solver takes.
+        steps: the subgradient solver's limit on iterations.
     """
-    penalty = _stated(L1, lam, budget)
+    penalty = _checked_penalty(L1, lam, budget)
     if method not in ("active set", "subgradient"):
         raise InputError(f"method must be 'active set' or 'subgradient', not {method!r}.")
     steps = whole("steps", steps)
     data, procedure = open_data("lasso", X, y, weights, intercept, standardize, reading)
     stats = data.refined_stats(always=False)
-    spreads = standardising(procedure, stats, data.design)
+    spreads = penalty_scales(procedure, stats, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(stats).within(float(budget))
+        lam, slopes = procedure.path(stats).constrained(float(budget))
         penalty = L1(lam)
-    strengths = in_column_order("lam", penalty.lam, data.design.names) * spreads
-    if not strengths.any() and not stats.system(procedure.intercept).full_rank:
-        _warn_of_many(stats, data.design, "‖β‖₁")
+    lams = in_column_order("lam", penalty.lam, data.design.names) * spreads
+    if not lams.any() and not stats.system(procedure.intercept).full_rank:
+        _warn_not_unique(stats, data.design, "‖β‖₁")
     if method == "subgradient":
-        return _by_subgradient(data, procedure, stats, penalty, strengths, steps)
+        return _by_subgradient(data, procedure, stats, penalty, lams, steps)
     if budget is not None:
-        return labelled(data, procedure, stats, slopes, penalty)
-    R, z = procedure.rows_for_lasso(stats)
-    solution = solve_lasso(R, z, strengths, procedure.gram(stats, R), norm_weights=spreads)
-    return labelled(data, procedure, stats, solution.coef, penalty, solution.gap)
+        return make_fit(data, procedure, stats, slopes, penalty)
+    R, z = procedure.lasso_system(stats)
+    solution = solve_lasso(R, z, lams, procedure.gram(stats, R), norm_weights=spreads)
+    return make_fit(data, procedure, stats, solution.coef, penalty, solution.gap)
 
 
 def _by_subgradient(
@@ -145,12 +145,13 @@ def _by_subgradient(
             "Raise steps=, or leave out method= for the exact solution."
         )
     history = descent.objectives + system.rss
-    return labelled(data, procedure, stats, descent.coef, penalty, gap, history)
+    return make_fit(data, procedure, stats, descent.coef, penalty, gap, history)
 
 
 def open_data(
     kind: Kind, X: Any, y: Any, weights: Any, intercept: Any, standardize: Any, reading: Any
 ) -> tuple[Dataset, Procedure]:
+    """Check the options that every estimator shares, and open the data."""
     if not isinstance(intercept, bool | np.bool_ | None):
         raise InputError(
             f"intercept must be True or False, not {intercept!r:.60}. "
@@ -162,14 +163,14 @@ def open_data(
     return data, Procedure(kind, data.design.intercept, bool(standardize))
 
 
-def standardising(procedure: Procedure, stats: SufficientStats, design: "Design") -> Array:
-    """The s_j, refusing to standardise a constant column."""
+def penalty_scales(procedure: Procedure, stats: SufficientStats, design: "Design") -> Array:
+    """The s_j that multiply the slopes in the penalty. Refuses to standardise a constant."""
     if procedure.standardize:
         return column_spreads(stats, design.names, design.intercept)
     return np.ones(stats.p)
 
 
-def labelled(
+def make_fit(
     data: Dataset,
     procedure: Procedure,
     stats: SufficientStats,
@@ -181,12 +182,13 @@ def labelled(
     """The Fit with these slopes. A lasso's duality gap is computed unless it is given."""
     if isinstance(penalty, L1) and gap is None:
         lam = in_column_order("lam", penalty.lam, data.design.names) * procedure.spreads(stats)
-        gap = checked_gap(*procedure.rows_for_lasso(stats), lam, slopes)
+        gap = checked_gap(*procedure.lasso_system(stats), lam, slopes)
     values = procedure.coefficients(stats, slopes)
     return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap, history)
 
 
-def _stated(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
+def _checked_penalty(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
+    """The penalty that `lam` gives, or None if there is a budget instead."""
     if (lam is None) == (budget is None):
         raise InputError("Give exactly one of lam and budget. cross_validate can choose lam.")
     if budget is not None:
@@ -199,7 +201,7 @@ def _stated(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
     return penalty
 
 
-def _warn_of_many(stats: SufficientStats, design: "Design", norm: str) -> None:
+def _warn_not_unique(stats: SufficientStats, design: "Design", norm: str) -> None:
     if stats.p + design.intercept > stats.n:
         cause = f"There are {stats.p + design.intercept:,} coefficients and {stats.n:,} rows"
     else:

@@ -34,7 +34,7 @@ class Fit(Printed):
         penalty: as stated, or as found from a budget. If `standardize`, it acts on s_jβ_j.
             None where a budget of 0 needs an infinite λ.
         gap: for the lasso, the duality gap: a bound on how far the objective is above its
-            minimum, as a share of its value with every slope at 0.
+            minimum, as a fraction of its value with every slope at 0.
         history: for the subgradient solver, the objective at the start and after every step.
     """
 
@@ -78,9 +78,11 @@ class Fit(Printed):
 
     def predict(self, new: Any, **read_options: Any) -> pd.Series:
         """The fitted value for each row of `new`, with its index. An incomplete row gives NaN."""
-        level = self.coef_values[0] if self.design.intercept else 0.0
+        intercept = self.coef_values[0] if self.design.intercept else 0.0
         parts = [
-            pd.Series(np.where(rows.complete, level + rows.H @ self._slopes, np.nan), rows.index)
+            pd.Series(
+                np.where(rows.complete, intercept + rows.H @ self._slopes, np.nan), rows.index
+            )
             for rows in self.design.encode(new, **read_options)
         ]
         return (pd.concat(parts) if parts else pd.Series([], dtype=float)).rename("mean")

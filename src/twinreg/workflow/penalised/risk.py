@@ -1,4 +1,4 @@
-"""How far least squares and ridge fall from a known β, on average."""
+"""The expected squared error of least squares and ridge, for a known β."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ def risk(X: Any, beta: Any, sigma: float, lam: Any = 0.0, *, weights: Any = None
     Args:
         X: an array or a frame of numbers.
         beta: the true coefficients, in order or by name.
-        lam: one λ, or many. 0 is least squares, of minimum norm if X is short of full rank.
+        lam: one λ, or many. 0 is least squares, of minimum norm if X is rank deficient.
     """
     lam = lam_values("lam", lam)
     if not (is_number(sigma) and 0 <= sigma < np.inf):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from twinreg.analytic.penalised import scoring
-from twinreg.analytic.penalised.cv_folds import Fold, Pool
+from twinreg.analytic.penalised.cv_folds import Fold, Partition
 from twinreg.analytic.penalised.fold_assignment import (
     Indices,
     Selector,
-    listed,
+    given_groups,
     random_folds,
     random_split,
     stats_by_group,
@@ -28,7 +28,7 @@ from twinreg.workflow.display.rounding import counted
 # Past this many folds, the rows are counted before any memory is spent on the folds.
 _MANY_FOLDS = 10_000
 _SPLITS_PER_PASS = 32
-_MIN_SHARE = 1e-6
+_MIN_FRACTION = 1e-6
 
 
 @dataclass(frozen=True)
@@ -36,28 +36,29 @@ class Splits:
     """A way of holding rows out.
 
     Attributes:
-        total: the SufficientStats of all the rows.
+        total: the sufficient statistics of all the rows.
         folds: how many errors each λ gets.
-        errors: those errors, given falling values of λ.
+        errors: those errors, given decreasing values of λ.
     """
 
     title: str
     total: SufficientStats
     folds: int
-    errors: Callable[[Array], Iterator[scoring.Errors]]
+    errors: Callable[[Array], Iterator[scoring.FoldErrors]]
 
 
 def split(data: Dataset, procedure: Procedure, cv: Any, seed: int) -> Splits:
+    """The splits that `cv` describes, in any form that `cross_validate` takes."""
     if isinstance(cv, str):
         if cv == "loo":
             return _leave_one_out(data, procedure)
     elif is_number(cv):
         if isinstance(cv, Integral) and int(cv) >= 2:
             return _k_folds(data, procedure, int(cv), seed)
-        if _MIN_SHARE <= cv <= 1 - _MIN_SHARE:
+        if _MIN_FRACTION <= cv <= 1 - _MIN_FRACTION:
             return _held_out(data, procedure, float(cv), seed)
     elif isinstance(cv, Iterable):
-        return _given(data, procedure, cv)
+        return _given_splits(data, procedure, cv)
     raise InputError(
         "cv must be a number of folds (2 or more), 'loo', a held-out fraction such as 0.2, or "
         f"(train, test) indices such as splitter.split(X), not {cv!r:.60}."
@@ -71,16 +72,16 @@ def _k_folds(data: Dataset, procedure: Procedure, count: int, seed: int) -> Spli
         n = sum(part.n for part in parts)
     if n < count:
         raise InputError(f"{count:,} folds need {count:,} rows, but there are {n:,}: use cv='loo'.")
-    return _partition(f"{count:,} folds", procedure, parts)
+    return _from_partition(f"{count:,} folds", procedure, parts)
 
 
-def _partition(title: str, procedure: Procedure, parts: list[SufficientStats]) -> Splits:
-    pool = Pool(parts)
+def _from_partition(title: str, procedure: Procedure, parts: list[SufficientStats]) -> Splits:
+    partition = Partition(parts)
     return Splits(
         title,
-        pool.merged(),
+        partition.merged(),
         len(parts),
-        lambda lams: scoring.fold_errors(procedure, pool.folds(), lams),
+        lambda lams: scoring.fold_errors(procedure, partition.folds(), lams),
     )
 
 
@@ -115,35 +116,35 @@ def _one_split(
     test: SufficientStats,
     selector: Callable[[], Selector],
 ) -> Splits:
-    def errors(lams: Array) -> Iterator[scoring.Errors]:
+    def errors(lams: Array) -> Iterator[scoring.FoldErrors]:
         select = selector()
         rows = (chunk[select(chunk)[1]] for chunk in data.chunks() if len(chunk))
-        return scoring.held_out_errors(procedure, train, rows, lams)
+        return scoring.holdout_errors(procedure, train, rows, lams)
 
     return Splits(f"{counted(test.n, 'row')}, once", total, test.n, errors)
 
 
-def _given(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Splits:
+def _given_splits(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Splits:
     _require_repeatable(data, "Checking your splits")
     n = len(data.rows) if data.in_memory else data.stats.n
     size = n + data.dropped.incomplete + data.dropped.zero_weight
-    pairs = [_pair(number, pair, size) for number, pair in enumerate(cv)]
+    pairs = [_checked_pair(number, pair, size) for number, pair in enumerate(cv)]
     if not pairs:
         raise InputError("cv holds no splits. A generator can be used only once: pass a list.")
     title = f"{len(pairs):,} given splits"
     if len(pairs) > 1 and _is_partition(pairs, size):
-        parts = stats_by_group(data.chunks(), listed([test for _, test in pairs]))
+        parts = stats_by_group(data.chunks(), given_groups([test for _, test in pairs]))
         if len(parts) > 1:
-            return _partition(title, procedure, list(parts.values()))
+            return _from_partition(title, procedure, list(parts.values()))
 
     def batches() -> Iterator[list[Fold]]:
         for start in range(0, len(pairs), _SPLITS_PER_PASS):
             groups = [side for pair in pairs[start : start + _SPLITS_PER_PASS] for side in pair]
-            parts = stats_by_group(data.chunks(), listed(groups))
+            parts = stats_by_group(data.chunks(), given_groups(groups))
             for i in range(0, len(groups), 2):
                 if i not in parts and i + 1 in parts:
                     raise InputError(f"Split {start + i // 2} has no usable training rows.")
-            # A test set whose rows were all dropped has nothing to say.
+            # Skip a split whose test rows were all dropped.
             if folds := [Fold(partial(parts.__getitem__, i - 1), parts[i]) for i in parts if i % 2]:
                 yield folds
 
@@ -151,9 +152,9 @@ def _given(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Splits:
         raise InputError("No split has a usable test row: they are incomplete or have weight 0.")
     if len(pairs) == 1:
         train, test = first[0].train(), first[0].test
-        return _one_split(data, procedure, data.stats, train, test, partial(listed, pairs[0]))
+        return _one_split(data, procedure, data.stats, train, test, partial(given_groups, pairs[0]))
 
-    def errors(lams: Array) -> Iterator[scoring.Errors]:
+    def errors(lams: Array) -> Iterator[scoring.FoldErrors]:
         folds = batches() if len(pairs) > _SPLITS_PER_PASS else [first]
         return scoring.fold_errors(procedure, folds, lams)
 
@@ -168,7 +169,7 @@ def _is_partition(pairs: list[tuple[Indices, Indices]], size: int) -> bool:
     )
 
 
-def _pair(number: int, pair: Any, size: int) -> tuple[Indices, Indices]:
+def _checked_pair(number: int, pair: Any, size: int) -> tuple[Indices, Indices]:
     try:
         train, test = map(np.asarray, pair)
     except (TypeError, ValueError):
