@@ -1,7 +1,7 @@
-"""The conjugate step: x given its prior widths κ√v, which makes it Gaussian.
+"""The Gibbs step for the coefficients x, which are Gaussian given their prior sds κ√v.
 
-Either form notes the conditional mean and overwrites x with a draw. If rounding denies the
-Cholesky factor it leaves both alone, which given v is a valid move too.
+Both forms write the conditional mean to `mean` and a draw to x. If the Cholesky factorisation
+fails, they leave both unchanged, which is also a valid move given v.
 """
 
 import math
@@ -19,7 +19,7 @@ from .target import Target
 @vectorised
 def draw_by_precision(
     target: Target,
-    widths: Array,
+    sds: Array,
     x: Array,
     mean: Array,
     sigma: float,
@@ -27,10 +27,13 @@ def draw_by_precision(
     work: Array,
     rng: np.random.Generator,
 ) -> None:
-    """From σ² times the precision, AᵀA + diag(σ/widths)², as a Newton step from today's x."""
+    """Draw x ~ N(P⁻¹Aᵀz, σ²P⁻¹) in O(q³), where P = AᵀA + diag(σ/sds)².
+
+    The mean is computed as a Newton step from the current x, which limits rounding error.
+    """
     gram, q = target.gram, len(x)
     for i in range(q):
-        total, prior = 0.0, (sigma / widths[i]) ** 2
+        total, prior = 0.0, (sigma / sds[i]) ** 2
         for j in range(q):
             U[i, j] = gram[i, j]
             total += gram[i, j] * (target.least_squares[j] - x[j])
@@ -52,42 +55,42 @@ def draw_by_precision(
 def draw_by_rows(
     target: Target,
     priors: ScalePriors,
-    widths: Array,
+    sds: Array,
     x: Array,
     mean: Array,
     point: Array,
-    space: tuple[Array, Array, Array],
+    buffers: tuple[Array, Array, Array],
     rng: np.random.Generator,
 ) -> None:
-    """In O(k²q), after moving σ and κ with x integrated out.
+    """Draw x in O(k²q) for A of shape (k, q), after updating σ and κ with x integrated out.
 
-    With B = A·diag(widths)/σ, z/σ is N(0, I + BBᵀ), so no q × q matrix is needed.
+    With B = A·diag(sds)/σ, z/σ is N(0, I + BBᵀ), so no q × q matrix is needed.
     """
-    (B, K, U), (q, k) = space, target.columns.shape
-    unit, data, work = np.empty(q), np.empty(k), np.empty(k)
+    (B, K, U), (q, k) = buffers, target.columns.shape
+    xi, data, work = np.empty(q), np.empty(k), np.empty(k)
     sigma, log_kappa = math.exp(point[0]), point[1]
     for j in range(q):
-        factor = widths[j] / sigma
+        factor = sds[j] / sigma
         for i in range(k):
             B[j, i] = target.columns[j, i] * factor
     gram(B, K)
-    log_det, misfit = _factor(target, K, 1.0, sigma, U, work)
-    if not math.isfinite(log_det + misfit):
+    log_det, quadratic = _factor(target, K, 1.0, sigma, U, work)
+    if not math.isfinite(log_det + quadratic):
         return
     ratio = 1.0
     if target.bracket:
-        ratio, misfit = _move_ratio(target, priors, point, K, U, work, log_det, misfit, rng)
+        ratio, quadratic = _sample_ratio(target, priors, point, K, U, work, log_det, quadratic, rng)
     if target.learn_sigma and (target.learn_scale or priors.relative):
-        slide(priors, point, (1.0, 1.0, 0.0), -target.rows, (misfit, 0.0, 0.0), 0.0, rng)
+        slide(priors, point, (1.0, 1.0, 0.0), -target.rows, (quadratic, 0.0, 0.0), 0.0, rng)
     sigma, growth = math.exp(point[0]), math.exp(point[1] - log_kappa)
     for noisy in range(2):  # The conditional mean, then a draw.
         for j in range(q):
-            unit[j] = rng.standard_normal() if noisy else 0.0
+            xi[j] = rng.standard_normal() if noisy else 0.0
         for i in range(k):
             data[i] = target.z[i] / sigma + (rng.standard_normal() if noisy else 0.0)
-        _condition(B, ratio, U, data, unit, work)
+        _condition(B, ratio, U, data, xi, work)
         for j in range(q):
-            mean[j], x[j] = x[j], unit[j] * widths[j] * growth
+            mean[j], x[j] = x[j], xi[j] * sds[j] * growth
 
 
 @vectorised
@@ -104,29 +107,29 @@ def _factor(
     if not cholesky(U):
         return math.inf, math.inf
     solve_upper_transposed(U, work)
-    log_det, misfit = 0.0, target.rss / sigma**2
+    log_det, quadratic = 0.0, target.rss / sigma**2
     for i in range(k):
         log_det += math.log(U[i, i])
-        misfit += work[i] ** 2
-    return log_det, misfit
+        quadratic += work[i] ** 2
+    return log_det, quadratic
 
 
 @vectorised
-def _condition(B: Array, ratio: float, U: Array, data: Array, unit: Array, work: Array) -> None:
-    """unit += Cᵀ(I + CCᵀ)⁻¹(data − C·unit) for C = ratio·B. `data` is overwritten.
+def _condition(B: Array, ratio: float, U: Array, data: Array, xi: Array, work: Array) -> None:
+    """ξ += Cᵀ(I + CCᵀ)⁻¹(data − Cξ) for C = ratio·B. `data` is overwritten.
 
     From a prior draw and perturbed data, that is a posterior draw (Bhattacharya, Chakraborty and
-    Mallick). It cancels where the data are far sharper than the prior, so it is then refined.
+    Mallick). It loses accuracy where the data dominate the prior, so it is refined iteratively.
     """
     q, k = B.shape
-    sharpest = 1.0
+    largest_pivot = 1.0
     for i in range(k):
-        sharpest = max(sharpest, U[i, i])
-    for _ in range(1 + int(math.log10(sharpest) / 5)):
+        largest_pivot = max(largest_pivot, U[i, i])
+    for _ in range(1 + int(math.log10(largest_pivot) / 5)):
         for i in range(k):
             work[i] = data[i]
         for j in range(q):
-            weight = ratio * unit[j]
+            weight = ratio * xi[j]
             if weight != 0:
                 for i in range(k):
                     work[i] -= weight * B[j, i]
@@ -138,11 +141,11 @@ def _condition(B: Array, ratio: float, U: Array, data: Array, unit: Array, work:
             total = 0.0
             for i in range(k):
                 total += B[j, i] * work[i]
-            unit[j] += ratio * total
+            xi[j] += ratio * total
 
 
 @kernel
-def _move_ratio(
+def _sample_ratio(
     target: Target,
     priors: ScalePriors,
     point: Array,
@@ -150,30 +153,33 @@ def _move_ratio(
     U: Array,
     work: Array,
     log_det: float,
-    misfit: float,
+    quadratic: float,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """Slice on κ/σ, given v alone. Returns the factor by which it grew, and the new misfit.
+    """Slice-sample κ/σ given v alone. Returns the factor by which it grew, and the new quadratic.
 
-    Where both are unknown, σ mostly follows so as to hold the misfit, which is the ridge that wide
-    data leave. Now and then σ or κ is held instead, which suits a sharp prior on either.
+    If both are unknown, σ usually moves too, keeping (zᵀM⁻¹z + rss)/σ² constant, since wide data
+    leave the posterior nearly flat in that direction. One step in ten fixes σ instead, and one
+    fixes κ, which suits a concentrated prior on either.
     """
     sigma, choice = math.exp(point[0]), rng.random()
-    hold_sigma = not target.learn_sigma or (target.learn_scale and choice < 0.1)
-    hold_kappa = not target.learn_scale or choice > 0.9
-    level = log_prior(priors, point[0], point[1]) - log_det - misfit / 2
+    fix_sigma = not target.learn_sigma or (target.learn_scale and choice < 0.1)
+    fix_kappa = not target.learn_scale or choice > 0.9
+    level = log_prior(priors, point[0], point[1]) - log_det - quadratic / 2
     level -= rng.standard_exponential()
     low = -target.bracket * rng.random()
     high = low + target.bracket
     for _ in range(MAX_SHRINKS):
         step = low + (high - low) * rng.random()
-        new_log_det, new_misfit = _factor(target, K, math.exp(step), sigma, U, work)
-        shift = 0.0 if hold_sigma else -step if hold_kappa else math.log(new_misfit / misfit) / 2
-        new_misfit *= math.exp(-2 * shift)
+        new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
+        shift = (
+            0.0 if fix_sigma else -step if fix_kappa else math.log(new_quadratic / quadratic) / 2
+        )
+        new_quadratic *= math.exp(-2 * shift)
         log_sigma, log_kappa = point[0] + shift, point[1] + (shift + step)
-        height = log_prior(priors, log_sigma, log_kappa) - new_log_det - new_misfit / 2
-        if height - target.rows * shift >= level:
+        log_density = log_prior(priors, log_sigma, log_kappa) - new_log_det - new_quadratic / 2
+        if log_density - target.rows * shift >= level:
             point[0], point[1] = log_sigma, log_kappa
-            return math.exp(step), new_misfit
+            return math.exp(step), new_quadratic
         low, high = (step, high) if step < 0 else (low, step)
     return 1.0, _factor(target, K, 1.0, sigma, U, work)[1]

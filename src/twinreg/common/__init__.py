@@ -1,1 +1,1 @@
-"""What every part uses: errors, limits, types, threads, progress and atomic writes."""
+"""Shared utilities: errors, limits, types, rows, linear algebra, threads, progress and files."""

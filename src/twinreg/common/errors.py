@@ -1,4 +1,4 @@
-"""How twinreg refuses, warns and names things."""
+"""Exceptions, warnings, checks of arguments, and helpers for their messages."""
 
 import contextlib
 import difflib
@@ -19,18 +19,18 @@ _OWN_FRAMES = (
 
 
 class InputError(ValueError):
-    """The input has no answer. The message names the cause and what to do."""
+    """The input is invalid or has no solution. The message gives the cause and a remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(re.sub(r"\s*\n\s*", " ", message))  # An array's repr spans lines.
 
 
 class TwinregWarning(UserWarning):
-    """The result stands, but something about it needs to be known."""
+    """A caution about a result, for example that rows were dropped."""
 
 
 def warn(message: str) -> None:
-    """Warn at the user's own line."""
+    """Issue a TwinregWarning, attributed to the first caller outside the package."""
     warnings.warn(message, TwinregWarning, skip_file_prefixes=_OWN_FRAMES)
 
 
@@ -53,7 +53,7 @@ def suggestion(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def is_number(value: object) -> bool:
-    """A sum over a DataArray such as `coef` has no dimensions, and counts too."""
+    """Whether `value` is a real number or a 0-dimensional array of one, and not a bool."""
     if getattr(value, "shape", None) == ():
         return getattr(getattr(value, "dtype", None), "kind", None) in ("i", "u", "f")
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
@@ -81,4 +81,4 @@ def equal_tails(prob: float) -> tuple[float, float]:
 
 
 class NotFiniteError(InputError):
-    """Some value is NaN or infinite. Whoever knows the names can catch this and find which."""
+    """Some value is NaN or infinite. A caller that knows the columns can catch this and name it."""

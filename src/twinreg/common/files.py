@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Atomic file writes."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ type PathLike = str | os.PathLike[str]
 
 
 def destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
-    """Where to write, if that is possible and would not destroy or add to one of the `inputs`."""
+    """The resolved path. Refuses one that cannot be written, or would alter one of `inputs`."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Give the path of a file to write, not {path!r:.60}.")
     target = Path(path).expanduser().resolve()
@@ -30,18 +30,18 @@ def destination(path: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
 
 @contextmanager
 def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` if the block ends well, and else vanishes."""
+    """A temporary file that replaces `path` if the block succeeds, and is deleted otherwise."""
     target = destination(path, inputs)
-    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
-        scratch.touch()
+        temporary.touch()
         if target.exists():
-            shutil.copymode(target, scratch)
-        yield scratch
-        with scratch.open("rb+") as written:
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(target)
+        temporary.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {os.fspath(path)!r}: {error.strerror or error}.") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

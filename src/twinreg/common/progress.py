@@ -10,7 +10,7 @@ PATIENCE_SECONDS = 1.0
 
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
-    """Gives `advance(amount)`. The bar goes to a terminal's stderr or a notebook, then vanishes."""
+    """Gives `advance(amount)`. A transient bar shows on a terminal's stderr or in a notebook."""
     start, done, lock = time.monotonic(), 0.0, threading.Lock()
     show: Callable[[float], None] | None = None
 

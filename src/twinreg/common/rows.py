@@ -1,4 +1,4 @@
-"""Rows of numbers, ready for the likelihood."""
+"""Numeric rows of the design, with their responses and weights."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Rows:
         H: the design without its intercept column, (n, p), in either memory order.
         y: the response, (n,).
         weights: positive precisions, or None where all are 1.
-        positions: where each row stood in the source, from 0. None means 0, 1, 2, …
+        positions: each row's position in the source, from 0. None means 0, 1, 2, …
     """
 
     H: Array

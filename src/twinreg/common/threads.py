@@ -59,6 +59,6 @@ def in_parallel[T, U](work: Callable[[T], U], items: Iterable[T]) -> list[U]:
 
 
 def stop_if_abandoned() -> None:
-    """For long work under `in_parallel` to call often, so that Ctrl-C need not wait for it."""
+    """Raise if `in_parallel` was interrupted. Long tasks call this often, so Ctrl-C is prompt."""
     if (abandoned := getattr(_worker, "abandoned", None)) is not None and abandoned.is_set():
         raise CancelledError

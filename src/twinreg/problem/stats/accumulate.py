@@ -1,4 +1,4 @@
-"""One blocked pass from rows to their SufficientStats."""
+"""The sufficient statistics of some rows, in one pass over blocks of them."""
 
 import numpy as np
 
@@ -16,16 +16,15 @@ _TASK_CELLS = 1 << 21
 
 
 def compute_stats(rows: Rows) -> SufficientStats:
-    """The SufficientStats of one or more rows, with no copy of a tall H.
+    """The sufficient statistics of one or more rows, with no copy of a tall H.
 
-    A Gram product is used where its variance inflation shows that it kept the digits, and
-    Householder QR elsewhere.
+    They come from the Gram matrix if it is well conditioned, and from Householder QR otherwise.
     """
     n, width = len(rows), rows.H.shape[1] + 1
     with np.errstate(all="ignore"):
-        shift = _near_mean(rows)
+        shift = _approximate_mean(rows)
         large = n > 2 * width and n * width > _BLOCK_CELLS
-        stats = (large and _by_gram(rows, shift)) or _by_reflections(rows, shift)
+        stats = (large and _by_gram(rows, shift)) or _by_qr(rows, shift)
         sizes = np.sqrt(stats.sums_of_squares(centred=False))
     if not (sizes < LARGEST_VALUE).all():
         _require_finite(rows)
@@ -42,14 +41,14 @@ def _require_finite(rows: Rows) -> None:
             raise NotFiniteError("The data hold a missing or infinite value.")
 
 
-def _near_mean(rows: Rows) -> Array:
-    """The weighted mean of a spread of rows, which is exact for a constant column."""
-    some = rows[:: max(1, len(rows) // 64)]
+def _approximate_mean(rows: Rows) -> Array:
+    """The weighted mean of evenly spaced rows. It is exact for a constant column."""
+    sample = rows[:: max(1, len(rows) // 64)]
     if rows.weights is not None:  # One row may outweigh all the others.
         heaviest = int(rows.weights.argmax())
-        some = Rows.join([rows[heaviest : heaviest + 1], some])
-    first = np.append(some.H[0], some.y[0])
-    return first + some.w @ _shifted(some, first) / some.w.sum()
+        sample = Rows.join([rows[heaviest : heaviest + 1], sample])
+    first = np.append(sample.H[0], sample.y[0])
+    return first + sample.w @ _shifted(sample, first) / sample.w.sum()
 
 
 def _shifted(rows: Rows, shift: Array, out: Array | None = None) -> Array:
@@ -65,19 +64,21 @@ def _block_rows(rows: Rows) -> int:
 
 
 def _tasks(rows: Rows) -> list[Rows]:
-    """Pieces for the threads. They are the same on any machine, and so is the rounding."""
+    """Pieces for the threads. They do not depend on the core count, so nor does the rounding."""
     width = rows.H.shape[1] + 2
     count = min(len(rows) * width // _TASK_CELLS, len(rows) // (8 * width))
     return list(rows.blocks(-(-len(rows) // max(1, count + count % 2))))
 
 
 def _totals(rows: Rows) -> tuple[int, float, float]:
+    """n, Σ log w and Σ w."""
     if rows.weights is None:
         return len(rows), 0.0, float(len(rows))
     return len(rows), float(np.log(rows.weights).sum()), float(rows.weights.sum())
 
 
 def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:
+    """From the Gram matrix of √w·[1, H − shift, y − shift], or None if it is ill conditioned."""
     width, size = len(shift) + 1, _block_rows(rows)
     by_column = rows.H.strides[0] < rows.H.strides[1]
 
@@ -91,7 +92,7 @@ def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:
             if block.weights is not None:
                 A[:, 0] = 1.0
                 A *= np.sqrt(block.weights)[:, None]
-            gram += np.dot(A.T, A)  # Unlike @, this lets go of the GIL for a small result.
+            gram += np.dot(A.T, A)  # Unlike @, this releases the GIL for a small result.
         return gram
 
     gram = np.sum(in_parallel(gram_of, _tasks(rows)), axis=0)
@@ -103,7 +104,7 @@ def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:
     return SufficientStats(*_totals(rows), shift, R[0, 1:] / R[0, 0], R[1:, 1:])
 
 
-def _by_reflections(rows: Rows, shift: Array) -> SufficientStats:
+def _by_qr(rows: Rows, shift: Array) -> SufficientStats:
     def of_block(block: Rows) -> SufficientStats:
         offset, scatter = centre(_shifted(block, shift), block.w)
         return SufficientStats(*_totals(block), shift, offset, compress(scatter))

@@ -8,6 +8,7 @@ from twinreg.common.types import Array
 
 @kernel(inline="always")
 def _halves(a: float) -> tuple[float, float]:
+    """Veltkamp's split of a into two parts of 26 bits, whose products are exact."""
     scaled = 134217729.0 * a  # 2²⁷ + 1
     high = scaled - (scaled - a)
     return high, a - high

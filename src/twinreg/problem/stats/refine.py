@@ -1,4 +1,4 @@
-"""Winning back the digits that a badly conditioned SufficientStats loses, from rows in memory."""
+"""Iterative refinement of an ill-conditioned least-squares fit, from rows in memory."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,19 +18,19 @@ def refined(
 ) -> SufficientStats:
     """The statistics, refined from the rows if they need it.
 
-    Least squares is held to 12 digits (`always`), and a posterior under a proper prior to 8.
+    The target is 12 correct digits for least squares (`always`), and 8 under a proper prior.
     """
-    if not _inflation(stats, intercept) > (1e4 if always else 1e8):
+    if not _largest_inflation(stats, intercept) > (1e4 if always else 1e8):
         return stats
     # Refining makes RSS exact at least squares, at the cost of an error ε|R||β̂| elsewhere. If β̂
-    # is huge and cancels, that would spoil an answer which a prior holds far from it.
+    # has huge entries that cancel, that error would spoil a posterior centred far from β̂.
     system = stats.system(intercept)
     cancels = np.linalg.norm(system.rounding[:-1] * system.solution) > 100 * system.rounding[-1]
     return stats if cancels and not always else refine(stats, rows(), intercept)
 
 
-def _inflation(stats: SufficientStats, intercept: bool) -> float:
-    """The largest variance inflation among the columns of [H, y], as they were given."""
+def _largest_inflation(stats: SufficientStats, intercept: bool) -> float:
+    """The largest variance inflation among the columns of [H, y], relative to uncentred norms."""
     system = stats.system(intercept)
     if not system.full_rank or system.rank == 0:
         return 0.0
@@ -50,13 +50,13 @@ def refine(stats: SufficientStats, rows: Rows, intercept: bool) -> SufficientSta
     total = stats.total_weight
     for _ in range(4):
         sums = _gradient(rows, coef)
-        level = intercept * sums[0] / total
-        gradient = sums[1:-1] - stats.x_mean * (level * total)
+        intercept_step = intercept * sums[0] / total
+        gradient = sums[1:-1] - stats.x_mean * (intercept_step * total)
         whitened = linalg.solve_triangular(system.R, gradient, trans="T")
-        step = np.append(level, linalg.solve_triangular(system.R, whitened))
+        step = np.append(intercept_step, linalg.solve_triangular(system.R, whitened))
         step[0] -= intercept * (stats.x_mean @ step[1:])
         coef = coef + step
-        rss = max(0.0, sums[-1] - whitened @ whitened - total * level**2)
+        rss = max(0.0, sums[-1] - whitened @ whitened - total * intercept_step**2)
         if (np.abs(step) <= 1e-9 * np.abs(coef)).all():
             break
     if stats.n == system.rank + intercept:

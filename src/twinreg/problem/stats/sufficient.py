@@ -1,4 +1,4 @@
-"""The SufficientStats: all that a Gaussian likelihood sees of the data."""
+"""Sufficient statistics: everything about the data that a Gaussian likelihood depends on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -22,10 +22,10 @@ class SufficientStats:
         sum_log_weights: Σ log w.
         total_weight: Σ w.
         shift: a point near the weighted means of [H, y].
-        offset: the means less `shift`. In two parts, they keep their digits at any origin.
+        offset: the means minus `shift`. Storing two parts keeps them accurate at any origin.
         factor: F, with FᵀF = Σ w(a − ā)(a − ā)ᵀ for the rows a of [H, y]. It has
             min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
-        refinement: the least-squares fit, where the rows gave more digits than F holds.
+        refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
     """
 
     n: int
@@ -67,7 +67,7 @@ class SufficientStats:
         return np.einsum("ij,ij->j", self.factor, self.factor)
 
     def rounding(self, centred: bool) -> Array:
-        """For each column of [H, y], the length below which a change is rounding error.
+        """For each column of [H, y], the norm below which a change is rounding error.
 
         One part is the data's own rounding, and the other is that of the factorisation.
         """
@@ -125,7 +125,7 @@ class SufficientStats:
 def centre(rows: Array, weights: Array) -> tuple[Array, Array]:
     """The weighted mean of n rows, and n − 1 rows with their weighted scatter about it.
 
-    A Householder reflection turns √w onto the first axis, whose row is then dropped.
+    A Householder reflection maps √w onto the first axis, whose row is then dropped.
     `rows` is overwritten.
     """
     total = weights.sum()

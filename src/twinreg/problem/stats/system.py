@@ -1,4 +1,4 @@
-"""A least-squares problem cut down to its numerical rank."""
+"""A least-squares problem reduced to its numerical rank."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class LeastSquaresSystem:
     """RSS(β) = ‖z − Rβ‖² + rss, where R has full row rank, and is triangular if square.
 
     Attributes:
-        rounding: for each column of [R, z], the length of its rounding error.
+        rounding: for each column of [R, z], the norm of its rounding error.
     """
 
     R: Array
@@ -50,11 +50,11 @@ class LeastSquaresSystem:
         R, z = root[:, :p], root[:, p]
         scaled = R / _nonzero(rounding[:p])
         if not _clearly_full_rank(scaled):
-            U, lengths, _ = linalg.svd(scaled, full_matrices=False)
-            seen = lengths > 1
-            if not seen.all():
-                rss += float(np.sum((z @ U[:, ~seen]) ** 2))
-                R, z = U[:, seen].T @ R, z @ U[:, seen]
+            U, d, _ = linalg.svd(scaled, full_matrices=False)
+            kept = d > 1
+            if not kept.all():
+                rss += float(np.sum((z @ U[:, ~kept]) ** 2))
+                R, z = U[:, kept].T @ R, z @ U[:, kept]
                 R[:, np.linalg.norm(scaled, axis=0) <= 1] = 0.0
         return LeastSquaresSystem(R, z, rss, rounding)
 
@@ -76,11 +76,11 @@ class LeastSquaresSystem:
 
     @cached_property
     def solution(self) -> Array:
-        """A minimiser of RSS: the shortest in scaled columns, where there are many."""
+        """A minimiser of RSS: if there are many, the one of minimum norm in scaled columns."""
         if self.full_rank:
             return linalg.solve_triangular(self.R, self.z, check_finite=False)
-        U, lengths, Vt = self._scaled_svd
-        return (self.z @ U / lengths) @ Vt / _nonzero(self.rounding[:-1])
+        U, d, Vt = self._scaled_svd
+        return (self.z @ U / d) @ Vt / _nonzero(self.rounding[:-1])
 
     @cached_property
     def exact(self) -> bool:
@@ -123,22 +123,24 @@ def collinearity_message(names: Sequence[str], mask: np.ndarray, intercept: bool
     return f"Columns {listing(chosen)} are exactly collinear."
 
 
-def _nonzero(lengths: Array) -> Array:
-    return np.where(lengths > 0, lengths, 1.0)
+def _nonzero(norms: Array) -> Array:
+    return np.where(norms > 0, norms, 1.0)
 
 
 def _clearly_full_rank(scaled: Array) -> bool:
-    """A cheap proof that every singular value is above 1: the smallest is at least 1/‖T⁻¹‖_F."""
+    """A cheap sufficient test that every singular value is above 1: the smallest is at least 1/‖T⁻¹‖_F."""
     if scaled.size == 0:
         return True
-    triangle, least = scaled, 1.0
+    triangle, threshold = scaled, 1.0
     if scaled.shape[0] < scaled.shape[1]:
         triangle, failed = linalg.lapack.dpotrf(scaled @ scaled.T)
         if failed:
             return False
-        least = max(1.0, 1e-6 * float(np.linalg.norm(triangle)))  # Squaring halves the digits.
+        threshold = max(
+            1.0, 1e-6 * float(np.linalg.norm(triangle))
+        )  # AAᵀ squares the condition number.
     if not np.diag(triangle).all():
         return False
     return bool(
-        linalg.norm(triangular_inverse(triangle).ravel("K"), check_finite=False) * least < 1
+        linalg.norm(triangular_inverse(triangle).ravel("K"), check_finite=False) * threshold < 1
     )
