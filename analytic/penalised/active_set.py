@@ -1,6 +1,6 @@
 """The lasso's active-set method, compiled.
 
-It minimises ½‖z − Aβ‖² + μ Σ w_j|β_j| for columns of A with norm 1. Once the nonzero coefficients S and
+It minimises ½‖z − Aβ‖² + μ Σ w_j|β_j| with every ‖A_j‖ = 1. Once the nonzero coefficients S and
 their signs s are known, the problem is quadratic: with A_S = QT, u = Qᵀz and v = T⁻ᵀ(ws), its
 minimiser is β_S = T⁻¹(u − μv). Each iteration moves towards that point, drops any coefficient
 that reaches 0 on the way, and then adds columns that violate the optimality condition

@@ -117,7 +117,7 @@ class LeastSquaresSystem:
 
 def collinearity_message(names: Sequence[str], mask: np.ndarray, intercept: bool) -> str:
     """A sentence that names the linearly dependent columns, which `mask` picks from `names`."""
-    chosen = [names[j] for j in np.flatnonzero(mask)]
+    chosen = [name for name, dependent in zip(names, mask, strict=True) if dependent]
     if len(chosen) == 1:
         return f"Column {listing(chosen)} is {'constant' if intercept else 'zero'}."
     return f"Columns {listing(chosen)} are exactly collinear."
@@ -128,7 +128,7 @@ def _nonzero(norms: Array) -> Array:
 
 
 def _clearly_full_rank(scaled: Array) -> bool:
-    """A cheap sufficient test that every singular value is above 1: the smallest is at least 1/‖T⁻¹‖_F."""
+    """A cheap test that every singular value is above 1: the smallest is at least 1/‖T⁻¹‖_F."""
     if scaled.size == 0:
         return True
     triangle, threshold = scaled, 1.0
