@@ -3,6 +3,7 @@
 import numpy as np
 
 from twinreg.common.errors import InputError
+from twinreg.common.threads import all_cores
 from twinreg.common.types import Array
 from twinreg.problem.stats.system import LeastSquaresSystem
 
@@ -66,7 +67,8 @@ def solve_ridge(system: LeastSquaresSystem, lam: Array) -> tuple[Array, bool]:
     coef = np.zeros(len(lam))
     unpenalised = system.restrict(free, coef[~free])
     basis = system.R[:, free][:, unpenalised.independent()]
-    residuals = project_out(basis, np.column_stack([system.R[:, ~free], system.z])).residuals
+    with all_cores():  # One BLAS thread, or NumPy's and SciPy's thread pools compete.
+        residuals = project_out(basis, np.column_stack([system.R[:, ~free], system.z])).residuals
     path = RidgePath(residuals[:, :-1], residuals[:, -1], lam[~free])
     coef[~free] = path.at(np.ones(1))[0]
     coef[free] = minimum_norm_solution(system.restrict(free, coef[~free]))

@@ -38,25 +38,31 @@ def gram_factor(gram: Array, squares: Array | None = None) -> Array | None:
     """
     nonzero = (np.diag(gram) if squares is None else squares) > 0
     block = np.ix_(nonzero, nonzero)
-    try:
-        R = np.linalg.cholesky(gram if nonzero.all() else gram[block]).T
-    except np.linalg.LinAlgError:
-        return None
-    if not (well_conditioned(R) if squares is None else _downdate_is_accurate(R, squares[nonzero])):
-        return None
-    if nonzero.all():
+    part = gram if nonzero.all() else gram[block]
+    R = _factor(part) if squares is None else _factor_of_difference(part, squares[nonzero])
+    if R is None or nonzero.all():
         return R
     padded = np.zeros_like(gram)
     padded[block] = R
     return padded
 
 
-def _downdate_is_accurate(R: Array, squares: Array) -> bool:
-    """The test of `well_conditioned`, with `squares` in place of ‖A_j‖².
+def _factor(gram: Array) -> Array | None:
+    # SciPy's LAPACK, as in the test: alternating with NumPy's makes their thread pools compete.
+    R, failed = linalg.lapack.dpotrf(gram)
+    return R if not failed and well_conditioned(R) else None
 
-    It runs once for each fold, so LAPACK's O(p²) estimate of ‖(RᵀR)⁻¹‖₁ decides the clear cases.
+
+def _factor_of_difference(gram: Array, squares: Array) -> Array | None:
+    """The same test, with `squares` in place of ‖A_j‖², tuned for many folds on threads.
+
+    NumPy's Cholesky releases the GIL, and an O(p²) estimate of ‖(RᵀR)⁻¹‖₁ decides clear cases.
     """
+    try:
+        R = np.linalg.cholesky(gram).T
+    except np.linalg.LinAlgError:
+        return None
     scaled = R / np.sqrt(squares)
     if len(R) == 0 or linalg.lapack.dpocon(scaled, 1.0)[0] * MAX_INFLATION > 10 * np.sqrt(len(R)):
-        return True
-    return bool(np.sum(triangular_inverse(scaled) ** 2) <= MAX_INFLATION)
+        return R
+    return R if np.sum(triangular_inverse(scaled) ** 2) <= MAX_INFLATION else None
