@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
@@ -54,7 +55,7 @@ class Directions:
         F = R[:, flat]
         triangle, self._coupling, self._design = project_out(F, R[:, ~flat] if flat.any() else R)
         _, self._flat_fit, target = project_out(F, z)
-        self._flat_inverse = linalg.lapack.dtrtri(triangle)[0] if flat.any() else triangle
+        self._flat_inverse = triangular_inverse(triangle)
 
         U, self.d, self._Vt = accurate_svd(self._prior.shape.loadings(self._design))
         self.u = (target - self._design @ self._prior.mean) @ U

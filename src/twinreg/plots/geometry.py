@@ -38,7 +38,7 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
     if len(names) != 2:
         raise InputError(f"contours needs exactly two slopes, and this fit has {len(names):,}.")
     if isinstance(result, Fit):
-        stats, found = result._stats, result.coef.to_numpy()[-2:]
+        stats, found = result.stats, result.coef.to_numpy()[-2:]
         spreads, penalty = result.procedure.spreads(stats), result.penalty
     elif intercept and not result.problem.flat_intercept:
         raise InputError("A Normal intercept is a third penalised coefficient: leave it flat.")

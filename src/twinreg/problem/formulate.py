@@ -14,9 +14,10 @@ from twinreg.problem.priors.prior import Columns
 from twinreg.problem.priors.scales import Known, ScalePrior
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
-from twinreg.problem.propriety import dependence, impropriety
+from twinreg.problem.propriety import impropriety
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.problem.stats.system import collinearity_message
 
 
 def formulate(
@@ -61,11 +62,12 @@ def _flat_block(name: str, columns: NDArray[np.intp]) -> Block:
 
 def cautions(stated: StatedPriors, problem: Problem) -> Iterator[str]:
     """What the user should be warned of."""
-    stats = problem.stats
-    if (weak := stated.slopes_prior(stats) == Normal.weak()) and not problem.system.full_rank:
+    stats, system = problem.stats, problem.system
+    if (weak := stated.slopes_prior(stats) == Normal.weak()) and not system.full_rank:
         yield (
-            f"{dependence(problem, problem.system.collinear())} The data cannot separate their "
-            "effects, so these intervals come from the prior. The others are unharmed."
+            f"{collinearity_message(problem.names, system.collinear(), problem.has_intercept)} "
+            "The data cannot separate their effects, so these intervals come from the prior. "
+            "The others are unharmed."
         )
     if stated.prior is None and not weak:
         yield (

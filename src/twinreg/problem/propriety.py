@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from twinreg.common.errors import listing
 from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
+from twinreg.problem.stats.system import collinearity_message
 
 
 def impropriety(
@@ -22,8 +21,9 @@ def impropriety(
     if not problem.flat_system.full_rank:
         columns = problem.flat_slopes.copy()
         columns[problem.flat_slopes] = problem.flat_system.collinear()
+        collinear = collinearity_message(problem.names, columns, problem.has_intercept)
         return (
-            f"{dependence(problem, columns)} Under a flat prior the posterior is improper: "
+            f"{collinear} Under a flat prior the posterior is improper: "
             "drop a column, or use a proper prior, such as the default."
         )
     if problem.sigma.upper_index + problem.marginal_df <= 0:
@@ -61,14 +61,10 @@ def _why_no_limit(problem: Problem, repeated_rows: Callable[[], Iterable[object]
         )
     if problem.family == GAUSSIAN and not problem.proper.relative and problem.scale.known:
         return None  # The unidentified directions keep their prior.
-    return (
-        f"The posterior is improper: the fit is exact, so σ is 0. "
-        f"{dependence(problem, problem.system.collinear())} Drop a column, or {remedy}."
+    collinear = collinearity_message(
+        problem.names, problem.system.collinear(), problem.has_intercept
     )
-
-
-def dependence(problem: Problem, columns: np.ndarray) -> str:
-    names = [problem.names[j] for j in np.flatnonzero(columns)]
-    if len(names) == 1:
-        return f"Column {listing(names)} is {'constant' if problem.has_intercept else 'zero'}."
-    return f"Columns {listing(names)} are exactly collinear."
+    return (
+        f"The posterior is improper: the fit is exact, so σ is 0. {collinear} "
+        f"Drop a column, or {remedy}."
+    )

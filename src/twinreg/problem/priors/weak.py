@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_DENSE_COLUMNS
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.priors.shapes import Shape
@@ -29,7 +29,7 @@ class WeakShape(Shape):
 
     @cached_property
     def matrix(self) -> Array:
-        return self.width * linalg.lapack.dtrtri(self.T)[0]
+        return self.width * triangular_inverse(self.T)
 
     def solve(self, beta: Array) -> Array:
         return beta @ self.T.T / self.width
