@@ -87,13 +87,13 @@ class RootInverseGamma(Marginal):
         a = self.shape - 1
         # 1 − (E x)²/E x² cancels for large shapes, where its series takes over.
         direct = 1 - special.poch(a, 0.5) ** 2 / a
-        share = direct if a < 300 else 1 / (4 * a) - 1 / (32 * a**2) - 1 / (128 * a**3)
-        return math.sqrt(self.rate / a * share)
+        relative_variance = direct if a < 300 else 1 / (4 * a) - 1 / (32 * a**2) - 1 / (128 * a**3)
+        return math.sqrt(self.rate / a * relative_variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sampled(Marginal):
-    """Known through its draws."""
+    """The empirical distribution of some draws."""
 
     values: Array
     tail: float = math.inf

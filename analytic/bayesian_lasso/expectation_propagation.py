@@ -1,7 +1,7 @@
-"""p(y | σ, κ) by expectation propagation, and unbiased estimates of it from that start.
+"""p(y | σ, κ) by expectation propagation (EP), and unbiased estimates that use EP as a proposal.
 
-All is in units of σ and κ, for a batch of points (log σ, log κ) at once. Each Laplace prior is
-replaced by a Gaussian site, chosen so that its coefficient gets the right mean and variance.
+Everything is in units of σ and κ, for a batch of points (log σ, log κ) at once. Each Laplace prior
+is replaced by a Gaussian site, chosen to match the mean and variance of the tilted distribution.
 """
 
 import math
@@ -13,14 +13,14 @@ from scipy import linalg
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 
-from .orthogonal import WIDEST
+from .orthogonal import FLAT_WIDTH
 from .reduced import Reduced
 from .two_piece import TwoPiece, latent_variance
 
 _DAMPING = 0.7
 _MAX_PASSES = 60
-# A coefficient this many sd from zero feels no kink.
-_CLEAR = 3.0
+# This many sd from zero, the Laplace density's kink has no effect on a coefficient.
+_FAR_SDS = 3.0
 
 
 class _Gaussian:
@@ -31,7 +31,7 @@ class _Gaussian:
         scaled = self.B * np.sqrt(variance)[:, None]
         M = scaled @ scaled.mT
         diagonal = np.einsum("jii->ji", M)
-        diagonal += 1 + diagonal * 1e-15 * len(reduced.z)  # Keeps rounding from denying a factor.
+        diagonal += 1 + diagonal * 1e-15 * len(reduced.z)  # Jitter, so that Cholesky succeeds.
         lower = np.linalg.cholesky(M)
         self.whiten = np.array([linalg.lapack.dtrtri(one.T)[0].T for one in lower])
         self.z = reduced.z * np.exp(-points[:, :1])
@@ -42,8 +42,8 @@ class _Gaussian:
 
 
 @dataclass(frozen=True, eq=False)
-class Propagated:
-    """For each point, the sites N(mean, variance) and what the rest says, N(centre, width²)."""
+class EPApproximation:
+    """For each point, the sites N(mean, variance) and the cavities N(centre, width²)."""
 
     reduced: Reduced
     points: Array
@@ -54,27 +54,27 @@ class Propagated:
     log_likelihood: Array
 
     @property
-    def _parts(self) -> tuple[Array, ...]:
+    def arrays(self) -> tuple[Array, ...]:
         return self.points, self.mean, self.variance, self.centre, self.width, self.log_likelihood
 
-    def __getitem__(self, which: np.ndarray) -> "Propagated":
-        return Propagated(self.reduced, *(part[which] for part in self._parts))
+    def __getitem__(self, which: np.ndarray) -> "EPApproximation":
+        return EPApproximation(self.reduced, *(part[which] for part in self.arrays))
 
     @staticmethod
-    def join(batches: list["Propagated"]) -> "Propagated":
-        parts = zip(*(batch._parts for batch in batches), strict=True)
-        return Propagated(batches[0].reduced, *map(np.concatenate, parts))
+    def join(batches: list["EPApproximation"]) -> "EPApproximation":
+        parts = zip(*(batch.arrays for batch in batches), strict=True)
+        return EPApproximation(batches[0].reduced, *map(np.concatenate, parts))
 
     def log_estimates(self, rng: np.random.Generator) -> Array:
         """For each point, the log of one unbiased estimate of p(y | σ, κ).
 
-        Near the kink, v_j is drawn as the approximation has it and x_j is integrated out exactly.
-        Far from it, the site is nearly exact, so x_j is drawn and weighed by prior over site.
+        Near the kink, v_j is drawn from the approximation and x_j is integrated out exactly.
+        Far from it, the site is nearly exact, so x_j is drawn and weighted by prior/site.
         """
         shape, tilted = self.mean.shape, TwoPiece(self.centre, self.width)
         size = np.abs(tilted.quantile(rng.uniform(np.finfo(float).tiny, 1, shape)))
         v = latent_variance(size, rng.standard_normal(shape), rng.random(shape))
-        near = tilted.mean**2 < _CLEAR**2 * tilted.variance
+        near = tilted.mean**2 < _FAR_SDS**2 * tilted.variance
         near[:, : self.reduced.gaussians] = False
         mean, variance = np.where(near, 0.0, self.mean), np.where(near, v, self.variance)
         model = _Gaussian(self.reduced, self.points, mean, variance)
@@ -84,48 +84,53 @@ class Propagated:
         solved = np.vecmat(model.residual - np.matvec(model.whiten, noise), model.whiten)
         step += variance * np.vecmat(solved, model.B)
         far = step**2 / variance / 2 - np.abs(mean + step) + np.log(math.pi / 2 * variance) / 2
-        terms = np.where(near, _gain(tilted, 0.0, v), far)
+        terms = np.where(near, _log_normaliser_ratio(tilted, 0.0, v), far)
         return model.log_likelihood + terms[:, self.reduced.gaussians :].sum(axis=1)
 
 
-def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -> Propagated:
-    """Iterate from a guess at x until no mean or sd moves by `tolerance` sd, or give up."""
+def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -> EPApproximation:
+    """Run EP from a guess at x until no mean or sd moves by `tolerance` sd, or _MAX_PASSES."""
     fixed, kappa = reduced.gaussians, np.exp(points[:, 1:])
     variance = 1 + np.abs(guess) / kappa
     variance[:, :fixed] = kappa**-2
     mean, active = np.zeros_like(variance), np.arange(len(points))
     found = [*np.empty((4, *mean.shape)), np.empty(len(points))]
-    for done in range(_MAX_PASSES):
+    for iteration in range(_MAX_PASSES):
         stop_if_abandoned()
         model = _Gaussian(reduced, points[active], mean, variance)
         whitened = model.whiten @ model.B
-        sharpness = np.maximum(np.einsum("jkq,jkq->jq", whitened, whitened), WIDEST**-2)
-        pull = np.vecmat(model.residual, whitened)
-        # The floor acts only where the data are so sharp that the width no longer matters.
-        width = np.sqrt(np.maximum(1 / sharpness - variance, 1e-12 * variance))
-        tilted = TwoPiece(mean + pull / sharpness, width)
-        total = model.log_likelihood + _gain(tilted, mean, variance)[:, fixed:].sum(axis=1)
+        information = np.maximum(np.einsum("jkq,jkq->jq", whitened, whitened), FLAT_WIDTH**-2)
+        score = np.vecmat(model.residual, whitened)
+        # The floor acts only where the data are so precise that the width no longer matters.
+        width = np.sqrt(np.maximum(1 / information - variance, 1e-12 * variance))
+        tilted = TwoPiece(mean + score / information, width)
+        total = model.log_likelihood + _log_normaliser_ratio(tilted, mean, variance)[:, fixed:].sum(
+            axis=1
+        )
         for whole, part in zip(found, (mean, variance, tilted.centre, width, total), strict=True):
             whole[active] = part
 
-        # A site's variance is kept near the prior's own, or else to what still has an effect.
-        least = 1 / np.maximum(1e4 * tilted.variance, 1)
-        precision = np.clip(1 / tilted.variance - 1 / width**2, least, 1e3)
+        # Bound each site's variance: near the prior's, or no larger than still has an effect.
+        min_precision = 1 / np.maximum(1e4 * tilted.variance, 1)
+        precision = np.clip(1 / tilted.variance - 1 / width**2, min_precision, 1e3)
         linear = precision * tilted.mean - (tilted.above - tilted.below)
-        change = (mean + variance * pull - tilted.mean) / np.sqrt(tilted.variance)
+        change = (mean + variance * score - tilted.mean) / np.sqrt(tilted.variance)
         change = np.abs(change) + np.abs(precision - 1 / variance) * tilted.variance / 2
-        share = np.where(np.arange(mean.shape[1]) < fixed, 0.0, _DAMPING / (1 + done // 15))
-        precision = share * precision + (1 - share) / variance
-        mean, variance = (share * linear + (1 - share) * mean / variance) / precision, 1 / precision
+        damping = np.where(np.arange(mean.shape[1]) < fixed, 0.0, _DAMPING / (1 + iteration // 15))
+        precision = damping * precision + (1 - damping) / variance
+        mean, variance = (
+            (damping * linear + (1 - damping) * mean / variance) / precision,
+            1 / precision,
+        )
         moving = change[:, fixed:].max(axis=1) > tolerance
         active, mean, variance = active[moving], mean[moving], variance[moving]
         if not len(active):
             break
-    return Propagated(reduced, points, *found)
+    return EPApproximation(reduced, points, *found)
 
 
-def _gain(tilted: TwoPiece, mean: Array | float, variance: Array) -> Array:
-    """The log of what x_j integrates to under its Laplace prior, over that under a Gaussian."""
+def _log_normaliser_ratio(tilted: TwoPiece, mean: Array | float, variance: Array) -> Array:
+    """log(∫ cavity × Laplace prior / ∫ cavity × N(mean, variance)), for each x_j."""
     total = tilted.width**2 + variance
     gaussian = np.log(tilted.width**2 / total) / 2 - (tilted.centre - mean) ** 2 / total / 2
     return tilted.log_mass - gaussian

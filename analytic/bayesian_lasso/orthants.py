@@ -18,8 +18,8 @@ from .pair import Pair
 from .reduced import Reduced
 from .solution import LaplaceSolution, even_levels
 
-# The cosine between columns that counts as a right angle.
-_RIGHT_ANGLE = 1e-11
+# Columns whose cosine is at most this count as orthogonal.
+_MAX_COSINE = 1e-11
 _BAND_POINTS = 8192
 
 
@@ -33,14 +33,14 @@ def exact(reduced: Reduced) -> "Orthants | None":
     nonempty = np.isfinite(reduced.lengths)
     if nonempty.sum() <= len(A):
         unit = (reduced.A / reduced.lengths)[:, nonempty]
-        if (np.abs(np.triu(unit.T @ unit, 1)) <= _RIGHT_ANGLE).all():
+        if (np.abs(np.triu(unit.T @ unit, 1)) <= _MAX_COSINE).all():
             return Orthants(reduced, kappa, Orthogonal(A, reduced.least_squares / kappa))
     return Orthants(reduced, kappa, Pair(A, z)) if A.shape == (2, 2) else None
 
 
 @dataclass(frozen=True, eq=False)
 class Orthants(LaplaceSolution):
-    """`density` is the posterior of x/κ."""
+    """The exact posterior. `density` is that of x/κ."""
 
     reduced: Reduced
     kappa: float
@@ -61,8 +61,8 @@ class Orthants(LaplaceSolution):
     def noise_variance(self) -> float:
         return self.problem.sigma.typical**2
 
-    def spread(self, loadings: Array) -> Array:
-        return self.kappa * self.density.spread(loadings)
+    def covariance_root(self, loadings: Array) -> Array:
+        return self.kappa * self.density.covariance_root(loadings)
 
     @cached_property
     def coefficients(self) -> "Coefficients":
@@ -89,8 +89,8 @@ class Orthants(LaplaceSolution):
         q, count = len(self.centre), _BAND_POINTS
         levels = np.tile(even_levels(count, 0.0)[:, None], q)
         levels = np.random.default_rng(0).permuted(levels, axis=0)
-        for j, turn in enumerate([1 / count, 2**0.5, 3**0.5, 7**0.5][:q]):
-            levels[:, j] = even_levels(count, turn)
+        for j, multiplier in enumerate([1 / count, 2**0.5, 3**0.5, 7**0.5][:q]):
+            levels[:, j] = even_levels(count, multiplier)
         return self.kappa * self.density.transform(levels), np.full(
             count, self.problem.sigma.typical
         )
@@ -110,7 +110,7 @@ class Coefficients:
 
     @cached_property
     def _free_cdfs(self) -> list[Callable[[float], float]]:
-        """Of each free coefficient, standardised."""
+        """The CDF of each free coefficient, standardised."""
         parts = zip(self._loadings, self._noise, self._free_sd, strict=True)
         return [self._density.centred_cdf(loading / sd, noise / sd) for loading, noise, sd in parts]
 

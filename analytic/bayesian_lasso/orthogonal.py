@@ -11,11 +11,11 @@ from twinreg.common.types import Array
 from .two_piece import TwoPiece
 
 # A log-concave density has under e⁻³¹ of its mass further than this many sd from its mean.
-_REACH = 32.0
+_MAX_SDS = 32.0
 _MAX_FREQUENCIES = 1 << 18
 _BLOCK_CELLS = 1 << 18
 # An empty column's likelihood is as flat as one of this width, to rounding.
-WIDEST = 1e20
+FLAT_WIDTH = 1e20
 
 
 class Orthogonal:
@@ -25,12 +25,12 @@ class Orthogonal:
 
     def __init__(self, A: Array, fit: Array) -> None:
         lengths = np.linalg.norm(A, axis=0)
-        self._pieces = TwoPiece(fit, 1 / np.where(lengths > 0, lengths, 1 / WIDEST))
+        self._pieces = TwoPiece(fit, 1 / np.where(lengths > 0, lengths, 1 / FLAT_WIDTH))
         self.mean, self.sd = self._pieces.mean, np.sqrt(self._pieces.variance)
         self.above_zero = self._pieces.above
         self.log_mass = float(self._pieces.log_mass.sum())
 
-    def spread(self, loadings: Array) -> Array:
+    def covariance_root(self, loadings: Array) -> Array:
         return loadings * self.sd
 
     def quantiles(self, levels: Array) -> Array:
@@ -41,22 +41,26 @@ class Orthogonal:
         return self._pieces.quantile(levels)
 
     def centred_cdf(self, loading: Array, noise: float) -> Callable[[float], float]:
-        """Of loadingᵀ(x − mean) + noise·e, of variance 1, by Gil-Pelaez's inversion formula."""
+        """The CDF of loadingᵀ(x − mean) + noise·e, of variance 1, by Gil-Pelaez inversion."""
         used = np.abs(loading * self.sd) > 1e-9
         if not used.any():
             return special.ndtr
         pieces = TwoPiece(self._pieces.centre[used], self._pieces.width[used])
-        step, most = math.pi / _REACH, max(1, _BLOCK_CELLS // int(used.sum()))
-        waves = np.ones(0, complex)
-        while len(waves) < _MAX_FREQUENCIES and (not len(waves) or abs(waves[-32:]).max() > 1e-11):
-            t = step * (len(waves) + np.arange(min(most, len(waves) + 128)) + 0.5)
+        step, block_size = math.pi / _MAX_SDS, max(1, _BLOCK_CELLS // int(used.sum()))
+        characteristic = np.ones(0, complex)
+        while len(characteristic) < _MAX_FREQUENCIES and (
+            not len(characteristic) or abs(characteristic[-32:]).max() > 1e-11
+        ):
+            t = step * (
+                len(characteristic) + np.arange(min(block_size, len(characteristic) + 128)) + 0.5
+            )
             product = pieces.characteristic(np.outer(t, loading[used])).prod(axis=1)
-            waves = np.append(waves, product * np.exp(-((noise * t) ** 2) / 2))
-        orders = np.arange(len(waves)) + 0.5
-        terms = waves / (math.pi * orders)
+            characteristic = np.append(characteristic, product * np.exp(-((noise * t) ** 2) / 2))
+        orders = np.arange(len(characteristic)) + 0.5
+        terms = characteristic / (math.pi * orders)
 
         def cdf(x: float) -> float:
-            if abs(x) > _REACH:
+            if abs(x) > _MAX_SDS:
                 return float(x > 0)
             return 0.5 - float((terms @ np.exp(-1j * step * x * orders)).imag)
 

@@ -19,7 +19,7 @@ _NODES, _WEIGHTS = legendre.leggauss(32)
 class Pair:
     """The density ∝ exp(−‖z − Ax‖²/2 − ‖x‖₁), for an invertible 2 × 2 A.
 
-    It is written in d = x − mode, so that no digits go to terms that are large but constant.
+    It is written in d = x − mode, so that large constant terms cost no precision.
     """
 
     method = "quadrature"
@@ -29,44 +29,48 @@ class Pair:
         residual = z - A @ self._mode
         self._slope = residual @ A
         self._widths = 1 / (1 + np.linalg.norm(A, axis=0))
-        self._margins = first, second = [self._margin(axis) for axis in np.eye(2)]
+        self._marginals = first, second = [self._marginal(axis) for axis in np.eye(2)]
         self.sd = np.sqrt([first.variance, second.variance])
-        height = -residual @ residual / 2 - np.abs(self._mode).sum() - math.log(4)
-        self.log_mass = float(height + first.log_mass)
+        log_peak = -residual @ residual / 2 - np.abs(self._mode).sum() - math.log(4)
+        self.log_mass = float(log_peak + first.log_mass)
 
-        given, moved = self._second_given(first.nodes), first.nodes - first.mean
-        # Not second.mean: along a narrow ridge, its error would not match the first's.
+        given, first_deviation = self._second_given(first.nodes), first.nodes - first.mean
+        # Not second.mean: under strong correlation, its error would not match the first's.
         self.mean = np.array([self._mode[0] + first.mean, np.sum(first.weights * given.mean)])
-        follows = given.mean - self.mean[1]
-        slope = np.sum(first.weights * moved * follows) / first.variance
-        rest = np.sum(first.weights * (given.variance + (follows - slope * moved) ** 2))
+        second_deviation = given.mean - self.mean[1]
+        slope = np.sum(first.weights * first_deviation * second_deviation) / first.variance
+        rest = np.sum(
+            first.weights * (given.variance + (second_deviation - slope * first_deviation) ** 2)
+        )
         self._root = np.array([[self.sd[0], 0.0], [slope * self.sd[0], math.sqrt(rest)]])
 
-    def spread(self, loadings: Array) -> Array:
+    def covariance_root(self, loadings: Array) -> Array:
         return loadings @ self._root
 
     @property
     def above_zero(self) -> Array:
-        return 1 - np.array([m.cdf(-at) for m, at in zip(self._margins, self._mode, strict=True)])
+        return 1 - np.array([m.cdf(-at) for m, at in zip(self._marginals, self._mode, strict=True)])
 
     def quantiles(self, levels: Array) -> Array:
-        return self._mode + np.column_stack([margin.quantile(levels) for margin in self._margins])
+        return self._mode + np.column_stack(
+            [marginal.quantile(levels) for marginal in self._marginals]
+        )
 
     def transform(self, levels: Array) -> Array:
         """Independent draws, from uniform ones."""
-        first = self._margins[0].quantile(levels[:, 0])
+        first = self._marginals[0].quantile(levels[:, 0])
         second = self._second_given(first).quantile(levels[:, 1])
         return np.column_stack([self._mode[0] + first, second])
 
     def centred_cdf(self, loading: Array, noise: float) -> Callable[[float], float]:
-        """Of loadingᵀ(x − mean) + noise·e, of variance 1."""
+        """The CDF of loadingᵀ(x − mean) + noise·e, which has variance 1."""
         if not loading.any():
             return special.ndtr
-        margin = self._margin(loading)
-        return lambda x: margin.blurred_cdf(x + margin.mean, noise)
+        marginal = self._marginal(loading)
+        return lambda x: marginal.cdf_with_noise(x + marginal.mean, noise)
 
     def _second_given(self, first: Array) -> TwoPiece:
-        """x₂, given d₁."""
+        """The distribution of x₂ given d₁."""
         one, two = self._A.T
         centre = self._mode[1] + (self._slope[1] - first * (one @ two)) / (two @ two)
         return TwoPiece(centre, np.full_like(centre, 1 / np.linalg.norm(two)))
@@ -76,10 +80,10 @@ class Pair:
         penalty = np.maximum(outward, -outward - 2 * np.abs(self._mode))
         return d @ self._slope - np.sum((d @ self._A.T) ** 2 / 2 + penalty, axis=-1)
 
-    def _margin(self, loading: Array) -> Panels:
+    def _marginal(self, loading: Array) -> Panels:
         """The density of u = loadingᵀd, on the lines d = u·across + t·along."""
-        reach = np.abs(loading) * self._widths
-        axis = reach.argmax()
+        extent = np.abs(loading) * self._widths
+        axis = extent.argmax()
         across, along = np.eye(2)[axis] / loading[axis], np.array([-loading[1], loading[0]])
         moving = along != 0
         curvature = np.sum((self._A @ along) ** 2)
@@ -94,14 +98,16 @@ class Pair:
             slope = self._slope @ along - coupling * u[:, None] - signs @ np.abs(along[moving])
             peak = np.clip(slope / curvature, low, high)
             rate = np.abs(slope - curvature * peak)
-            mass = _falling(rate, curvature, peak - low) + _falling(rate, curvature, high - peak)
-            heights = self._log_density(start[:, None] + peak[:, :, None] * along)
-            return special.logsumexp(heights, b=mass, axis=1)
+            mass = _gaussian_integral(rate, curvature, peak - low) + _gaussian_integral(
+                rate, curvature, high - peak
+            )
+            log_peaks = self._log_density(start[:, None] + peak[:, :, None] * along)
+            return special.logsumexp(log_peaks, b=mass, axis=1)
 
-        return Panels(log_density, reach[axis], -float(loading @ self._mode))
+        return Panels(log_density, extent[axis], -float(loading @ self._mode))
 
 
-def _falling(rate: Array, curvature: float, length: Array) -> Array:
+def _gaussian_integral(rate: Array, curvature: float, length: Array) -> Array:
     """∫ exp(−rate·t − curvature·t²/2) from 0 to `length`. A difference of erfs would cancel."""
     half = np.minimum(length, 2 * DROP / (rate + np.sqrt(rate**2 + 2 * DROP * curvature))) / 2
     t = half[..., None] * (1 + _NODES)
@@ -109,13 +115,13 @@ def _falling(rate: Array, curvature: float, length: Array) -> Array:
 
 
 def _mode(A: Array, z: Array) -> Array:
-    """Of the stationary points of the orthants, the axes and the origin, the one most optimal."""
+    """The lasso solution: of all sign patterns, the one that best meets the KKT conditions."""
     candidates: list[tuple[float, int, Array]] = []
     for signs in map(np.array, product((0.0, 1.0, -1.0), repeat=2)):
         x, free = np.zeros(2), signs != 0
         basis, triangle = np.linalg.qr(A[:, free])
         x[free] = np.linalg.solve(triangle, z @ basis - np.linalg.solve(triangle.T, signs[free]))
         if (np.sign(x) == signs).all():
-            pull = np.abs((z - A @ x) @ A)[~free]
-            candidates.append((max(pull.max(initial=0.0), 1.0), len(candidates), x))
+            gradient = np.abs((z - A @ x) @ A)[~free]
+            candidates.append((max(gradient.max(initial=0.0), 1.0), len(candidates), x))
     return min(candidates)[-1]

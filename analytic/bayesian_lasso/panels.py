@@ -11,14 +11,14 @@ from twinreg.common.types import Array
 
 _NODES, _WEIGHTS = legendre.leggauss(16)
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, len(_NODES) - 1)).T
-# How far the log density falls before the rest has no mass.
+# Where the log density is this far below its peak, the remaining mass is negligible.
 DROP = 42.0
 _TOLERANCE = 1e-12
 _MAX_PANELS = 1000
 
 
 class Panels:
-    """From the log density, a length no longer than its width, and a kink. Zero is in its bulk.
+    """Built from a log density whose bulk includes 0, a lower bound on its width, and its kink.
 
     Attributes:
         nodes, weights: a quadrature rule for expectations.
@@ -64,7 +64,7 @@ class Panels:
         ends = self.edges[np.maximum(panel - 2, 0)], self.edges.take(panel + 1, mode="clip")
         return elementwise.find_root(excess, ends, args=(levels,), tolerances={"fatol": 1e-15}).x
 
-    def blurred_cdf(self, x: float, noise: float) -> float:
+    def cdf_with_noise(self, x: float, noise: float) -> float:
         """The distribution function after independent N(0, noise²) is added."""
         near = np.clip(x + noise * np.linspace(-9, 9, 13), self.edges[0], self.edges[-1])
         nodes, weights = _rule(np.union1d(self.edges, near))

@@ -1,4 +1,4 @@
-"""A Laplace Problem with every coefficient that is Gaussian, given the rest, integrated out."""
+"""A Laplace-prior problem with its conditionally Gaussian coefficients integrated out."""
 
 import math
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Reduced:
 
     @property
     def priors(self) -> tuple[ScalePrior, ScalePrior]:
-        """Of σ and of τ."""
+        """The priors of σ and τ."""
         return self.problem.sigma, self.problem.scale
 
     @property
@@ -77,7 +77,7 @@ class Reduced:
 
     @property
     def extreme_sigmas(self) -> Array:
-        """Roughly σ if least squares is right, and σ if x is zero."""
+        """Rough estimates of σ: at the least-squares x, and at x = 0."""
         sigma, total = self.problem.sigma, float(self.rss + self.z @ self.z)
         if sigma.known or not total:
             return np.full(2, sigma.typical if sigma.proper else 1.0)
@@ -86,7 +86,7 @@ class Reduced:
 
     @cached_property
     def least_squares(self) -> Array:
-        """An x that fits best: the shortest on columns of length 1, where there are many."""
+        """A least-squares x: if not unique, the one of minimum norm for unit-length columns."""
         return self._unit_solve(self.z) / self.lengths
 
     @cached_property
@@ -114,7 +114,7 @@ class Reduced:
         outside = np.linalg.norm(scaled - scaled @ basis @ basis.T, axis=1)
         return (outside > 1e-7 * np.linalg.norm(scaled, axis=1)) | loadings[:, empty].any(axis=1)
 
-    def along(self, C: Array) -> tuple[Array, Array, Array]:
+    def combination_terms(self, C: Array) -> tuple[Array, Array, Array]:
         """For each row c, the terms of cᵀβ = base + loadingsᵀx + σ·width·e."""
         shrunk, free = C[:, self.shrunk], C[:, self.free]
         base = shrunk @ self.mean + free @ self.fit
@@ -128,7 +128,7 @@ class Reduced:
         return joined
 
     def change(self, x: Array) -> Array:
-        """The change in E[β | x] that a change in x brings."""
+        """The change in E[β | x] for a given change in x."""
         return self.join(x * self.widths, -x @ self.coupling.T)
 
     def coefficients(self, x: Array) -> Array:
@@ -152,14 +152,12 @@ def reduce(problem: Problem) -> Reduced:
     rss, rows, log_constant = system.rss, stats.n, stats.sum_log_weights / 2
     gaussian = []
     for block in (block for block in problem.blocks if block.family == GAUSSIAN):
-        if sigma.known or block.relative:  # Each coefficient's prior is worth one more row.
+        if sigma.known or block.relative:  # Each prior acts as one more observation.
             weights = (1.0 if block.relative else sigma.typical) / block.shape.widths
             extra = np.zeros((len(block), table.shape[1]))
-            extra[np.arange(len(block)), block.columns], extra[:, -1] = (
-                weights,
-                weights * block.mean,
-            )
-            # Householder QR keeps more digits with the larger rows first.
+            extra[np.arange(len(block)), block.columns] = weights
+            extra[:, -1] = weights * block.mean
+            # Householder QR is more accurate with the larger rows first.
             larger = weights.max() > np.abs(table[:, block.columns]).max()
             table = np.vstack([extra, table] if larger else [table, extra])
             rows, log_constant = rows + len(block), log_constant + np.log(weights).sum()
@@ -169,16 +167,13 @@ def reduce(problem: Problem) -> Reduced:
     blocks = [*gaussian, problem.slopes]
     shrunk = np.concatenate([block.columns for block in blocks])
     widths = np.concatenate([block.shape.widths for block in blocks])
-    free, mean = (
-        np.setdiff1d(np.arange(len(problem.coef_names)), shrunk),
-        problem.prior_mean[shrunk],
-    )
+    free = np.setdiff1d(np.arange(len(problem.coef_names)), shrunk)
+    mean = problem.prior_mean[shrunk]
     table[:, -1] -= table[:, shrunk] @ mean
     triangle, fit, rest = project_out(table[:, free], table[:, np.append(shrunk, -1)])
     A, z = rest[:, :-1], rest[:, -1]
-    if (
-        len(problem.blocks) > 1 + problem.flat_intercept
-    ):  # More than centring, so the rank may fall.
+    # Projecting out more than a flat intercept may lower the rank.
+    if len(problem.blocks) > 1 + problem.flat_intercept:
         A = np.where(np.linalg.norm(A, axis=0) > rounding[shrunk], A, 0.0)
         left = LeastSquaresSystem.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
         A, z, rss = left.R, left.z, rss + left.rss
@@ -204,7 +199,8 @@ def reduce(problem: Problem) -> Reduced:
 
 
 def _graded(A: Array, z: Array) -> tuple[Array, Array]:
-    if not len(A):  # One empty row changes nothing, and spares every matrix a size of 0.
+    """The same system rotated by a pivoted QR, so that its rows decrease in size."""
+    if not len(A):  # One row of zeros changes nothing, and avoids empty matrices.
         return np.zeros((1, A.shape[1])), np.zeros(1)
     rotation, triangle, order = linalg.qr(A, mode="economic", pivoting=True, check_finite=False)
     return triangle[:, np.argsort(order)], z @ rotation

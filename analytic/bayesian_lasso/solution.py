@@ -61,8 +61,8 @@ class Empirical:
 
     def above_zero(self) -> Array:
         def of_block(some: slice) -> Array:
-            spread = self.standardised(some) * self.width[some, None]
-            return np.mean(spread > -self.centre[some, None], axis=1)
+            deviations = self.standardised(some) * self.width[some, None]
+            return np.mean(deviations > -self.centre[some, None], axis=1)
 
         return self._by_block(of_block)
 
@@ -118,18 +118,18 @@ class LaplaceSolution(Solution):
         """E σ²."""
 
     @abstractmethod
-    def spread(self, loadings: Array) -> Array:
+    def covariance_root(self, loadings: Array) -> Array:
         """loadings·S, where SSᵀ is the covariance of x."""
 
     @property
     @abstractmethod
     def sample(self) -> tuple[Array, Array]:
-        """Draws of x and σ that stand for the posterior in a predictive band."""
+        """Representative draws of x and σ, for the quantiles of linear combinations."""
 
     @cached_property
     def cov(self) -> Array:
         reduced = self.reduced
-        root = self.spread(reduced.change(np.eye(len(self.centre))).T)
+        root = self.covariance_root(reduced.change(np.eye(len(self.centre))).T)
         cov = root @ root.T
         cov[np.ix_(reduced.free, reduced.free)] += self.noise_variance * (
             reduced.noise @ reduced.noise.T
@@ -164,13 +164,13 @@ class LaplaceSolution(Solution):
         return _MatchingCoefficients(C, super().combinations(C), self.coefficients)
 
     def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Empirical]:
-        base, loadings, free = self.reduced.along(C)
+        base, loadings, free = self.reduced.combination_terms(C)
         centre, variance = base + loadings @ self.centre, self.variance(loadings)
 
         def with_noise(noise: Array) -> Empirical:
             width = np.sqrt(variance + self.noise_variance * noise**2)
             scaled = np.column_stack([loadings, noise]) / np.where(width > 0, width, 1.0)[:, None]
-            tail, table = self.tail(loadings, noise), self._table
+            tail, table = self.tail(loadings, noise), self._centred_draws
             return Empirical(
                 centre,
                 width,
@@ -182,8 +182,8 @@ class LaplaceSolution(Solution):
         return [with_noise(np.sqrt(free**2 + noise)) for noise in noises]
 
     def variance(self, loadings: Array) -> Array:
-        """Of each combination of x."""
-        return np.sum(self.spread(loadings) ** 2, axis=1)
+        """The posterior variance of each combination loadingsᵀx."""
+        return np.sum(self.covariance_root(loadings) ** 2, axis=1)
 
     def tail(self, loadings: Array | None = None, noise: Array | float = 0.0) -> Array:
         """The order from which loadingsᵀx + σ·noise·e has no moments; by default, each x_j."""
@@ -198,14 +198,14 @@ class LaplaceSolution(Solution):
         return np.where(noise > 0, np.minimum(tail, tails.sigma), tail)
 
     @cached_property
-    def _table(self) -> Array:
-        """Rows of draws: of each x_j less its mean, and last of σ·e, with e spread evenly."""
+    def _centred_draws(self) -> Array:
+        """Draws of each x_j − E x_j by row, and last of σ·e, with e a stratified normal sample."""
         x, sigma = self.sample
         order = np.argsort(sigma, kind="stable")
         noise = sigma[order] * special.ndtri(even_levels(len(sigma), (math.sqrt(5) - 1) / 2))
         return np.vstack([(x[order] - self.centre).T, noise])
 
 
-def even_levels(count: int, turn: float) -> Array:
-    """(i + ½)/count for each i, in the well-mixed order of the multiples of an irrational."""
-    return (np.argsort(np.argsort(np.arange(count) * turn % 1)) + 0.5) / count
+def even_levels(count: int, multiplier: float) -> Array:
+    """Stratified uniforms (i + ½)/count, ordered as the multiples of `multiplier` mod 1 are."""
+    return (np.argsort(np.argsort(np.arange(count) * multiplier % 1)) + 0.5) / count

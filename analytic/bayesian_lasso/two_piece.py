@@ -39,7 +39,7 @@ class TwoPiece:
         return larger + np.log(self.width / 2 / np.maximum(self.above, self.below))
 
     @cached_property
-    def _sides(self) -> tuple[Array, Array]:
+    def _side_moments(self) -> tuple[Array, Array]:
         """The mean and variance of t on each side."""
         hazard = np.exp(-self._log_sides)
         mean = self._c + hazard
@@ -54,12 +54,12 @@ class TwoPiece:
 
     @cached_property
     def mean(self) -> Array:
-        up, down = self._sides[0]
+        up, down = self._side_moments[0]
         return self.width * (self.above * up - self.below * down)
 
     @cached_property
     def variance(self) -> Array:
-        means, (up, down) = self._sides
+        means, (up, down) = self._side_moments
         between = self.above * self.below * means.sum(axis=0) ** 2
         return self.width**2 * (self.above * up + self.below * down + between)
 
@@ -67,13 +67,16 @@ class TwoPiece:
         positive = level > self.below
         with np.errstate(divide="ignore"):
             beyond = np.log(np.where(positive, (1 - level) / self.above, level / self.below))
-        t = _half_line_point(np.where(positive, *self._c), np.minimum(beyond, 0.0))
+        t = _half_line_quantile(np.where(positive, *self._c), np.minimum(beyond, 0.0))
         return np.where(positive, t, -t) * self.width
 
     def characteristic(self, frequency: Array) -> Any:
         """E exp(i·frequency·(x − mean))."""
-        turn = frequency * self.width
-        up, down = _half_line_wave(self._c[0], turn), _half_line_wave(self._c[1], -turn)
+        omega = frequency * self.width
+        up, down = (
+            _half_line_characteristic(self._c[0], omega),
+            _half_line_characteristic(self._c[1], -omega),
+        )
         return (self.above * up + self.below * down) * np.exp(-1j * frequency * self.mean)
 
 
@@ -94,12 +97,13 @@ def _mills(c: Any) -> Any:
 
 
 def _log_half_line(c: Array) -> Array:
+    """log ∫₀^∞ exp(ct − t²/2) dt, for any real c."""
     reflected, half_square = _mills(-np.abs(c)), c * c / 2
     whole = half_square + np.log(math.sqrt(math.tau) - reflected * np.exp(-half_square))
     return np.where(c > 0, whole, np.log(reflected))
 
 
-def _half_line_point(c: Array, log_beyond: Array) -> Array:
+def _half_line_quantile(c: Array, log_beyond: Array) -> Array:
     """The t that is exceeded with probability exp(log_beyond)."""
     t = c - special.ndtri_exp(log_beyond + special.log_ndtr(c))
     far = c < _FAR
@@ -112,8 +116,8 @@ def _half_line_point(c: Array, log_beyond: Array) -> Array:
     return np.maximum(t, 0.0)
 
 
-def _half_line_wave(c: Array, turn: Array) -> Any:
-    """E exp(i·turn·t)."""
-    tail = _mills(np.where(c > 0, -1, 1) * (c + 1j * turn))
-    whole = np.exp(turn * (1j * c - turn / 2)) - tail * np.exp(-c * c / 2 - _LOG_ROOT_TAU)
+def _half_line_characteristic(c: Array, omega: Array) -> Any:
+    """The characteristic function E exp(i·omega·t), for p(t) ∝ exp(ct − t²/2) on t > 0."""
+    tail = _mills(np.where(c > 0, -1, 1) * (c + 1j * omega))
+    whole = np.exp(omega * (1j * c - omega / 2)) - tail * np.exp(-c * c / 2 - _LOG_ROOT_TAU)
     return np.where(c > 0, whole / special.ndtr(np.abs(c)), tail / _mills(-np.abs(c)))

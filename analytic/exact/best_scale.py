@@ -13,7 +13,7 @@ from ..solution import no_best_scale
 from .scale_quadrature import ScaleQuadrature
 from .svd_form import SVDForm
 
-# Beyond the data's landmarks by this much, the evidence is within e⁻²⁴ of its limit.
+# This far outside the data's bracket for log τ, the evidence is within e⁻²⁴ of its limit.
 _MARGIN = 12.0
 
 
@@ -27,11 +27,11 @@ def maximise_evidence(problem: Problem) -> float:
         return ScaleQuadrature(svd, Known(math.exp(log_scale))).log_evidence
 
     at_one = ScaleQuadrature(svd, Known(1.0))
-    sigmas = [0.0] if at_one.relative else at_one.sigma_landmarks()
-    landmarks = np.add.outer(at_one.data_landmarks(), sigmas)
-    grid = np.arange(landmarks.min() - _MARGIN, landmarks.max() + _MARGIN, 0.5)
+    sigmas = [0.0] if at_one.relative else at_one.log_sigma_estimates()
+    bracket = np.add.outer(at_one.data_bracket(), sigmas)
+    grid = np.arange(bracket.min() - _MARGIN, bracket.max() + _MARGIN, 0.5)
     values = np.array([log_evidence(point) for point in grid])
-    best, height = None, max(values[0], values[-1]) + 1e-8 + 1e-14 * abs(values.max())
+    best, maximum = None, max(values[0], values[-1]) + 1e-8 + 1e-14 * abs(values.max())
     rise, fall = values[1:-1] - values[:-2], values[1:-1] - values[2:]
     for i in 1 + np.flatnonzero((rise >= 0) & (fall >= 0) & (rise + fall > 1e-9)):
         top = optimize.minimize_scalar(
@@ -39,11 +39,13 @@ def maximise_evidence(problem: Problem) -> float:
             bounds=(-0.5, 0.5),
             options={"xatol": 1e-6},
         )
-        if -top.fun > height:
-            best, height = grid[i] + top.x, -top.fun
+        if -top.fun > maximum:
+            best, maximum = grid[i] + top.x, -top.fun
     if best is None:
         raise no_best_scale("0" if values[0] >= values[-1] else "∞", Normal)
-    # A peak is flat to rounding within 1e-7; the vertex of a wider parabola is not.
+    # Within 1e-7 of the maximum the evidence is flat to rounding, so fit a wider parabola.
     left, middle, right = (log_evidence(best + step) for step in (-1e-4, 0, 1e-4))
-    bend = 2 * middle - left - right
-    return math.exp(best + (1e-4 * (right - left) / (2 * bend) if bend > abs(right - left) else 0))
+    curvature = 2 * middle - left - right
+    return math.exp(
+        best + (1e-4 * (right - left) / (2 * curvature) if curvature > abs(right - left) else 0)
+    )

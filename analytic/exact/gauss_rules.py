@@ -1,7 +1,7 @@
-"""Fewer nodes for the same mixture, so that predicting many rows is quick.
+"""Gauss rules that give the same mixture with fewer nodes, so that predicting many rows is fast.
 
-The lattice spends dozens of nodes on a posterior of σ and κ that, with many rows, a Gauss rule
-covers with two or three.
+With many rows, two or three Gauss nodes cover a posterior of σ and κ that takes dozens on a
+lattice.
 """
 
 from collections.abc import Callable, Iterator
@@ -57,26 +57,31 @@ def _probes(svd: SVDForm, nodes: Nodes, x: Array) -> Combinations:
 def _outer_rules(
     full: Nodes, x: Array, d: Array, nodes_at: Callable[[Array], Nodes], order: int
 ) -> Iterator[tuple[Nodes, Array]]:
-    """In x = log(κ/σ), then in the share shrunk away, in which tall data are nearly linear."""
+    """Rules in x = log(κ/σ), then in the shrinkage factor, in which tall data are nearly linear."""
     weights = full.totals[None]
     if len(x) < 2 * order:
         yield full, full.log_totals
         return
-    (points,), (shares,) = gauss_rule(x[None], weights, order)
-    yield nodes_at(points), np.log(shares)
+    (points,), (rule_weights,) = gauss_rule(x[None], weights, order)
+    yield nodes_at(points), np.log(rule_weights)
     if len(d):
         log_d = np.log(d).mean()
-        (points,), (shares,) = gauss_rule(special.expit(-2 * (x + log_d))[None], weights, order)
+        (points,), (rule_weights,) = gauss_rule(
+            special.expit(-2 * (x + log_d))[None], weights, order
+        )
         if points.min() > 0 and points.max() < 1:
-            yield nodes_at(-special.logit(points) / 2 - log_d), np.log(shares)
+            yield nodes_at(-special.logit(points) / 2 - log_d), np.log(rule_weights)
 
 
 def _with_inner_rule(nodes: Nodes, log_totals: Array, order: int) -> Nodes:
+    """The nodes with these weights, and a Gauss rule in log σ within each."""
     if nodes.stretch is None:
         return replace(nodes, log_weights=log_totals)
     given = np.exp(nodes.log_weights - nodes.log_totals[:, None])
-    points, shares = gauss_rule(np.log(nodes.stretch), given, order)
-    return replace(nodes, log_weights=np.log(shares) + log_totals[:, None], stretch=np.exp(points))
+    points, rule_weights = gauss_rule(np.log(nodes.stretch), given, order)
+    return replace(
+        nodes, log_weights=np.log(rule_weights) + log_totals[:, None], stretch=np.exp(points)
+    )
 
 
 def gauss_rule(points: Array, weights: Array, order: int) -> tuple[Array, Array]:

@@ -68,10 +68,10 @@ class _Reweighting:
         self.conditional, nodes, problem = conditional, integrator.nodes, conditional.problem
         self.df, self.residual_df = nodes.df, problem.residual_df
         self.mixed = not integrator.closed_form
-        depth = nodes.log_weights.max() - nodes.log_weights
-        kept = np.nonzero(with_neighbours(depth < DROP))
-        self.at_edge = (depth[kept] > DROP - 5).astype(float)
-        self.log_weights = -depth[kept] - log_sum_exp(-depth[kept])
+        below_peak = nodes.log_weights.max() - nodes.log_weights
+        kept = np.nonzero(with_neighbours(below_peak < DROP))
+        self.at_edge = (below_peak[kept] > DROP - 5).astype(float)
+        self.log_weights = -below_peak[kept] - log_sum_exp(-below_peak[kept])
         self.sigma = nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept])
         distinct, self.node = np.unique(kept[0], return_inverse=True)
         self.theta = {name: values[distinct] for name, values in nodes.theta.items()}
@@ -80,7 +80,7 @@ class _Reweighting:
         )
 
     def _may_hide_a_mode(self, rss_share: Array) -> np.ndarray:
-        """Rows with so much of the RSS that, without them, σ may have a mode far from any node."""
+        """Rows with so much of the RSS that, without them, σ may have a mode off the nodes."""
         gain = -0.5 * (self.residual_df - 1) * np.log1p(-np.minimum(rss_share, 1 - 1e-16))
         return (rss_share > 0.1) & (gain > DROP / 2) & self.mixed
 
@@ -124,7 +124,7 @@ class _Reweighting:
 
 
 def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientStats], Rows]:
-    """The statistics of the rows that are not chosen, if any, and the chosen rows."""
+    """The sufficient statistics of the rows not chosen, if there are any, and the chosen rows."""
     rest: list[SufficientStats] = []
     picked, start = [], 0
     for block in (block for chunk in chunks for block in chunk.blocks(1 << 16)):
@@ -139,7 +139,7 @@ def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientS
 
 
 def _if_proper(problem: Problem, parts: list[SufficientStats]) -> Problem | None:
-    """The same priors on other rows, if they give a posterior with some noise."""
+    """The same priors on other rows, or None if the posterior is improper or the fit exact."""
     if not parts:
         return None
     problem = replace(problem, stats=SufficientStats.merge(parts))

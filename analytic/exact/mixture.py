@@ -60,7 +60,7 @@ class Mixture:
         return np.clip(np.concatenate(parts), 0, 1)
 
     def quantiles(self, levels: Sequence[float]) -> Array:
-        """(levels, quantities). Upper ones are found in the mirror image, to keep their digits."""
+        """(levels, quantities). Upper ones are found by reflection, for accuracy."""
         sign = np.where(np.asarray(levels) > 0.5, -1.0, 1.0)[:, None]
         lower = np.minimum(levels, 1 - np.asarray(levels))
         standard = special.ndtri(lower) if self.df == math.inf else special.stdtrit(self.df, lower)
@@ -94,7 +94,7 @@ class Mixture:
 
 
 def second_moments(weights: Array, stretch: Array | None, df: float) -> tuple[Array, Array]:
-    """Each node's weight, and that times the variance of a node whose scale is 1."""
+    """Each node's weight, and that weight times the node's variance at scale 1."""
     if stretch is not None:
         return weights.sum(axis=1), (weights * stretch**2).sum(axis=1)
     return weights, weights * (1 + 2 / (df - 2) if df > 2 else 1.0)
@@ -113,13 +113,13 @@ def _invert(
     low, high = own.min(axis=0), own.max(axis=0)
     x = np.clip(weights @ own, low, high)
     found, todo = x.copy(), np.arange(len(x))
-    going, last_gap = (low < high) & (scale[0] > 0), np.full(len(x), np.inf)
+    active, last_gap = (low < high) & (scale[0] > 0), np.full(len(x), np.inf)
     for _ in range(400):
-        if not going.any():
+        if not active.any():
             break
-        if not going.all():
+        if not active.all():
             state: tuple[np.ndarray, ...] = todo, x, low, high, level, last_gap, loc, scale
-            todo, x, low, high, level, last_gap, loc, scale = (part[..., going] for part in state)
+            todo, x, low, high, level, last_gap, loc, scale = (part[..., active] for part in state)
         cdf, pdf = cdf_and_pdf((x - loc) / scale)
         gap = weights @ cdf - level
         low, high = np.where(gap < 0, x, low), np.where(gap > 0, x, high)
@@ -128,7 +128,7 @@ def _invert(
         inside, gap = (newton >= low) & (newton <= high), np.abs(gap)
         close = inside & (gap < 1e-5 * level)  # The step squares this error.
         better = np.where(close | (inside & (gap < 0.7 * last_gap)), newton, (low + high) / 2)
-        going, x, last_gap = ~close & (better != x), better, gap
+        active, x, last_gap = ~close & (better != x), better, gap
         found[todo] = x
     return found
 
@@ -154,21 +154,24 @@ def standard_cdf_and_pdf(df: float) -> Callable[[Array], tuple[Array, Array]]:
     """Student's CDF from cubic pieces, to about 1e-12, and many times faster than `stdtr`."""
     if df == math.inf:
         return _normal
-    reach, cells = 12.0, 3072
-    step = 2 * reach / cells
-    cdf, pdf = _student(np.linspace(-reach, reach, cells + 1), df)
+    limit, cells = 12.0, 3072
+    step = 2 * limit / cells
+    cdf, pdf = _student(np.linspace(-limit, limit, cells + 1), df)
     rise, left, right = np.diff(cdf), step * pdf[:-1], step * pdf[1:]
     c2, c3 = 3 * rise - 2 * left - right, left + right - 2 * rise
     light_tails = cdf[0] < 1e-15
 
     def cdf_and_pdf(z: Array) -> tuple[Array, Array]:
-        position = np.clip((z + reach) / step, 0, cells - 1e-9)
+        position = np.clip((z + limit) / step, 0, cells - 1e-9)
         cell = position.astype(np.intp)
         t = position - cell
         slope, cubic = left.take(cell), c3.take(cell) * t
-        bend = c2.take(cell) + cubic
-        values = cdf.take(cell) + t * (slope + t * bend), (slope + t * (2 * bend + cubic)) / step
-        if not light_tails and (far := np.abs(z) > reach).any():
+        quadratic = c2.take(cell) + cubic
+        values = (
+            cdf.take(cell) + t * (slope + t * quadratic),
+            (slope + t * (2 * quadratic + cubic)) / step,
+        )
+        if not light_tails and (far := np.abs(z) > limit).any():
             values[0][far], values[1][far] = _student(z[far], df)
         return values
 

@@ -20,12 +20,12 @@ from ..marginals import Marginal
 
 DROP = 45.0  # Nodes further than this below the peak, in log density, are left out.
 _FIRST_STEP = 0.25
-_FURTHEST = 120.0
+_MAX_EXTENSION = 120.0
 _MAX_NODES = 20_000
 
-# Gives (N,), or (1 + extra, N) with further integrands whose mass must be covered too.
+# Returns (N,), or (1 + extra, N) with further integrands whose mass must be covered too.
 type LogDensity = Callable[[Array], Array]
-# Takes a row of y first, so that work on them is done once, and then a column of x.
+# A joint log density, curried: a row of y first, so that its work is done once, then a column of x.
 type Joint = Callable[[Array], LogDensity]
 
 
@@ -44,9 +44,9 @@ def with_neighbours(mask: np.ndarray) -> np.ndarray:
     return grown
 
 
-def log_series(fall: Array) -> Array:
-    """log(1 + q + q² + …) for q = e^(−fall): what the last node of a power tail stands for."""
-    return -np.log(-np.expm1(-np.where(fall > 0, fall, np.inf)))
+def log_series(decay: Array) -> Array:
+    """log(1 + q + q² + …) for q = e^(−decay): the sum of a geometric tail over its first term."""
+    return -np.log(-np.expm1(-np.where(decay > 0, decay, np.inf)))
 
 
 def moment_order(tail: float) -> int:
@@ -76,21 +76,21 @@ class Lattice:
         return weights / weights.sum()
 
     def finer(self, times: int, where: np.ndarray) -> tuple[float, np.ndarray]:
-        """The step and index that cover the ground of some nodes `times` as densely."""
+        """The step and index of a lattice `times` as dense, over the nodes `where`."""
         index = (times * self.index[where, None] + np.arange(times)).ravel()
         return self.step / times, index
 
 
-def integrate(log_density: LogDensity, landmarks: Sequence[float]) -> Lattice:
-    """The lattice for a density all of whose modes lie among or beyond the outermost landmarks.
+def integrate(log_density: LogDensity, bracket: Sequence[float]) -> Lattice:
+    """The lattice for a density, searched over the range of `bracket` and along its tails.
 
     The step is halved until the odd and the even nodes give the same integral to 1e-5, which
     leaves an error of about the square of that.
     """
     step = _FIRST_STEP
-    index, values = _scan(log_density, min(landmarks) - 4, max(landmarks) + 4)
+    index, values = _scan(log_density, min(bracket) - 4, max(bracket) + 4)
     while True:
-        kept = _worth_keeping(values)
+        kept = _non_negligible(values)
         if _resolved(index, values[0]) or step < 1e-13:
             kept = with_neighbours(kept)
             return Lattice(step, index[kept], _with_tails(values)[kept])
@@ -108,7 +108,7 @@ def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray,
     stride = 80
     index: np.ndarray = np.arange(int(low // _FIRST_STEP), int(high // _FIRST_STEP) + 1)
     values = np.atleast_2d(log_density(_FIRST_STEP * index))
-    for _ in range(int(_FURTHEST / _FIRST_STEP / stride)):
+    for _ in range(int(_MAX_EXTENSION / _FIRST_STEP / stride)):
         left, right = (values[:, [0, -1]] > values.max(axis=1)[:, None] - DROP).any(axis=0)
         if not (left or right):
             break
@@ -121,7 +121,7 @@ def _scan(log_density: LogDensity, low: float, high: float) -> tuple[np.ndarray,
 
 
 def _with_tails(values: Array) -> Array:
-    """The density, its end nodes standing for whatever falls too slowly to be scanned."""
+    """The log density, with any tail beyond the scan added to its end node as a geometric sum."""
     density = values[0].copy()
     for end, inner in ((0, 1), (-1, -2)):
         if (unfinished := values[:, end] > values.max(axis=1) - DROP).any():
@@ -129,15 +129,16 @@ def _with_tails(values: Array) -> Array:
     return density
 
 
-def _worth_keeping(values: Array) -> np.ndarray:
-    """Nodes near the top, and local maxima that may hide a narrow peak that is."""
+def _non_negligible(values: Array) -> np.ndarray:
+    """Nodes within DROP of the maximum, and local maxima that may hide a narrow peak that is."""
     rise, fall = values[:, 1:-1] - values[:, :-2], values[:, 1:-1] - values[:, 2:]
-    hope = values.copy()
-    hope[:, 1:-1] += np.where((rise >= 0) & (fall >= 0), np.maximum(rise, fall), 0)
-    return (hope >= values.max(axis=1)[:, None] - DROP).any(axis=0)
+    upper_bound = values.copy()
+    upper_bound[:, 1:-1] += np.where((rise >= 0) & (fall >= 0), np.maximum(rise, fall), 0)
+    return (upper_bound >= values.max(axis=1)[:, None] - DROP).any(axis=0)
 
 
 def _resolved(index: np.ndarray, values: Array) -> bool:
+    """Whether the odd and the even nodes give the same integral."""
     tolerance = 1e-5 + 1e-14 * abs(values.max())  # A huge log density is itself rounded.
     weights = np.exp(values - values.max())
     weights /= weights.sum()
@@ -157,9 +158,9 @@ class Tabulated(Marginal):
         self.log_density, self.lattice, self.tail = log_density, lattice, tail
 
     @classmethod
-    def of(cls, log_density: LogDensity, landmarks: Any, tail: float) -> "Tabulated":
+    def of(cls, log_density: LogDensity, bracket: Any, tail: float) -> "Tabulated":
         orders = np.unique([0, moment_order(tail)])[:, None]
-        return cls(log_density, integrate(lambda x: log_density(x) + orders * x, landmarks), tail)
+        return cls(log_density, integrate(lambda x: log_density(x) + orders * x, bracket), tail)
 
     def _mean(self) -> float:
         return float(self.lattice.weights @ np.exp(self.lattice.x))
@@ -202,7 +203,7 @@ def integrate_out(joint: Joint, over: Lattice, probes: Array, weights: Array) ->
 
     def integrands(x: Array, times: int) -> Iterator[tuple[Array, np.ndarray]]:
         for block in np.array_split(x[:, None], 1 + len(x) // 64):
-            step, index = over.finer(times, with_neighbours(_worth_keeping(coarse(block))))
+            step, index = over.finer(times, with_neighbours(_non_negligible(coarse(block))))
             yield joint(step * index)(block), index
 
     def resolved(times: int) -> bool:

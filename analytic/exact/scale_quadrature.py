@@ -74,13 +74,14 @@ class ScaleQuadrature(Integrator):
         return self._log_joint(x, s, *self._svd.evidence_terms(np.asarray(x)))
 
     def _given_ratio(self, x: Array) -> LogConcave:
+        """The density of s = log σ given each x."""
         log_det, squares = self._svd.evidence_terms(x[:, None])
-        landmarks = [0.5 * np.log(np.maximum(squares + self._directions.rss, 1e-300))[:, 0]]
+        bracket = [0.5 * np.log(np.maximum(squares + self._directions.rss, 1e-300))[:, 0]]
         if self._sigma.proper:
-            landmarks.append(np.full(len(x), math.log(self._sigma.typical)))
+            bracket.append(np.full(len(x), math.log(self._sigma.typical)))
         if not self.relative:
-            landmarks.append(math.log(self._scale.typical) - x)
-        low, high = np.min(landmarks, axis=0) - 20, np.max(landmarks, axis=0) + 10
+            bracket.append(math.log(self._scale.typical) - x)
+        low, high = np.min(bracket, axis=0) - 20, np.max(bracket, axis=0) + 10
         return LogConcave(lambda s: self._log_joint(x[:, None], s, log_det, squares), low, high)
 
     def _determined_log_sigma(self, x: Array) -> Array:
@@ -111,30 +112,34 @@ class ScaleQuadrature(Integrator):
             s, stretch = given.mode, np.exp(points - given.mode[:, None])
         return Nodes(log_weights, self._theta(x, s), stretch, df)
 
-    def sigma_landmarks(self) -> list[float]:
-        """Values of log σ: where least squares, the prior mean and σ's own prior would put it."""
+    def log_sigma_estimates(self) -> list[float]:
+        """Estimates of log σ: from its prior, from least squares, and with β at its prior mean."""
         sigmas = [self._sigma.typical] if self._sigma.proper else []
         if not self._sigma.known:
             rss, u, rows = self._directions.rss, self._directions.u, max(self._m, 1)
             sigmas += [math.sqrt(rss / rows), math.sqrt((rss + float(u @ u)) / rows)]
         return [math.log(sigma) for sigma in sigmas if sigma]
 
-    def _ratio_landmarks(self) -> list[float]:
-        """Values of log(κ/σ) that bracket the quadrature: the data's, and the prior's."""
-        d, u, sigmas = self._directions.d, self._directions.u, self.sigma_landmarks()
+    def _ratio_bracket(self) -> list[float]:
+        """Values of log(κ/σ) that bracket the quadrature, from the prior and from the data."""
+        d, u, sigmas = self._directions.d, self._directions.u, self.log_sigma_estimates()
         scale = math.log(self._scale.typical)
-        landmarks = [scale] if self.relative else [scale - s for s in sigmas]
-        return landmarks + self.data_landmarks() if len(d) and u.any() else landmarks
+        bracket = [scale] if self.relative else [scale - s for s in sigmas]
+        return bracket + self.data_bracket() if len(d) and u.any() else bracket
 
-    def data_landmarks(self) -> list[float]:
+    def data_bracket(self) -> list[float]:
         """Values of log(κ/σ) at which shrinkage starts and ends, and the largest effect fits."""
         d, u = self._directions.d, self._directions.u
         largest = math.log(np.abs(u / d).max())
-        return [-math.log(d[0]), -math.log(d[-1]), *(largest - s for s in self.sigma_landmarks())]
+        return [
+            -math.log(d[0]),
+            -math.log(d[-1]),
+            *(largest - s for s in self.log_sigma_estimates()),
+        ]
 
     @cached_property
     def _lattice(self) -> Lattice:
-        """For x, covering the moments of σ and κ that exist."""
+        """The lattice in x, wide enough for those moments of σ and κ that exist."""
         if self._ratio_known:
             x = math.log(self._scale.typical) - (
                 0 if self.relative else math.log(self._sigma.typical)
@@ -150,7 +155,7 @@ class ScaleQuadrature(Integrator):
             ]
             return nodes.log_totals + np.array([np.zeros_like(x), *tilts])
 
-        return integrate(integrands, self._ratio_landmarks())
+        return integrate(integrands, self._ratio_bracket())
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -180,9 +185,9 @@ class ScaleQuadrature(Integrator):
         s = np.log(self.nodes.sigma)
         if self._scale.known:
             log_scale, slope = math.log(self._scale.typical), float(not self.relative)
-            landmarks = s[self._lattice.weights > 1e-12]
+            bracket = s[self._lattice.weights > 1e-12]
             return Tabulated.of(
-                lambda s: self._log_joint_at(log_scale - slope * s, s), landmarks, self._tails.sigma
+                lambda s: self._log_joint_at(log_scale - slope * s, s), bracket, self._tails.sigma
             )
         tail = self._tails.sigma
         if self._scale_is_tighter:
@@ -199,8 +204,8 @@ class ScaleQuadrature(Integrator):
         tail = self._tails.scale
         if self.relative or self._sigma.known:
             s = 0.0 if self.relative else math.log(self._sigma.typical)
-            landmarks = [s + landmark for landmark in self._ratio_landmarks()]
-            return Tabulated.of(lambda t: self.nodes_at(t - s).log_totals, landmarks, tail)
+            bracket = [s + ratio for ratio in self._ratio_bracket()]
+            return Tabulated.of(lambda t: self.nodes_at(t - s).log_totals, bracket, tail)
         t = np.log(self.nodes.theta[SCALE])
         if self._scale_is_tighter:
             return self._marginal(partial(self._at_ratios, of_scale=True), t, self._lattice, tail)
@@ -211,7 +216,7 @@ class ScaleQuadrature(Integrator):
 
     @cached_property
     def _scale_is_tighter(self) -> bool:
-        """The tighter of σ and τ is integrated over x, and the other over it, in a few nodes."""
+        """Whether log τ varies less than log σ. The tighter one's lattice serves for the other."""
         if self.relative:
             return False
         logs = np.log([self.nodes.sigma, self.nodes.theta[SCALE]])
@@ -224,13 +229,13 @@ class ScaleQuadrature(Integrator):
         return lambda at: self._log_joint(x, at - of_scale * x, *misfit)
 
     def _joint(self, s: Array, t: Array) -> Array:
-        """On two lattices whose steps are powers of 2, most differences t − s are repeats."""
+        """log p(y, s, t). The lattices' steps are powers of 2, so most values of t − s repeat."""
         x, place = np.unique(t - s, return_inverse=True)
         log_det, squares = self._svd.evidence_terms(x)
         return self._log_joint(t - s, s, log_det[place], squares[place])
 
     def _marginal(self, joint: Joint, at_nodes: Array, over: Lattice, tail: float) -> Tabulated:
-        """Of s or t, whose typical value at each node is `at_nodes`."""
+        """The marginal of σ or τ, whose typical logarithm at each node is `at_nodes`."""
         likely = self._lattice.weights > 1e-12
         probes = np.round(at_nodes[likely] * 1024) / 1024
         density = integrate_out(joint, over, probes, self._lattice.weights[likely])

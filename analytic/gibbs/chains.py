@@ -1,4 +1,4 @@
-"""Markov chains that run the compiled sweep, side by side."""
+"""Markov chains that run the compiled Gibbs sweep in parallel."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,8 +18,8 @@ _CALL_WORK = 5e8
 _CALL_CELLS = 1 << 20
 
 
-class Record(NamedTuple):
-    """x; its mean given v, σ and τ; and (log σ, log κ). Each is (…, draw, entry)."""
+class Trace(NamedTuple):
+    """Draws of x, of E[x | v, σ, τ] and of (log σ, log κ). Each is (…, draw, entry)."""
 
     x: Array
     means: Array
@@ -27,8 +27,8 @@ class Record(NamedTuple):
 
 
 @dataclass(eq=False)
-class Walker:
-    """One chain's x and (log σ, log κ), and the part of the posterior that it may explore."""
+class Chain:
+    """One Markov chain. Its `state` is x and (log σ, log κ), which `priors` may bound."""
 
     target: Target
     priors: ScalePriors
@@ -37,69 +37,73 @@ class Walker:
 
     @property
     def work(self) -> float:
-        """The rough cost of a sweep. Unlike seconds, it is the same on every machine."""
+        """Approximate operations per sweep. Unlike seconds, they do not depend on the machine."""
         q, k = self.target.columns.shape
         return k * k * (q + k) / 2 + (20 * k + 2000) * q + 2e4
 
-    def walk(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Record:
-        """Keep every `thin`th sweep, returning to Python often."""
-        most = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.state[0]))))
-        kept = self._blank(draws)
-        for start in range(0, draws * thin, most):
+    def sample(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Trace:
+        """Keep every `thin`th sweep. Compiled calls are short, so that Ctrl-C is noticed."""
+        per_call = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.state[0]))))
+        kept = self._empty_trace(draws)
+        for start in range(0, draws * thin, per_call):
             stop_if_abandoned()
-            count = min(most, draws * thin - start)
-            some = self._blank(count)
-            self.state = sweeps.run(self.target, self.priors, self.state, self.rng, *some)
-            for whole, part in zip(kept, some, strict=True):
+            count = min(per_call, draws * thin - start)
+            batch = self._empty_trace(count)
+            self.state = sweeps.run(self.target, self.priors, self.state, self.rng, *batch)
+            for whole, part in zip(kept, batch, strict=True):
                 whole[start // thin : (start + count) // thin] = part[(-start - 1) % thin :: thin]
             done(count)
         return kept
 
-    def _blank(self, draws: int) -> Record:
+    def _empty_trace(self, draws: int) -> Trace:
         q = len(self.state[0])
-        return Record(*(np.empty((draws, width)) for width in (q, q, 2)))
+        return Trace(*(np.empty((draws, width)) for width in (q, q, 2)))
 
 
 @dataclass(frozen=True, eq=False)
 class Sampler:
-    """Chains, each with one walker in every region of (σ, τ). As a rule there is one region.
+    """Parallel chains, stratified by mode of (σ, τ). Usually there is only one mode.
 
     Attributes:
-        shares: each region's posterior probability.
-        share_error: the error of those, as one over the root of an effective sample size.
+        chains: indexed by [chain][mode].
+        mode_weights: each mode's posterior probability.
+        weight_error: their Monte Carlo error, 1/√(effective size of the importance sample).
     """
 
-    chains: Sequence[Sequence[Walker]]
-    shares: Sequence[float] = (1.0,)
-    share_error: float = 0.0
+    chains: Sequence[Sequence[Chain]]
+    mode_weights: Sequence[float] = (1.0,)
+    weight_error: float = 0.0
 
-    def walk(self, draws: int, thin: int = 1) -> Record:
-        def of_chain(walkers: Sequence[Walker]) -> Record:
-            first, *others = [walker.walk(draws, thin, done) for walker in walkers]
+    def sample(self, draws: int, thin: int = 1) -> Trace:
+        """Draws by chain. Each is taken from a mode chosen with its posterior probability."""
+
+        def of_chain(by_mode: Sequence[Chain]) -> Trace:
+            first, *others = [chain.sample(draws, thin, done) for chain in by_mode]
             if others:
-                regions = walkers[0].rng.choice(len(walkers), draws, p=self.shares)
-                for region, other in enumerate(others, 1):
+                modes = by_mode[0].rng.choice(len(by_mode), draws, p=self.mode_weights)
+                for mode, other in enumerate(others, 1):
                     for whole, part in zip(first, other, strict=True):
-                        whole[regions == region] = part[regions == region]
+                        whole[modes == mode] = part[modes == mode]
             return first
 
-        with progress("Gibbs sampling", draws * thin * len(self.chains) * len(self.shares)) as done:
+        total = draws * thin * len(self.chains) * len(self.mode_weights)
+        with progress("Gibbs sampling", total) as done:
             return each_chain(of_chain, self.chains)
 
     def fork(self, chains: int, seed: int) -> "Sampler":
-        """Any number of new chains, from where these stand."""
+        """A sampler with this many chains, started from the current states."""
         forks = [
-            [replace(walker, rng=rng) for walker in self.chains[i % len(self.chains)]]
+            [replace(chain, rng=rng) for chain in self.chains[i % len(self.chains)]]
             for i, rng in enumerate(np.random.default_rng([seed, 1]).spawn(chains))
         ]
         return replace(self, chains=forks)
 
 
-def each_chain[T](job: Callable[[T], Record], chains: Sequence[T]) -> Record:
-    """The chains' records, stacked. BLAS always has one thread, so that it rounds one way."""
+def each_chain[T](job: Callable[[T], Trace], chains: Sequence[T]) -> Trace:
+    """Run `job` on each chain and stack the traces. One BLAS thread keeps rounding repeatable."""
     if len(chains) > 1:
-        records = in_parallel(job, chains)
+        traces = in_parallel(job, chains)
     else:
         with all_cores():
-            records = [job(chains[0])]
-    return Record(*map(np.stack, zip(*records, strict=True)))
+            traces = [job(chains[0])]
+    return Trace(*map(np.stack, zip(*traces, strict=True)))

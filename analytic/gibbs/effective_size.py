@@ -10,12 +10,12 @@ _BLOCK_CELLS = 1 << 18
 
 
 def effective_size(draws: Array, by_rank: bool = False) -> Array:
-    """For each quantity in (chain, draw, quantity), from split chains and Geyer's monotone sums.
+    """For each quantity in (chain, draw, quantity), by split chains and Geyer's monotone sequence.
 
     Chains that disagree give a small number, and a constant gives the number of draws.
 
     Args:
-        by_rank: judge the ranks, for draws that may have no variance.
+        by_rank: use the ranks, for draws whose variance may be infinite.
     """
     chains, length, count = draws.shape
     half, step = length // 2, max(1, _BLOCK_CELLS // (chains * length))

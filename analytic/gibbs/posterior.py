@@ -18,11 +18,11 @@ from ..bayesian_lasso.solution import Empirical, LaplaceSolution
 from ..bayesian_lasso.two_piece import latent_variance
 from ..marginals import Marginal, PointMass, Sampled
 from ..solution import Draws
-from .chains import Record
+from .chains import Trace
 from .converge import Run, converge
 from .effective_size import effective_size
 
-# Past this, to invert a q × q matrix for each draw would cost more than the sampling.
+# With more columns, inverting a q × q matrix for each draw would cost more than the sampling.
 _MAX_INVERTED = 64
 _MAX_COMPRESSED = 1000
 _BAND_DRAWS = 4096
@@ -45,17 +45,17 @@ class Gibbs(LaplaceSolution):
 
     @cached_property
     def centre(self) -> Array:
-        means = self.run.record.means
+        means = self.run.trace.means
         return means[0, 0] + (means - means[0, 0]).mean(axis=(0, 1))
 
     @cached_property
     def noise_variance(self) -> float:
-        return float(np.mean(self._scales(self.run.record)[SIGMA] ** 2))
+        return float(np.mean(self._scales(self.run.trace)[SIGMA] ** 2))
 
     @cached_property
     def _root(self) -> Array:
         """S, with the covariance of x as SᵀS."""
-        x, means, points = (part.reshape(-1, part.shape[2]) for part in self.run.record)
+        x, means, points = (part.reshape(-1, part.shape[2]) for part in self.run.trace)
         if len(self.centre) > _MAX_INVERTED:
             return np.vstack([means - self.centre, x - means]) / math.sqrt(len(x))
         # A quarter of the conditional covariances already has less noise than all the draws.
@@ -63,11 +63,11 @@ class Gibbs(LaplaceSolution):
         return np.vstack([compress(means - self.centre) / math.sqrt(len(x)), within])
 
     @cached_property
-    def _short_root(self) -> Array:
+    def _compressed_root(self) -> Array:
         return compress(self._root) if len(self.centre) <= _MAX_COMPRESSED else self._root
 
-    def spread(self, loadings: Array) -> Array:
-        return loadings @ self._short_root.T
+    def covariance_root(self, loadings: Array) -> Array:
+        return loadings @ self._compressed_root.T
 
     @cached_property
     def coefficients(self) -> Empirical:
@@ -84,23 +84,23 @@ class Gibbs(LaplaceSolution):
             return np.ascontiguousarray(((beta - mean[some]) / sd[some]).T)
 
         tail = reduced.join(self.tail(), self.tail(reduced.coupling, noise))
-        return Empirical(mean, sd, tail, standardised, self.run.record.points[..., 0].size)
+        return Empirical(mean, sd, tail, standardised, self.run.trace.points[..., 0].size)
 
     @cached_property
     def mcse(self) -> Array:
-        changes = self.reduced.change(self.run.record.means - self.centre)
-        error = np.sqrt(1 / effective_size(changes) + self.run.sampler.share_error**2)
+        changes = self.reduced.change(self.run.trace.means - self.centre)
+        error = np.sqrt(1 / effective_size(changes) + self.run.sampler.weight_error**2)
         return np.where(np.isfinite(self.coefficients.sd), changes.std(axis=(0, 1)) * error, np.inf)
 
     def marginal(self, scale: str) -> Marginal:
         if (prior := self.problem.scales[scale]).known:
             return PointMass(prior.typical)
-        draws = self._scales(self.run.record)[scale]
+        draws = self._scales(self.run.trace)[scale]
         return Sampled(draws.ravel(), getattr(self.problem.tails, scale))
 
     @cached_property
     def _evidence(self) -> tuple[float, float]:
-        return estimate_log_evidence(self.reduced, *self.run.record[::2], self.seed)
+        return estimate_log_evidence(self.reduced, *self.run.trace[::2], self.seed)
 
     @property
     def log_evidence(self) -> float:
@@ -112,38 +112,39 @@ class Gibbs(LaplaceSolution):
 
     @cached_property
     def chains(self) -> Draws:
-        return self._draws(self.run.record, np.random.default_rng([self.seed, 2]))
+        return self._draws(self.run.trace, np.random.default_rng([self.seed, 2]))
 
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
         """New chains, thinned until their draws are nearly independent."""
-        thin = min(math.ceil(self.run.sweeps / self.run.effective), _MAX_THINNING)
+        thin = min(math.ceil(self.run.sweeps / self.run.ess), _MAX_THINNING)
         sampler = self.run.sampler.fork(chains, seed)
-        sampler.walk(1, 10 * thin)
-        return self._draws(sampler.walk(draws, thin), np.random.default_rng([seed, 3]))
+        sampler.sample(1, 10 * thin)
+        return self._draws(sampler.sample(draws, thin), np.random.default_rng([seed, 3]))
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
-        x, sigma = self.run.record.x, self._scales(self.run.record)[SIGMA].ravel()
+        """Evenly spaced draws of x and σ."""
+        x, sigma = self.run.trace.x, self._scales(self.run.trace)[SIGMA].ravel()
         some = np.linspace(0, len(sigma) - 1, min(len(sigma), _BAND_DRAWS)).astype(int)
         return x.reshape(len(sigma), -1)[some], sigma[some]
 
-    def _scales(self, record: Record) -> dict[str, Array]:
+    def _scales(self, trace: Trace) -> dict[str, Array]:
         """Draws of σ and τ, with a known one exactly as it was given."""
-        logs = np.moveaxis(self.reduced.log_scales(record.points), -1, 0)
+        logs = np.moveaxis(self.reduced.log_scales(trace.points), -1, 0)
         return {
             name: np.full(log.shape, prior.typical) if prior.known else np.exp(log)
             for (name, prior), log in zip(self.problem.scales.items(), logs, strict=False)
         }
 
-    def _draws(self, record: Record, rng: np.random.Generator) -> Draws:
-        scales = self._scales(record)
-        return Draws(self.reduced.draw_coefficients(record.x, scales[SIGMA], rng), scales)
+    def _draws(self, trace: Trace, rng: np.random.Generator) -> Draws:
+        scales = self._scales(trace)
+        return Draws(self.reduced.draw_coefficients(trace.x, scales[SIGMA], rng), scales)
 
 
 def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> Array:
     """S, with SᵀS the mean of (AᵀA/σ² + diag(1/κ²v))⁻¹, for v drawn given each x.
 
-    The inverses are taken where a typical one is the identity, so that they keep their digits.
+    For accuracy, the matrices are inverted in a basis where a typical one is the identity.
     """
     rng, (sigma, kappa) = np.random.default_rng([seed, 4]), np.exp(points.T[..., None])
     v = latent_variance(np.abs(x) / kappa, rng.standard_normal(x.shape), rng.random(x.shape))
@@ -153,12 +154,12 @@ def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> A
     typical = np.vstack([reduced.A / np.median(sigma), np.diag(np.median(prior, axis=0))])
     basis, triangle = np.linalg.qr(typical)
     whiten = linalg.solve_triangular(triangle, np.eye(q))
-    seen = basis[:-q].T @ basis[:-q]
-    sharpness, size = (np.median(sigma) / sigma) ** 2, _BLOCK_CELLS // q**2
+    gram = basis[:-q].T @ basis[:-q]
+    noise_precision, size = (np.median(sigma) / sigma) ** 2, _BLOCK_CELLS // q**2
 
     def total(start: int) -> Array:
         rows = prior[start : start + size, :, None] * whiten
-        precision = rows.mT @ rows + sharpness[start : start + size, None] * seen
+        precision = rows.mT @ rows + noise_precision[start : start + size, None] * gram
         return np.linalg.inv(precision).sum(axis=0)
 
     mean = np.sum(in_parallel(total, range(0, len(x), size)), axis=0) / len(x)

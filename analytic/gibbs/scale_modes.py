@@ -1,6 +1,7 @@
-"""Modes of σ and τ that a chain would seldom cross, fenced off and weighed by their evidence.
+"""Separate modes of (σ, τ): each is sampled on its own and weighted by its evidence.
 
-A prior in conflict with the data makes two: the effects are real, or they are all noise.
+A prior in conflict with the data gives two modes, between which a chain would seldom move: in one
+the effects are real, and in the other they are all noise.
 """
 
 from dataclasses import replace
@@ -9,53 +10,53 @@ import numpy as np
 
 from twinreg.common.types import Array
 
-from ..bayesian_lasso.evidence import weighted_points
+from ..bayesian_lasso.evidence import importance_sample
 from ..bayesian_lasso.expectation_propagation import propagate
 from ..bayesian_lasso.reduced import Reduced
-from .chains import Record, Sampler, Walker, each_chain
+from .chains import Chain, Sampler, Trace, each_chain
 
-_NEGLIGIBLE_SHARE = 1e-6
+_NEGLIGIBLE_WEIGHT = 1e-6
 _EARLY_SWEEPS = [1, 5]
 _REMOTE_SDS = 7.0
 _REMOTE_DROP = 12.0
 
 
-def by_region(reduced: Reduced, walkers: list[Walker], record: Record, seed: int) -> Sampler:
-    """The sampler to go on with, from the record of the warm-up."""
-    logs, sweeps = reduced.log_scales(record.points), record.x.shape[1]
-    found = _apart(reduced, logs) or _left_behind(reduced, logs, record)
+def stratify_by_mode(reduced: Reduced, warmed: list[Chain], trace: Trace, seed: int) -> Sampler:
+    """A sampler with one stratum for each mode that the warm-up `trace` reveals."""
+    logs, sweeps = reduced.log_scales(trace.points), trace.x.shape[1]
+    found = _disjoint_chains(reduced, logs) or _remote_early_draw(reduced, logs, trace)
     if found is None:
-        return Sampler([[walker] for walker in walkers])
-    axis, cuts, visits = found
-    fences, fenced = np.r_[-np.inf, cuts, np.inf], []
-    for region, (chain, sweep) in enumerate(visits):
-        bounds = walkers[chain].priors.bounds.copy()
-        bounds[axis] = fences[region : region + 2]
-        state = record.x[chain, sweep], record.points[chain, sweep]
-        priors = walkers[chain].priors._replace(bounds=bounds)
-        fenced.append(Walker(walkers[chain].target, priors, state, walkers[region].rng))
+        return Sampler([[chain] for chain in warmed])
+    axis, cuts, starts = found
+    edges, bounded = np.r_[-np.inf, cuts, np.inf], []
+    for mode, (chain, sweep) in enumerate(starts):
+        bounds = warmed[chain].priors.bounds.copy()
+        bounds[axis] = edges[mode : mode + 2]
+        state = trace.x[chain, sweep], trace.points[chain, sweep]
+        priors = warmed[chain].priors._replace(bounds=bounds)
+        bounded.append(Chain(warmed[chain].target, priors, state, warmed[mode].rng))
 
-    tour = each_chain(lambda walker: walker.walk(sweeps), fenced)
-    points, log_weights = weighted_points(reduced, tour.x, tour.points, seed)
+    pilot = each_chain(lambda chain: chain.sample(sweeps), bounded)
+    points, log_weights = importance_sample(reduced, pilot.x, pilot.points, seed)
     weights = np.exp(log_weights - log_weights.max())
-    regions = np.searchsorted(cuts, reduced.log_scales(points)[:, axis])
-    shares = np.bincount(regions, weights / weights.sum(), len(fenced))
-    kept = np.flatnonzero(shares > _NEGLIGIBLE_SHARE)
+    modes = np.searchsorted(cuts, reduced.log_scales(points)[:, axis])
+    mode_weights = np.bincount(modes, weights / weights.sum(), len(bounded))
+    kept = np.flatnonzero(mode_weights > _NEGLIGIBLE_WEIGHT)
     sampler = Sampler(
-        chains=[[replace(fenced[i], rng=chain.rng) for i in kept] for chain in walkers],
-        shares=(shares[kept] / shares[kept].sum()).tolist(),
-        share_error=float(np.linalg.norm(weights) / weights.sum()) if len(kept) > 1 else 0.0,
+        chains=[[replace(bounded[i], rng=chain.rng) for i in kept] for chain in warmed],
+        mode_weights=(mode_weights[kept] / mode_weights[kept].sum()).tolist(),
+        weight_error=float(np.linalg.norm(weights) / weights.sum()) if len(kept) > 1 else 0.0,
     )
-    sampler.walk(sweeps)
+    sampler.sample(sweeps)
     return sampler
 
 
-# Which of log σ and log τ to cut, where, and a (chain, sweep) in each region.
-type _Division = tuple[int, Array, list[tuple[int, int]]]
+# Which of log σ and log τ to cut, the cut points, and a (chain, sweep) to start each mode from.
+type _Partition = tuple[int, Array, list[tuple[int, int]]]
 
 
-def _apart(reduced: Reduced, logs: Array) -> _Division | None:
-    """Cuts between chains whose later halves do not overlap."""
+def _disjoint_chains(reduced: Reduced, logs: Array) -> _Partition | None:
+    """Cut between chains whose second halves do not overlap."""
     late = logs[:, logs.shape[1] // 2 :]
     for axis in np.flatnonzero(reduced.unknown):
         order = np.argsort(late[..., axis].min(axis=1))
@@ -67,8 +68,8 @@ def _apart(reduced: Reduced, logs: Array) -> _Division | None:
     return None
 
 
-def _left_behind(reduced: Reduced, logs: Array, record: Record) -> _Division | None:
-    """A cut before a place where some chain began: far from the rest, yet not without mass."""
+def _remote_early_draw(reduced: Reduced, logs: Array, trace: Trace) -> _Partition | None:
+    """Cut off an early draw that is far from the later ones but has non-negligible density."""
     if not reduced.unknown.any():
         return None
     late = np.concatenate(logs[:, logs.shape[1] // 2 :])
@@ -79,14 +80,14 @@ def _left_behind(reduced: Reduced, logs: Array, record: Record) -> _Division | N
     if not len(chains):
         return None
     chains, sweeps = np.r_[0, chains], np.r_[-1, np.take(_EARLY_SWEEPS, early)]
-    places = np.vstack([centre, logs[chains, sweeps][1:]])
-    fit = propagate(reduced, reduced.points(places), record.x[chains, sweeps], 0.3)
-    heights = fit.log_likelihood + reduced.log_prior(places)
-    best = 1 + heights[1:].argmax()
-    if heights[best] < heights[0] - _REMOTE_DROP:
+    candidates = np.vstack([centre, logs[chains, sweeps][1:]])
+    fit = propagate(reduced, reduced.points(candidates), trace.x[chains, sweeps], 0.3)
+    log_densities = fit.log_likelihood + reduced.log_prior(candidates)
+    best = 1 + log_densities[1:].argmax()
+    if log_densities[best] < log_densities[0] - _REMOTE_DROP:
         return None
-    axis = int(np.argmax(abs(places[best] - centre) / sd))
-    side = 1 if places[best, axis] > centre[axis] else -1
+    axis = int(np.argmax(abs(candidates[best] - centre) / sd))
+    side = 1 if candidates[best, axis] > centre[axis] else -1
     inner = int(np.argmin(side * logs[:, -1, axis]))
-    visits = [(inner, -1), (chains[best], sweeps[best])]
-    return axis, (places[best, [axis]] + centre[axis]) / 2, visits[::side]
+    starts = [(inner, -1), (chains[best], sweeps[best])]
+    return axis, (candidates[best, [axis]] + centre[axis]) / 2, starts[::side]

@@ -1,7 +1,7 @@
-"""Moves along the long axes of the coefficients that lie many prior scales from zero.
+"""Slice sampling along the directions in which the Gibbs sweep mixes slowly.
 
-For those, v pins x far more tightly than the posterior does, and if their columns are correlated
-they cannot move one at a time either.
+For coefficients many prior scales from zero, p(x | v) is far narrower than the posterior. If their
+columns are correlated, one-at-a-time updates are slow as well.
 """
 
 import math
@@ -19,11 +19,12 @@ _FAR_SCALES = 3.0
 _MAX_AXES = 1000
 
 
-class Ridges(NamedTuple):
-    """Directions in x[members] whose effects on the fit are orthogonal.
+class SlowDirections(NamedTuple):
+    """Directions in x[members] whose effects on the fitted values are orthogonal.
 
     Attributes:
-        effects: A times each direction. No direction changes a member by more than its own size.
+        directions: by row. None changes a member by more than its mean absolute value.
+        effects: A times each direction.
     """
 
     members: np.ndarray
@@ -31,30 +32,30 @@ class Ridges(NamedTuple):
     effects: Array
 
 
-def find_ridges(reduced: Reduced, x: Array, kappa: Array) -> Ridges:
-    """From some draws of x, by row, and of κ. With no draws there are no ridges."""
+def find_slow_directions(reduced: Reduced, x: Array, kappa: Array) -> SlowDirections:
+    """Principal axes of the x_j with mean |x_j| > 3κ, from draws by row. No draws give none."""
     sizes = np.abs(x).sum(axis=0)
     sizes[: reduced.gaussians] = 0.0
     largest = np.argsort(-sizes, kind="stable")[:_MAX_AXES]
     members = largest[sizes[largest] > _FAR_SCALES * kappa.sum()]
     units, columns = sizes[members] / max(1, len(x)), reduced.A[:, members]
     directions = np.ascontiguousarray(np.linalg.svd(columns * units)[2] * units)
-    return Ridges(members, directions, directions @ columns.T)
+    return SlowDirections(members, directions, directions @ columns.T)
 
 
 @kernel(fastmath={"reassoc", "contract"})
 def move_along(
-    ridges: Ridges, x: Array, point: Array, residual: Array, rng: np.random.Generator
+    slow: SlowDirections, x: Array, point: Array, residual: Array, rng: np.random.Generator
 ) -> None:
-    """One slice move along each direction, with v integrated out, keeping z − Ax up to date."""
-    members, directions, effects = ridges
+    """One slice update along each direction, with v integrated out. Updates z − Ax too."""
+    members, directions, effects = slow
     precision, rate = math.exp(-2 * point[0]), math.exp(-point[1])
     for axis in range(len(members)):
-        slope, bend = 0.0, 0.0
+        slope, curvature = 0.0, 0.0
         for i in range(len(residual)):
             slope += precision * effects[axis, i] * residual[i]
-            bend += precision * effects[axis, i] ** 2
-        bracket, level = 8 / math.sqrt(1 + bend), -rng.standard_exponential()
+            curvature += precision * effects[axis, i] ** 2
+        bracket, level = 8 / math.sqrt(1 + curvature), -rng.standard_exponential()
         low = -bracket * rng.random()
         high = low + bracket
         for _ in range(MAX_SHRINKS):
@@ -62,7 +63,7 @@ def move_along(
             for j in range(len(members)):
                 outward = step * directions[axis, j] * math.copysign(1.0, x[members[j]])
                 growth += max(outward, -outward - 2 * abs(x[members[j]]))
-            if step * (slope - bend * step / 2) - rate * growth >= level:
+            if step * (slope - curvature * step / 2) - rate * growth >= level:
                 for j in range(len(members)):
                     x[members[j]] += step * directions[axis, j]
                 for i in range(len(residual)):

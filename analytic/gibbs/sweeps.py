@@ -27,7 +27,7 @@ def run(
     means: Array,
     points: Array,
 ) -> tuple[Array, Array]:
-    """Note each sweep's x, conditional mean and (log σ, log κ). Returns the next `start`."""
+    """Fill `draws`, `means` and `points`, one row per sweep. Returns the last state."""
     x, point = start[0].copy(), start[1].copy()
     q, k = target.columns.shape
     B, K, U = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
@@ -50,8 +50,8 @@ def run(
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
         _move_each(target, squares, x, point, residual, rng)
-        if len(target.ridges.members):
-            move_along(target.ridges, x, point, residual, rng)
+        if len(target.slow_directions.members):
+            move_along(target.slow_directions, x, point, residual, rng)
         _move_scales(target, priors, x, point, residual, rng)
     return x, point
 
@@ -65,9 +65,9 @@ def _move_each(
     residual: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Draw each x_j given the others, with v integrated out (Hans), and leave z − Ax.
+    """Draw each x_j given the others, with v integrated out (Hans). Sets `residual` to z − Ax.
 
-    Where prior and data pull hard against each other, v pins x, and only this step moves it.
+    Where prior and data conflict, p(x | v) is very narrow, and only this step moves x.
     """
     columns, sigma, kappa = target.columns, math.exp(point[0]), math.exp(point[1])
     q, k = columns.shape
@@ -91,7 +91,7 @@ def _move_each(
 
 @kernel(inline="always")
 def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> float:
-    """A draw from the density ∝ exp(−(t − centre)²/2 − rate·|t|). Over a third of tries pass."""
+    """A draw from p(t) ∝ exp(−(t − centre)²/2 − rate·|t|), by rejection. Over 1/3 are accepted."""
     sign, c = math.copysign(1.0, centre), abs(centre) - rate
     while c > 0:  # The heavier side's Gaussian lies above the other side.
         t = c + rng.standard_normal()
@@ -113,23 +113,23 @@ def _move_scales(
     residual: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Move σ and τ given x, with v integrated out; then κ and x together, which has no funnel."""
-    count, size = len(x) - target.gaussians, 0.0
+    """Update σ and τ given x, with v integrated out; then κ and x together, to avoid the funnel."""
+    count, l1_norm = len(x) - target.gaussians, 0.0
     for j in range(target.gaussians, len(x)):
-        size += abs(x[j])
-    left, cross, fitted = target.rss, 0.0, 0.0
+        l1_norm += abs(x[j])
+    rss, cross, fitted = target.rss, 0.0, 0.0
     for i in range(len(residual)):
         fit = target.z[i] - residual[i]
-        left, cross, fitted = left + residual[i] ** 2, cross + fit * residual[i], fitted + fit**2
+        rss, cross, fitted = rss + residual[i] ** 2, cross + fit * residual[i], fitted + fit**2
     tied = 1.0 if priors.relative and not target.learn_scale else 0.0
     for direction in ((1.0, tied, 0.0), (0.0, 1.0, 0.0), (tied, 1.0, 1.0)):
         of_sigma, of_kappa, of_x = direction
         if target.learn_sigma if of_sigma else target.learn_scale:
             power = count * (of_x - of_kappa) - target.rows * of_sigma
             precision = math.exp(-2 * point[0])
-            squares = (left * precision, -2 * cross * precision, fitted * precision)
+            squares = (rss * precision, -2 * cross * precision, fitted * precision)
             stretch = slide(
-                priors, point, direction, power, squares, size / math.exp(point[1]), rng
+                priors, point, direction, power, squares, l1_norm / math.exp(point[1]), rng
             )
             for j in range(len(x)):
                 x[j] *= stretch

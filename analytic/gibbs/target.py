@@ -1,10 +1,10 @@
-"""A Reduced problem in the form that the kernels read."""
+"""A `Reduced` problem in the form that the compiled kernels read."""
 
 from typing import NamedTuple
 
 from twinreg.common.types import Array
 
-from .slow_directions import Ridges
+from .slow_directions import SlowDirections
 
 
 class Target(NamedTuple):
@@ -12,8 +12,8 @@ class Target(NamedTuple):
 
     Attributes:
         columns: Aᵀ.
-        gram: AᵀA where that is invertible and keeps its digits, and otherwise empty.
-        bracket: the width of the slice on log κ/σ with x integrated out, or 0 to leave it out.
+        gram: AᵀA if that is well conditioned, and otherwise empty.
+        bracket: the width for slice sampling log(κ/σ) with x integrated out, or 0 to skip it.
     """
 
     columns: Array
@@ -26,4 +26,4 @@ class Target(NamedTuple):
     learn_sigma: bool
     learn_scale: bool
     bracket: float
-    ridges: Ridges
+    slow_directions: SlowDirections

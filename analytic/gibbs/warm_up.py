@@ -1,4 +1,4 @@
-"""Starting the Gibbs sampler: apart, so that it finds every mode of σ and τ."""
+"""Warm-up of the Gibbs sampler, from dispersed starts so that it finds every mode of (σ, τ)."""
 
 from dataclasses import replace
 
@@ -10,11 +10,11 @@ from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.stats.accumulate import inflation
 
 from ..bayesian_lasso.reduced import Reduced
-from .chains import Record, Sampler, Walker, each_chain
+from .chains import Chain, Sampler, Trace, each_chain
 from .effective_size import effective_size
-from .scale_modes import by_region
+from .scale_modes import stratify_by_mode
 from .scale_moves import ScalePriors
-from .slow_directions import find_ridges
+from .slow_directions import find_slow_directions
 from .target import Target
 
 CHAINS = 4
@@ -24,7 +24,7 @@ _MAX_INFLATION = 1e9
 
 
 def warm_up(reduced: Reduced, seed: int) -> Sampler:
-    """Chains start from trusting the data to trusting the prior, since either may be a mode."""
+    """Starts range from least squares to the prior mean, since either may be near a mode."""
     relative, (learn_sigma, learn_scale) = reduced.relative, reduced.unknown.tolist()
     k, q = reduced.A.shape
     target = Target(
@@ -38,32 +38,34 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         learn_sigma=False,
         learn_scale=False,
         bracket=0.0,
-        ridges=find_ridges(reduced, np.empty((0, q)), np.empty(0)),
+        slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty(0)),
     )
     forms = np.array([prior.form for prior in reduced.priors])
     priors = ScalePriors(forms, np.array([[-np.inf, np.inf]] * 2), relative)
     fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
     starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
-    walkers = [Walker(target, priors, (x, point), rng) for x, point, rng in starts]
+    chains = [Chain(target, priors, (x, point), rng) for x, point, rng in starts]
     free_ratio = learn_scale or (learn_sigma and not relative)
-    # With few rows to spare, x pins σ and τ, so they must move with x integrated out.
-    pinned = free_ratio and (k < q or reduced.rows < 2 * q)
-    target = target._replace(learn_sigma=learn_sigma, learn_scale=learn_scale, bracket=2.0 * pinned)
+    # With few residual degrees of freedom x nearly determines σ and τ, so x is integrated out.
+    collapse = free_ratio and (k < q or reduced.rows < 2 * q)
+    target = target._replace(
+        learn_sigma=learn_sigma, learn_scale=learn_scale, bracket=2.0 * collapse
+    )
 
-    def warm(walker: Walker) -> Record:
-        walker.walk(10)
-        walker.target = target
-        return walker.walk(_SWEEPS, done=done)
+    def warm(chain: Chain) -> Trace:
+        chain.sample(10)
+        chain.target = target
+        return chain.sample(_SWEEPS, done=done)
 
-    # Compiling on this thread, not in a chain, leaves it open to Ctrl-C.
-    replace(walkers[0], rng=np.random.default_rng(0)).walk(1)
+    # Compile on this thread, where Ctrl-C can interrupt it.
+    replace(chains[0], rng=np.random.default_rng(0)).sample(1)
     with progress("Warming up", CHAINS * _SWEEPS) as done:
-        record = each_chain(warm, walkers)
-    ratios = np.diff(record.points[:, _SWEEPS // 2 :])
-    if pinned or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
-        for walker in walkers:
-            walker.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
-    return by_region(reduced, walkers, record, seed)
+        trace = each_chain(warm, chains)
+    ratios = np.diff(trace.points[:, _SWEEPS // 2 :])
+    if collapse or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
+        for chain in chains:
+            chain.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
+    return stratify_by_mode(reduced, chains, trace, seed)
 
 
 def _gram(reduced: Reduced) -> Array:
@@ -75,7 +77,7 @@ def _gram(reduced: Reduced) -> Array:
 
 
 def _starts(reduced: Reduced) -> Array:
-    """(log σ, log κ), from where least squares is right to where every x_j is near zero."""
+    """(log σ, log κ) for each chain, from those that suit least squares to those for x ≈ 0."""
     scale, sigmas = reduced.priors[1], reduced.extreme_sigmas
     kappas = np.ones(2) * reduced.problem.slopes.multiplier({SIGMA: sigmas, SCALE: scale.typical})
     if not scale.known and reduced.least_squares.any():

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
-from twinreg.analytic.gibbs import chains as walkers
+from twinreg.analytic.gibbs import chains as gibbs_chains
 from twinreg.analytic.gibbs import converge, sweeps
 from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.laplace import solve
@@ -29,7 +29,7 @@ def test_the_seed_alone_decides_the_draws(monkeypatch):
     first = solve(PROBLEM, 3)
     expected = everything(first.chains), first.cov, first.draw(3, 50, 1).beta, first.log_evidence
     monkeypatch.setattr(threads, "cores", lambda: 1)
-    monkeypatch.setattr(walkers, "_CALL_WORK", 1e7)
+    monkeypatch.setattr(gibbs_chains, "_CALL_WORK", 1e7)
     again = solve(PROBLEM, 3)
     found = everything(again.chains), again.cov, again.draw(3, 50, 1).beta, again.log_evidence
     for one, other in zip(expected, found, strict=True):
@@ -58,7 +58,7 @@ def test_the_gasoline_spectra_converge(reference):
 
 def test_a_run_that_cannot_converge_says_so(monkeypatch):
     monkeypatch.setattr(converge, "MAX_SWEEPS", 3000)
-    monkeypatch.setattr(converge, "_follow_ridges", lambda *_: False)
+    monkeypatch.setattr(converge, "_update_slow_directions", lambda *_: False)
     X, _ = correlated(20, 1)
     with pytest.warns(TwinregWarning, match="did not converge"):
         solve(problem_of(X[:, [0, 0]], 1000 * X[:, 0], Laplace(0.01), 1.0), 0)
@@ -89,7 +89,7 @@ def test_an_interruption_stops_the_other_chains(monkeypatch):
 
     monkeypatch.setattr(sweeps, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        solution.run.sampler.walk(1000, thin=1000)
+        solution.run.sampler.sample(1000, thin=1000)
     assert sum(calls) < 1_000_000
 
 
