@@ -1,7 +1,7 @@
 """The mode of the coefficients, from the textbook model's own gradient.
 
 With σ and τ known, the log density is quadratic (for a Laplace prior, within each orthant). So
-Newton's method lands on the mode, and needs no tolerance that would depend on units.
+Newton's method is exact, and needs no tolerance that would depend on units.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from .log_density import INTERPRETED, in_coordinates, log_density_at
 from .sampler import gaussian_form
 from .sampler.coordinates import Point
 
-# The first step lands, and the second removes its rounding error.
+# The first step reaches the mode, and the second removes its rounding error.
 _NEWTON_STEPS = 2
 
 
@@ -44,23 +44,23 @@ def kinked_mode(model: pm.Model, problem: Problem) -> Array:
         rows[:, block.columns] = block.shape.solve(np.eye(len(block))).T / block.multiplier(known)
         A = np.vstack([A, rows])
     likelihood, prior = (_gradient(model, problem, x) for x in (model.observed_RVs, model.free_RVs))
-    force = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
+    rate = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
 
     def smooth(beta: Array) -> Array:
         return likelihood(beta) + np.where(kinked, 0.0, prior(beta))
 
-    # Follow the best values of the other coefficients as the kinked ones leave zero.
+    # Profile out the coefficients whose prior is smooth.
     beta, f = _newton(smooth, A, np.zeros(len(kinked)), ~kinked), int((~kinked).sum())
     R = np.linalg.qr(np.hstack([A[:, ~kinked], A[:, kinked]]), mode="r")
     slope = smooth(beta)
     leftover = linalg.solve_triangular(R[:f, :f], slope[~kinked], trans="T")
-    pull = slope[kinked] - leftover @ R[:f, f:]
-    rises = np.append(pull - force[kinked], -pull - force[kinked])
-    plus, minus = np.split(_bounded_maximum(np.hstack([R[f:, f:], -R[f:, f:]]), rises), 2)
+    profile_gradient = slope[kinked] - leftover @ R[:f, f:]
+    linear_terms = np.append(profile_gradient - rate[kinked], -profile_gradient - rate[kinked])
+    plus, minus = np.split(_bounded_maximum(np.hstack([R[f:, f:], -R[f:, f:]]), linear_terms), 2)
     beta[kinked] = plus - minus
 
     signs = np.sign(beta) * kinked
-    beta = _newton(lambda b: smooth(b) - force * signs, A, beta, ~kinked | (signs != 0))
+    beta = _newton(lambda b: smooth(b) - rate * signs, A, beta, ~kinked | (signs != 0))
     return np.where(beta * signs < 0, 0.0, beta)
 
 

@@ -1,4 +1,4 @@
-"""Checking the fast form against the raw rows, since both twins read the same statistics."""
+"""Checking the fast form against the raw rows, since both twins use the same `SufficientStats`."""
 
 from collections.abc import Iterable
 
@@ -14,19 +14,20 @@ from .log_density import INTERPRETED, values_at
 from .sampler.coordinates import Point
 from .sampler.nuts import Run
 
-POINTS = 20
+_POINTS = 20
 _BLOCK_CELLS = 1 << 21
 
 
 def gap_on_rows(
     model: pm.Model, problem: Problem, run: Run, chunks: Iterable[Rows]
 ) -> tuple[float, float]:
-    """How far from constant the difference of the two log densities is, and how far it may be.
+    """The range of the difference between two log densities, and its tolerance for rounding.
 
-    One is the density that the sampler saw. The other is the textbook's, times the Jacobian.
+    One is the density that NUTS sampled. The other is the textbook model's, times the Jacobian.
+    They should differ by a constant.
     """
     sampled = run.statistics["lp"].ravel()
-    chosen = np.linspace(0, len(sampled) - 1, POINTS).astype(int)
+    chosen = np.linspace(0, len(sampled) - 1, _POINTS).astype(int)
     points = run.points.select(chosen)
     textbook = _log_density(model, problem, points, chunks)
     gap = np.ptp(textbook + points.correction - sampled[chosen])
@@ -39,7 +40,7 @@ def gap_on_rows(
 
 def _log_density(model: pm.Model, problem: Problem, points: Point, chunks: Iterable[Rows]) -> Array:
     """The textbook model's log density at each point, with the rows passed through in blocks."""
-    values = [values_at(model, problem, points.select(i)) for i in range(POINTS)]
+    values = [values_at(model, problem, points.select(i)) for i in range(_POINTS)]
     prior, likelihood = (
         model.compile_fn(
             model.logp(terms), inputs=model.value_vars, mode=INTERPRETED, on_unused_input="ignore"

@@ -1,6 +1,6 @@
 """The coordinates u in which NUTS moves: about N(0, I), whatever the data's units.
 
-Coordinates only set the sampler's speed. Any smooth, invertible choice gives the same posterior
+Coordinates affect only the sampler's speed. Any smooth, invertible choice gives the same posterior
 once its Jacobian is counted, so nothing here has to be exact.
 
 The first three set σ and τ. Then come the coefficients with a proper prior, then the flat ones.
@@ -18,7 +18,8 @@ from twinreg.problem.priors.blocks import SCALE, SIGMA, Scales
 
 from .flat_directions import FlatDirections
 
-HEAD = 3
+# The number of leading coordinates: one for σ, one for τ, and one that chooses a mode.
+N_SCALE = 3
 
 
 class Rotation(NamedTuple):
@@ -39,78 +40,88 @@ class Rotation(NamedTuple):
         return Rotation(d * (work[0] / work[1]), target @ U, V)
 
 
-class Peak(NamedTuple):
-    """A mode of (log σ, t), where t is log τ or log(τ/σ), and how u[0] and u[1] move about it.
+class ModeScaling(NamedTuple):
+    """A mode of (log σ, t), where t is log τ or log(τ/σ), and how u[0] and u[1] are scaled there.
 
     Attributes:
-        sigma_step, t_step: about the posterior sd of each; 0 for a known value.
-        follow: how closely σ follows the residuals as t moves. This straightens the L-shaped
-            ridge of wide data, along which either noise or signal explains y.
-        lean: the slope of log σ on t that is left after that.
-        side, log_weight: see `Frame.auxiliary`.
+        sigma_step, t_step: roughly the posterior sd of each; 0 for a known value.
+        rss_slope: the slope of log σ on ½ log(penalised RSS) as t varies. This straightens the
+            L-shaped posterior of wide data, in which either noise or signal explains y.
+        t_slope: the remaining slope of log σ on t.
+        gate_slope: the slope on log(κ/σ) of the logistic function that splits the posterior between
+            two modes, or 0 if there is one. See `ScaleMap.auxiliary`.
+        log_weight: the log Jacobian of the steps, minus the log probability of choosing this mode.
     """
 
     log_sigma: Any
     t: Any
     sigma_step: Any = 1.0
     t_step: Any = 1.0
-    follow: Any = 0.0
-    lean: Any = 0.0
-    side: Any = 0.0
+    rss_slope: Any = 0.0
+    t_slope: Any = 0.0
+    gate_slope: Any = 0.0
     log_weight: Any = 0.0
 
 
-class Terms(NamedTuple):
-    """What both peaks share.
+class Constants(NamedTuple):
+    """Constants that do not depend on the mode.
 
     Attributes:
         tied: 1 if t = log(τ/σ), and 0 if t = log τ.
         relative: 1 if κ = τσ, and 0 if κ = τ.
-        cut: the value of u[2] above which the second peak is taken.
-        valley: log(κ/σ) between the peaks.
+        threshold: the value of u[2] above which the second mode is used.
+        antimode: log(κ/σ) where the density between the modes is lowest.
     """
 
     tied: Any
     relative: Any
     rss: Any
     marginal_df: Any
-    cut: Any = 1e9
-    valley: Any = 0.0
+    threshold: Any = 1e9
+    antimode: Any = 0.0
 
 
-class Frame(NamedTuple):
-    """The numbers behind the coordinates, in units where σ and κ are 1 at the first peak."""
+class ScaleMap(NamedTuple):
+    """The map from u to σ, τ and Vᵀδ, in units where σ and κ are 1 at the first mode.
 
-    terms: Terms
-    first: Peak
-    second: Peak
+    Attributes:
+        first, second: the modes. They are the same if there is only one.
+        d, c: as in `Rotation`.
+    """
+
+    constants: Constants
+    first: ModeScaling
+    second: ModeScaling
     d: Any
     c: Any
 
-    def _peak(self, u: Any, xp: Any) -> Peak:
-        above = u[..., 2, None] > self.terms.cut
-        return Peak(*(xp.where(above, b, a) for a, b in zip(self.first, self.second, strict=True)))
+    def _chosen_mode(self, u: Any, xp: Any) -> ModeScaling:
+        above = u[..., 2, None] > self.constants.threshold
+        return ModeScaling(
+            *(xp.where(above, b, a) for a, b in zip(self.first, self.second, strict=True))
+        )
 
     def log_scales(self, u: Any, xp: Any) -> tuple[Any, Any, Any]:
         """log σ, log τ and log κ, each with a last axis of length 1."""
-        peak = self._peak(u, xp)
-        move = peak.t_step * u[..., 1, None]
-        drift = xp.log(self.misfit(peak.t + move, xp) / self.misfit(peak.t, xp)) / 2
-        ridge = peak.log_sigma + peak.follow * drift + peak.lean * move
-        log_sigma = ridge + peak.sigma_step * u[..., 0, None]
-        log_scale = peak.t + move + self.terms.tied * log_sigma
-        return log_sigma, log_scale, log_scale + self.terms.relative * log_sigma
+        mode = self._chosen_mode(u, xp)
+        t_offset = mode.t_step * u[..., 1, None]
+        rss_ratio = self.penalised_rss(mode.t + t_offset, xp) / self.penalised_rss(mode.t, xp)
+        drift = xp.log(rss_ratio) / 2
+        expected_log_sigma = mode.log_sigma + mode.rss_slope * drift + mode.t_slope * t_offset
+        log_sigma = expected_log_sigma + mode.sigma_step * u[..., 0, None]
+        log_scale = mode.t + t_offset + self.constants.tied * log_sigma
+        return log_sigma, log_scale, log_scale + self.constants.relative * log_sigma
 
-    def misfit(self, log_ratio: Any, xp: Any) -> Any:
+    def penalised_rss(self, log_ratio: Any, xp: Any) -> Any:
         """The penalised residual sum of squares at a given log(κ/σ)."""
         shrunk = self.c**2 / (1 + (self.d * xp.exp(log_ratio)) ** 2)
-        return self.terms.rss + xp.sum(shrunk, axis=-1, keepdims=True) + 1e-30  # Never 0.
+        return self.constants.rss + xp.sum(shrunk, axis=-1, keepdims=True) + 1e-30  # Never 0.
 
-    def seen(self, a: Any, log_sigma: Any, log_kappa: Any, xp: Any) -> tuple[Any, Any]:
+    def identified(self, a: Any, log_sigma: Any, log_kappa: Any, xp: Any) -> tuple[Any, Any]:
         """Vᵀδ/κ from its coordinates a, and the logarithm of that map's Jacobian.
 
-        A direction that the data see well is centred on them, with a width of σ/d. One that they
-        barely see is non-centred, with a width of κ. So neither makes a funnel with σ or κ.
+        A well identified direction is centred on its estimate, with a width of σ/d. A weakly
+        identified one is non-centred, with a width of κ. So neither makes a funnel with σ or κ.
         """
         signal = self.d * xp.exp(log_kappa - log_sigma)
         width = 1 / xp.sqrt(1 + signal**2)
@@ -118,18 +129,18 @@ class Frame(NamedTuple):
         return centre + width * a, xp.sum(xp.log(width), axis=-1)
 
     def auxiliary(self, u: Any, rest: Any, log_ratio: Any, xp: Any) -> Any:
-        """The log density of coordinates that stand for no parameter, and the peak's Jacobian.
+        """The log density of the auxiliary coordinates, plus the chosen mode's log Jacobian.
 
-        `rest`, u[2] and the coordinate of a known σ or τ are N(0, 1). Where prior and data
-        conflict there can be two peaks, with a valley that NUTS would never cross. So u[2]
-        chooses one, and the two share each point of the posterior in logistic proportions that
-        add up to 1. Dividing by the chance of the choice leaves the posterior as it was.
+        `rest`, u[2] and the coordinate of a known σ or τ are N(0, 1). Where prior and data conflict
+        there can be two modes, between which NUTS would never move. So u[2] chooses one, and each
+        point of the posterior is split between them in logistic proportions that add up to 1.
+        Dividing by the probability of the choice leaves the posterior unchanged.
         """
-        peak = self._peak(u, xp)
-        share = -xp.logaddexp(0.0, peak.side * (log_ratio - self.terms.valley))
+        mode = self._chosen_mode(u, xp)
+        log_gate = -xp.logaddexp(0.0, mode.gate_slope * (log_ratio - self.constants.antimode))
         squares = (1 - xp.sign(self.first.sigma_step)) * u[..., 0] ** 2 + u[..., 2] ** 2
         squares += (1 - xp.sign(self.first.t_step)) * u[..., 1] ** 2 + xp.sum(rest**2, axis=-1)
-        return (share + peak.log_weight)[..., 0] - squares / 2
+        return (log_gate + mode.log_weight)[..., 0] - squares / 2
 
 
 class Point(NamedTuple):
@@ -157,37 +168,37 @@ class Coordinates:
     """The map from u to the parameters of one problem.
 
     Attributes:
-        widths: ω, where N(0, (κω_j)²) stands in for the prior of δ_j. V rotates δ/ω.
+        widths: ω, where N(0, (κω_j)²) approximates the prior of δ_j. V rotates δ/ω.
         sigma, scale: the typical σ and τ, or their known values.
     """
 
-    split: FlatDirections
+    directions: FlatDirections
     widths: Array
     V: Array
-    frame: Frame
+    scale_map: ScaleMap
     sigma: float
     scale: float
 
     @property
     def size(self) -> int:
-        return HEAD + len(self.split.flat)
+        return N_SCALE + len(self.directions.flat)
 
     def point(self, u: Any, xp: Any = np) -> Point:
-        split, frame, (q, k) = self.split, self.frame, self.V.shape
-        log_sigma, log_scale, log_kappa = frame.log_scales(u, xp)
+        directions, scale_map, (q, k) = self.directions, self.scale_map, self.V.shape
+        log_sigma, log_scale, log_kappa = scale_map.log_scales(u, xp)
         sigma, scale = self.sigma * xp.exp(log_sigma), self.scale * xp.exp(log_scale)
-        standard, noise = u[..., HEAD : HEAD + q], u[..., HEAD + q : self.size]
-        correction = frame.auxiliary(u, u[..., self.size :], log_kappa - log_sigma, xp)
-        correction += q * log_kappa[..., 0] + (self.size - HEAD - q) * log_sigma[..., 0]
+        standard, noise = (u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size])
+        correction = scale_map.auxiliary(u, u[..., self.size :], log_kappa - log_sigma, xp)
+        correction += q * log_kappa[..., 0] + (self.size - N_SCALE - q) * log_sigma[..., 0]
         if k:
             a = standard @ self.V
-            seen, log_jacobian = frame.seen(a, log_sigma, log_kappa, xp)
-            standard = seen @ self.V.T + (standard - a @ self.V.T if k < q else 0.0)
+            identified, log_jacobian = scale_map.identified(a, log_sigma, log_kappa, xp)
+            standard = identified @ self.V.T + (standard - a @ self.V.T if k < q else 0.0)
             correction += log_jacobian
-        delta = (scale * sigma if frame.terms.relative else scale) * self.widths * standard
-        parts = [split.proper(delta)] if q else []
-        if split.flat.any():
-            parts.append(split.flat_given(delta, sigma * noise))
-        order = np.argsort(np.argsort(split.flat, kind="stable"))
+        delta = (scale * sigma if scale_map.constants.relative else scale) * self.widths * standard
+        parts = [directions.proper(delta)] if q else []
+        if directions.flat.any():
+            parts.append(directions.flat_given(delta, sigma * noise))
+        order = np.argsort(np.argsort(directions.flat, kind="stable"))
         beta = xp.concatenate(parts, axis=-1)[..., order]
         return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, delta, correction)

@@ -4,7 +4,7 @@ Given everything else, coefficients with a flat prior are least squares plus Gau
 
     β_flat = T⁻¹(z − Cδ + σu),   u ~ N(0, I),
 
-where T is the triangular factor of their columns and δ stands for the other coefficients. So the
+where T is the triangular factor of their columns and δ parametrises the other coefficients. So the
 sampler moves in u, however the columns are scaled or correlated. Every model does this for its
 flat intercept; under `Flat()` it is all there is to do.
 """

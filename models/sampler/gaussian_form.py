@@ -12,18 +12,20 @@ from scipy import linalg
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from .coordinates import HEAD, Coordinates, Rotation
+from .coordinates import N_SCALE, Coordinates, Rotation
 from .flat_directions import FlatDirections
 from .likelihood import Inputs, likelihood_data, observe
-from .scale_modes import frame_at, summits
+from .scale_modes import find_modes, fit_scale_map
 
 
 def coordinates(problem: Problem) -> Coordinates:
-    split = FlatDirections.of(problem)
-    rotation = Rotation.of(split.design, split.target)
-    found = summits(problem, rotation)
-    frame = frame_at(problem, rotation, found)
-    return Coordinates(split, np.ones(len(split.prior)), rotation.V, frame, *found[0].scales)
+    directions = FlatDirections.of(problem)
+    rotation = Rotation.of(directions.design, directions.target)
+    modes = find_modes(problem, rotation)
+    scale_map = fit_scale_map(problem, rotation, modes)
+    return Coordinates(
+        directions, np.ones(len(directions.prior)), rotation.V, scale_map, *modes[0].scales
+    )
 
 
 def fast_data(problem: Problem, coordinates: Coordinates) -> Inputs:
@@ -33,9 +35,9 @@ def fast_data(problem: Problem, coordinates: Coordinates) -> Inputs:
 def fast_model(data: Inputs, size: int) -> pm.Model:
     with pm.Model() as model:
         u = pm.Flat("u", shape=size)
-        end = HEAD + pm.Data("k", data["k"])
-        seen = observe(data, u, a=u[HEAD:end], rest=u[end:])
-        pm.Potential("slopes", -pt.sum(seen**2) / 2)
+        end = N_SCALE + pm.Data("k", data["k"])
+        identified = observe(data, u, a=u[N_SCALE:end], rest=u[end:])
+        pm.Potential("slopes", -pt.sum(identified**2) / 2)
     return model
 
 
@@ -48,7 +50,7 @@ def unrotate(coordinates: Coordinates, u: Array) -> Array:
     if k == 0:
         return u
     (reflections, tau), triangle = linalg.qr(coordinates.V, mode="raw")
-    block = u[:, HEAD : HEAD + q].T.copy()
+    block = u[:, N_SCALE : N_SCALE + q].T.copy()
     block[:k] *= np.sign(np.diag(triangle))[:, None]
-    turned = linalg.lapack.dormqr("L", "N", reflections, tau, block, lwork=64 * len(u) + 4160)[0]
-    return np.hstack([u[:, :HEAD], turned.T, u[:, HEAD + q :]])
+    rotated = linalg.lapack.dormqr("L", "N", reflections, tau, block, lwork=64 * len(u) + 4160)[0]
+    return np.hstack([u[:, :N_SCALE], rotated.T, u[:, N_SCALE + q :]])

@@ -15,17 +15,17 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.scales import LogDensityForm, ScalePrior
 from twinreg.problem.problem import Problem
 
-from .coordinates import Coordinates, Frame, Peak, Terms
+from .coordinates import Constants, Coordinates, ModeScaling, ScaleMap
 
 type Inputs = dict[str, Array]
 
 
 def likelihood_data(problem: Problem, coordinates: Coordinates) -> Inputs:
-    frame = coordinates.frame
+    scale_map = coordinates.scale_map
     sigma = _in_units(problem.sigma, coordinates.sigma)
     scale = _in_units(problem.scale, coordinates.scale)
-    numbers = [*frame.terms, *frame.first, *frame.second, *sigma, *scale]
-    return {"d": frame.d, "c": frame.c, "numbers": np.array(numbers, float)}
+    numbers = [*scale_map.constants, *scale_map.first, *scale_map.second, *sigma, *scale]
+    return {"d": scale_map.d, "c": scale_map.c, "numbers": np.array(numbers, float)}
 
 
 def observe(data: Inputs, u: Any, a: Any, rest: Any) -> Any:
@@ -33,8 +33,8 @@ def observe(data: Inputs, u: Any, a: Any, rest: Any) -> Any:
 
     Args:
         u: all the coordinates.
-        a: those of the directions that the data see.
-        rest: those that are N(0, 1) as they stand.
+        a: those of the identified directions.
+        rest: those that are simply N(0, 1).
     """
     numbers = pm.Data("numbers", data["numbers"])  # One vector compiles faster than its entries.
     entries = (numbers[i] for i in range(len(data["numbers"])))
@@ -42,20 +42,22 @@ def observe(data: Inputs, u: Any, a: Any, rest: Any) -> Any:
     def take(kind: Any) -> Any:
         return kind(*islice(entries, len(kind._fields)))
 
-    terms, first, second, of_sigma, of_scale = map(
-        take, (Terms, Peak, Peak, LogDensityForm, LogDensityForm)
+    constants, first, second, of_sigma, of_scale = map(
+        take, (Constants, ModeScaling, ModeScaling, LogDensityForm, LogDensityForm)
     )
-    frame = Frame(terms, first, second, pm.Data("d", data["d"]), pm.Data("c", data["c"]))
-    log_sigma, log_scale, log_kappa = (x[0] for x in frame.log_scales(u, pt))
-    seen, log_jacobian = frame.seen(a, log_sigma, log_kappa, pt)
+    scale_map = ScaleMap(constants, first, second, pm.Data("d", data["d"]), pm.Data("c", data["c"]))
+    log_sigma, log_scale, log_kappa = (x[0] for x in scale_map.log_scales(u, pt))
+    identified, log_jacobian = scale_map.identified(a, log_sigma, log_kappa, pt)
 
-    residuals = frame.c - frame.d * pt.exp(log_kappa) * seen
-    rss = terms.rss + pt.sum(residuals**2)
-    pm.Potential("y", -terms.marginal_df * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
+    residuals = scale_map.c - scale_map.d * pt.exp(log_kappa) * identified
+    rss = constants.rss + pt.sum(residuals**2)
+    pm.Potential("y", -constants.marginal_df * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
     pm.Potential("sigma", _log_density(of_sigma, log_sigma))
     pm.Potential("scale", _log_density(of_scale, log_scale))
-    pm.Potential("coordinates", log_jacobian + frame.auxiliary(u, rest, log_kappa - log_sigma, pt))
-    return seen
+    pm.Potential(
+        "coordinates", log_jacobian + scale_map.auxiliary(u, rest, log_kappa - log_sigma, pt)
+    )
+    return identified
 
 
 def _in_units(prior: ScalePrior, unit: float) -> LogDensityForm:

@@ -65,7 +65,7 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
 
 
 def sample_model(model: pm.Model, coordinates: Coordinates, settings: Settings) -> Run:
-    """Any model whose one free variable, `u`, is in these coordinates."""
+    """Sample any model whose one free variable, `u`, is in these coordinates."""
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)
     u, statistics = _run(compiled, coordinates, settings)
@@ -73,18 +73,18 @@ def sample_model(model: pm.Model, coordinates: Coordinates, settings: Settings) 
 
 
 def _padded(size: int) -> int:
-    """nutpie compiles for one number of coordinates. Spare ones are N(0, 1), and cost little."""
-    return next((room for room in (16, 64) if size <= room), -(-size // 256) * 256)
+    """The size to compile for, so that models are reused. Extra coordinates are N(0, 1)."""
+    return next((padded for padded in (16, 64) if size <= padded), -(-size // 256) * 256)
 
 
 def _run(
     compiled: Any, coordinates: Coordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
     # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
-    lopsided = coordinates.frame.first.sigma_step > 0.25
+    skewed = coordinates.scale_map.first.sigma_step > 0.25
     finished = [0]
 
-    def note(chains: list[Any]) -> None:
+    def on_progress(chains: list[Any]) -> None:
         finished[0] = sum(chain.finished_draws for chain in chains)
 
     total = settings.chains * (settings.tune + settings.draws)
@@ -97,10 +97,10 @@ def _run(
             chains=settings.chains,
             cores=min(cores, settings.chains),
             seed=int(np.random.SeedSequence(settings.seed).generate_state(1)[0]),
-            target_accept=0.9 if lopsided else 0.8,
+            target_accept=0.9 if skewed else 0.8,
             blocking=False,
             progress_bar=False,
-            progress_callback=note,
+            progress_callback=on_progress,
             save_warmup=False,
         )
         trace, shown = None, 0
