@@ -14,7 +14,7 @@ from scipy import signal, stats
 import twinreg as tr
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
-from twinreg.workflow.twin_check.agreement import judge
+from twinreg.workflow.twin_check.agreement import agree_on_array
 from twinreg.workflow.twin_check.statistics import Analytic
 
 CHAINS, DRAWS = 4, 1000
@@ -28,7 +28,7 @@ class Scenario:
 
     Attributes:
         share: of all the sets.
-        memory: the correlation between one draw and the next, for a Gaussian posterior only.
+        autocorrelation: between one draw and the next, for a Gaussian posterior only.
     """
 
     name: str
@@ -37,7 +37,7 @@ class Scenario:
     columns: int
     prior: tr.Flat | tr.Normal | tr.Laplace
     sigma: float | tr.Jeffreys = tr.Jeffreys()  # noqa: RUF009
-    memory: float = 0.0
+    autocorrelation: float = 0.0
 
     def posterior(self) -> tr.Posterior:
         rng = np.random.default_rng(0)
@@ -47,13 +47,13 @@ class Scenario:
 
     def draw(self, analytic: Analytic, seed: int) -> Array:
         chains = analytic.stack(analytic.solution.draw(CHAINS, DRAWS, seed))
-        if not self.memory:
+        if not self.autocorrelation:
             return chains
         # An autoregression that starts from an exact draw keeps the Gaussian posterior exactly.
         mean = analytic.solution.coefficients.mean
         shocks = chains - mean
-        shocks[:, 1:] *= np.sqrt(1 - self.memory**2)
-        return mean + signal.lfilter([1.0], [1.0, -self.memory], shocks, axis=1)
+        shocks[:, 1:] *= np.sqrt(1 - self.autocorrelation**2)
+        return mean + signal.lfilter([1.0], [1.0, -self.autocorrelation], shocks, axis=1)
 
 
 SCENARIOS = (
@@ -62,7 +62,7 @@ SCENARIOS = (
     Scenario("Student t, 3 degrees of freedom", 0.15, 6, 2, tr.Flat()),
     Scenario("learned scale", 0.15, 40, 4, tr.Normal.learned()),
     Scenario("Laplace, at the kink", 0.15, 20, 2, tr.Laplace(0.05), sigma=1.0),
-    Scenario("autocorrelated draws", 0.15, 100, 4, tr.Normal(sd=1), sigma=1.0, memory=0.6),
+    Scenario("autocorrelated draws", 0.15, 100, 4, tr.Normal(sd=1), sigma=1.0, autocorrelation=0.6),
     Scenario("30 columns", 0.05, 100, 30, tr.Normal.weak()),
 )
 
@@ -99,13 +99,13 @@ def measure(sets: int) -> pd.DataFrame:
             for seed in range(round(sets * scenario.share)):
                 chains = scenario.draw(analytic, seed)
                 row["sets"] += 1
-                row["false alarms"] += not judge(analytic, chains).ok
+                row["false alarms"] += not agree_on_array(analytic, chains).ok
                 if seed % FAULT_EVERY == 0:
                     row["faulty sets"] += 1
                     for fault in FAULTS:
                         faulty = chains.copy()
                         fault(faulty[..., : len(post.problem.coef_names)], rng)
-                        row[fault.__name__] += not judge(analytic, faulty).ok
+                        row[fault.__name__] += not agree_on_array(analytic, faulty).ok
                 advance(1)
             rows[scenario.name] = row
     return pd.DataFrame(rows).T

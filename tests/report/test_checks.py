@@ -96,7 +96,7 @@ def test_a_wrong_known_sigma_is_flagged():
 def test_residuals_and_leverage_are_those_of_statsmodels(n):
     X, y = simulated("good", n)
     post = tr.Regression(X, y, prior=tr.Flat()).solve()
-    seen = residuals.examine(post, post.dataset()).extremes
+    seen = residuals.diagnose(post, post.dataset()).extremes
     peer, at = sm.OLS(y, sm.add_constant(X)).fit().get_influence(), seen.rows.source_positions
     inner = peer.resid_studentized_internal
     outer = inner * np.sqrt((n - 5) / (n - 4 - inner**2))

@@ -16,7 +16,7 @@ from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.agreement import coefficients, posterior_group
 
 MAX_NAMED = 40
-_SHARES = (0.99, 0.9, 0.5)
+_PROBS = (0.99, 0.9, 0.5)
 
 
 def _position(post: SolvedModel, name: Any) -> int:
@@ -33,12 +33,9 @@ def _chosen(post: SolvedModel, coefs: str | Sequence[str] | None) -> list[str]:
     return [coefs] if isinstance(coefs, str) else list(coefs)
 
 
-def _steps(stats: SufficientStats) -> Array:
+def _column_scales(stats: SufficientStats) -> Array:
     """Each column's sd, or 1 for a column of 0s and 1s, whose variance is mean·(1 − mean)."""
-    variance, mean = (
-        stats.sums_of_squares(centred=True)[:-1] / stats.total_weight,
-        stats.x_mean,
-    )
+    variance, mean = stats.sums_of_squares(centred=True)[:-1] / stats.total_weight, stats.x_mean
     return np.where(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0), 1, variance**0.5)
 
 
@@ -71,7 +68,7 @@ def forest(
     for k, (label, one) in enumerate(fits.items()):
         problem, values = one.problem, one.solution.coefficients.quantiles(levels)
         if standardize:
-            values[:, problem.has_intercept :] *= _steps(problem.stats)
+            values[:, problem.has_intercept :] *= _column_scales(problem.stats)
         places = np.array([place_of.get(name, np.nan) for name in problem.coef_names])
         shown, colour = ~np.isnan(places), look.COLOURS[k % len(look.COLOURS)]
         places, values = places[shown] + 0.6 * ((k + 0.5) / len(fits) - 0.5), values[:, shown]
@@ -193,28 +190,28 @@ def _regions(ax: Axes, post: SolvedModel, places: list[int]) -> None:
     count = max(4000, min(count, 8_000_000 // len(post.problem.coef_names)))
     pairs = post.solution.draw(1, count, post.seed).beta[0][:, places]
     centre, edges = np.median(pairs, axis=0), np.linspace(-8, 8, 321)
-    # Whitened, so that a narrow ridge is resolved as well as a round hill.
-    moved = pairs - centre
-    u, v = (moved / np.median(abs(moved), axis=0)).T
+    # Whitened, so that the grid resolves the density however strong the correlation.
+    centred = pairs - centre
+    u, v = (centred / np.median(abs(centred), axis=0)).T
     for _ in range(4):  # Far draws are left out, since heavy tails have no covariance.
         radii = np.hypot(u, v)
-        core = moved[radii <= np.quantile(radii, 0.99)]
+        core = centred[radii <= np.quantile(radii, 0.99)]
         root = np.linalg.qr(core, mode="r") / np.sqrt(len(core))
-        u, v = np.linalg.solve(root.T, moved.T)
+        u, v = np.linalg.solve(root.T, centred.T)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
     if post.solution.elliptical:
         angles = np.linspace(0, 2 * np.pi, 200)  # A Gaussian's or a t's contours are ellipses.
         ellipse = np.column_stack([np.cos(angles), np.sin(angles)]) @ root
-        for radius in np.quantile(np.hypot(u, v), _SHARES):
+        for radius in np.quantile(np.hypot(u, v), _PROBS):
             ax.plot(*(centre + radius * ellipse).T, color=look.BLUE)
         return
     counts = np.histogram2d(u, v, bins=(edges, edges))[0]
     middles = (edges[1:] + edges[:-1]) / 2
     x, y = (centre + np.stack(np.meshgrid(middles, middles, indexing="ij"), -1) @ root).T
-    for share in _SHARES:  # The fewer draws lie near a contour, the more it is smoothed.
-        density = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6) / (1 - share) ** 0.25)
+    for prob in _PROBS:  # The fewer draws lie near a contour, the more it is smoothed.
+        density = ndimage.gaussian_filter(counts, 28 * count ** (-1 / 6) / (1 - prob) ** 0.25)
         falling = np.argsort(-density, axis=None)
         edge = falling.take(
-            np.searchsorted(counts.flat[falling].cumsum(), share * count), mode="clip"
+            np.searchsorted(counts.flat[falling].cumsum(), prob * count), mode="clip"
         )
         ax.contour(x, y, density.T, [density.flat[edge]], colors=look.BLUE)

@@ -28,9 +28,9 @@ class Profile:
 
     Attributes:
         levels: the names of the places on the grid, for a categorical.
-        x: where each row stands.
+        x: each row's position on the axis.
         held: each row's design with the other predictors held as on the grid.
-        crowd: the number of rows that these were selected from, or 0 if they are all.
+        total: the number of rows that these were selected from, or 0 if none is left out.
     """
 
     name: str
@@ -40,7 +40,7 @@ class Profile:
     x: Any
     rows: Rows
     held: Array
-    crowd: int = 0
+    total: int = 0
 
 
 def fit(
@@ -94,39 +94,43 @@ def fit(
         name = source.design.predictors[0] if x is None else x
         profile = along(Predictors.of(source), name, at or {}, span)
     ax = look.axes(ax)
-    draw(ax, result, profile, prob, label, curves, seed, own=profile.crowd > 0)
+    draw(ax, result, profile, prob, label, curves, seed, colour_points=profile.total > 0)
     look.legend(ax)
     return ax
 
 
 def along(
-    known: Predictors, name: str, at: Mapping[str, Any], span: Any = None, among: Any = None
+    predictors: Predictors, name: str, at: Mapping[str, Any], span: Any = None, among: Any = None
 ) -> Profile:
-    """`among` marks the rows that may be shown, by default all."""
-    column = known.frame[known.named(name)]
+    """The profile along one predictor. `among` marks the rows that may be shown, by default all."""
+    column = predictors.frame[predictors.checked_name(name)]
     shown = np.ones(len(column), bool) if among is None else np.array(among)
     for other, value in at.items():
-        if known.levels(known.named(other)) is not None:
-            shown &= (known.frame[other] == value).to_numpy()
-    crowd = 0 if shown.all() else len(shown)
+        if predictors.levels(predictors.checked_name(other)) is not None:
+            shown &= (predictors.frame[other] == value).to_numpy()
+    total = 0 if shown.all() else len(shown)
     grid: Any
-    if (levels := known.levels(name)) is not None and (span is None or name in known.design.levels):
+    if (levels := predictors.levels(name)) is not None and (
+        span is None or name in predictors.design.levels
+    ):
         if len(levels) > MAX_LEVELS_SHOWN:
             common = {*column.value_counts().index[:MAX_LEVELS_SHOWN]}
             levels = [level for level in levels if level in common]
         places = pd.Index(levels).get_indexer(column)
         shown &= places >= 0
-        H = known.along(name, levels, at)
+        H = predictors.along(name, levels, at)
         grid, x = np.arange(len(levels)), places[shown]
-        return Profile(name, grid, H, levels, x, known.rows[shown], H[x], crowd)
-    seen = column[shown] if shown.any() else column
-    start, end = (seen.min(), seen.max()) if span is None else span
+        return Profile(name, grid, H, levels, x, predictors.rows[shown], H[x], total)
+    observed = column[shown] if shown.any() else column
+    start, end = (observed.min(), observed.max()) if span is None else span
     if pd.api.types.is_datetime64_any_dtype(column):
         grid = pd.date_range(start, end, periods=_GRID)
     else:
         grid = np.linspace(start, end, _GRID)
-    H = known.along(name, [*grid, *column[shown]], at)
-    return Profile(name, grid, H[:_GRID], None, column[shown], known.rows[shown], H[_GRID:], crowd)
+    H = predictors.along(name, [*grid, *column[shown]], at)
+    return Profile(
+        name, grid, H[:_GRID], None, column[shown], predictors.rows[shown], H[_GRID:], total
+    )
 
 
 def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any) -> Profile:
@@ -139,14 +143,17 @@ def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any
         raise mismatch
     start, end = (np.nanmin(raw), np.nanmax(raw)) if span is None else span
     grid = np.linspace(start, end, _GRID)
-    seen = raw.ravel()[rows.source_positions]
-    H, again = (
+    observed = raw.ravel()[rows.source_positions]
+    H, rebuilt = (
         np.asarray(basis(values.reshape(-1, *raw.shape[1:])), float).reshape(len(values), -1)
-        for values in (grid, seen)
+        for values in (grid, observed)
     )
-    if again.shape != rows.H.shape or (abs(again - rows.H) > 1e-6 * abs(again).max(axis=0)).any():
+    if (
+        rebuilt.shape != rows.H.shape
+        or (abs(rebuilt - rows.H) > 1e-6 * abs(rebuilt).max(axis=0)).any()
+    ):
         raise mismatch
-    return Profile(name, grid, H, None, seen, rows, rows.H)
+    return Profile(name, grid, H, None, observed, rows, rows.H)
 
 
 def draw(
@@ -157,9 +164,9 @@ def draw(
     label: object = None,
     curves: int = 0,
     seed: int = 0,
-    own: bool = False,
+    colour_points: bool = False,
 ) -> None:
-    """One line and its bands. `own` gives the points its colour."""
+    """Draw one line and its bands. With `colour_points`, the points take the line's colour."""
     earlier = sum(line.get_gid() == _FITTED for line in ax.lines)
     colour, first = look.COLOURS[earlier % len(look.COLOURS)], int(result.design.intercept)
     grid, rows, discrete = profile.grid, profile.rows, profile.levels is not None
@@ -175,11 +182,11 @@ def draw(
         beta = result.solution.coefficients.quantiles([0.5])[0]
         beta = np.where(np.isnan(mean := result.solution.coefficients.mean), beta, mean)
         weight = np.full(len(grid), np.median(rows.w) if len(rows) else 1.0)
-        spreads = result.solution.predict(profile.H, weight)
-        for spread, what, alpha, width in zip(
-            spreads, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
+        predictions = result.solution.predict(profile.H, weight)
+        for marginals, what, alpha, width in zip(
+            predictions, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
         ):
-            low, high = spread.quantiles(equal_tails(prob))
+            low, high = marginals.quantiles(equal_tails(prob))
             named = f"{100 * prob:g}% for {what}" if label is None and not earlier else ""
             if discrete:
                 alpha = 1.0 if what == "the line" else 0.2
@@ -206,8 +213,15 @@ def draw(
             ax.tick_params(axis="x", labelrotation=90 if len(grid) > 6 else 20, labelsize="small")
     elif isinstance(grid, pd.DatetimeIndex):
         look.dated(ax)
-    moved = rows.y + (profile.held - rows.H) @ beta[first:]
-    look.points(ax, x, moved, colour if own else look.INK, crowd=profile.crowd, zorder=2)
+    partial_residuals = rows.y + (profile.held - rows.H) @ beta[first:]
+    look.points(
+        ax,
+        x,
+        partial_residuals,
+        colour if colour_points else look.INK,
+        total=profile.total,
+        zorder=2,
+    )
     response = look.text(result.design.response, 22)
     adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

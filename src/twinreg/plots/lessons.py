@@ -18,7 +18,7 @@ from twinreg.workflow.penalised.estimators import least_squares
 
 # From (along the first column, across it in the plane, out of the plane) to the page.
 _VIEW = np.array([[1.0, 0.0], [0.45, 0.4], [0.0, 1.0]])
-_SHARES = np.array([0.5, 0.9, 0.99])
+_PROBS = np.array([0.5, 0.9, 0.99])
 _LINES = 12
 
 
@@ -153,7 +153,7 @@ def _ellipses(ax: Axes, mean: Array, root: Array) -> None:
     """A Gaussian in two dimensions holds 1 − exp(−r²/2) within r standard deviations."""
     angles = np.linspace(0, 2 * np.pi, 200)
     unit = root @ np.array([np.cos(angles), np.sin(angles)])
-    for radius in np.sqrt(-2 * np.log1p(-_SHARES)):
+    for radius in np.sqrt(-2 * np.log1p(-_PROBS)):
         ax.fill(*(mean[:, None] + radius * unit), color=look.BLUE, alpha=0.25, linewidth=0)
 
 

@@ -1,4 +1,4 @@
-"""The look that every plot shares, set on its own axes."""
+"""The style that every plot shares, set on its own axes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -66,11 +66,11 @@ def entry(name: object) -> str:
     return f" {text(name)}" if str(name).startswith("_") else text(name)
 
 
-def points(ax: Axes, x: Any, y: Any, colour: str = INK, *, crowd: int = 0, **options: Any) -> None:
-    """A scatter that fades as it gets crowded. `crowd` counts the points, if others will join."""
-    crowd = crowd or len(y)
-    few = crowd <= _MAX_VECTOR_POINTS
-    size, alpha = (16, 0.8) if crowd <= 60 else (10, 0.45) if few else (5, 0.3)
+def points(ax: Axes, x: Any, y: Any, colour: str = INK, *, total: int = 0, **options: Any) -> None:
+    """A scatter that fades with more points. `total` counts them, if others will be added."""
+    total = total or len(y)
+    few = total <= _MAX_VECTOR_POINTS
+    size, alpha = (16, 0.8) if total <= 60 else (10, 0.45) if few else (5, 0.3)
     style: dict[str, Any] = {"s": size, "alpha": alpha, "linewidths": 0, "rasterized": not few}
     ax.scatter(x, y, color=colour, **style | options)
 

@@ -1,17 +1,17 @@
 """All the checks of one fit."""
 
 from twinreg.report import patterns, predictive, stability
-from twinreg.report.residuals import Examined, examine
+from twinreg.report.residuals import Diagnostics, diagnose
 from twinreg.report.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.solved import SolvedModel
 
 MIN_ROWS = 8
-_OF_ROWS = ("predictive", "shape", "spread", "calibration", "influence")
+_RESIDUAL_CHECKS = ("predictive", "shape", "spread", "calibration", "influence")
 
 
-def run_checks(post: SolvedModel, data: Dataset) -> tuple[list[Check], Examined | None]:
-    """The verdicts, and the residuals behind them if there are enough to judge."""
+def run_checks(post: SolvedModel, data: Dataset) -> tuple[list[Check], Diagnostics | None]:
+    """The checks, and the residuals behind them if there are enough rows."""
     problem, collinearity = post.problem, stability.collinearity(post)
     if problem.noise_free:
         exact = "The fit is exact, so there are no residuals and no uncertainty to check."
@@ -20,18 +20,18 @@ def run_checks(post: SolvedModel, data: Dataset) -> tuple[list[Check], Examined 
     few = "Too few rows are left over, beyond those that the coefficients use, to judge this."
     if problem.stats.n < MIN_ROWS or min(problem.tails.sigma, problem.tails.identified) <= 4:
         return _not_run(few) + of_model, None
-    examined = examine(post, data)
-    if len(rows := examined.sample.defined) < MIN_ROWS:
+    diagnostics = diagnose(post, data)
+    if len(rows := diagnostics.sample.defined) < MIN_ROWS:
         return _not_run(few) + of_model, None
     return [
-        predictive.predictive(post, examined.sample.rows),
+        predictive.predictive(post, diagnostics.sample.rows),
         patterns.shape(post, rows),
         patterns.spread(post, rows),
-        predictive.calibration(examined.sample),
-        predictive.influence(post, examined, data),
+        predictive.calibration(diagnostics.sample),
+        predictive.influence(post, diagnostics, data),
         *of_model,
-    ], examined
+    ], diagnostics
 
 
 def _not_run(reason: str) -> list[Check]:
-    return [Check(key, "not run", reason) for key in _OF_ROWS]
+    return [Check(key, "not run", reason) for key in _RESIDUAL_CHECKS]

@@ -21,7 +21,7 @@ from twinreg.problem.priors.blocks import SIGMA
 from twinreg.report.findings import partner_values
 from twinreg.report.patterns import groups_along
 from twinreg.report.predictive import cooks_distances
-from twinreg.report.residuals import Examined, Residuals
+from twinreg.report.residuals import Diagnostics, Residuals
 from twinreg.report.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import Predictors, shown_value
@@ -51,39 +51,41 @@ def picture(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
     return Picture(uri, caption)
 
 
-def effect(post: SolvedModel, known: Predictors, name: str) -> Picture:
+def effect(post: SolvedModel, predictors: Predictors, name: str) -> Picture:
     """The fit along one predictor: once, or for each value of the one that it interacts with."""
-    partners = known.partners(name)
-    values = partner_values(known, partners)
+    partners = predictors.partners(name)
+    values = partner_values(predictors, partners)
 
     def draw(ax: Axes) -> None:
         if not values:
-            curves.draw(ax, post, curves.along(known, name, {}))
+            curves.draw(ax, post, curves.along(predictors, name, {}))
         for k, value in enumerate(values):
-            column, among = known.frame[partners[0]], None
-            if known.levels(partners[0]) is None:
+            column, among = predictors.frame[partners[0]], None
+            if predictors.levels(partners[0]) is None:
                 among = np.argmin([abs(column - other) for other in values], axis=0) == k
-            profile = curves.along(known, name, {partners[0]: value}, among=among)
-            curves.draw(ax, post, profile, label=shown_value(value), own=True)
+            profile = curves.along(predictors, name, {partners[0]: value}, among=among)
+            curves.draw(ax, post, profile, label=shown_value(value), colour_points=True)
         if values:
             look.legend(ax, title=look.text(partners[0], 20), title_fontsize="small")
 
     caption = f"{post.design.response} against {name}"
-    if len(known.levels(name) or ()) > curves.MAX_LEVELS_SHOWN:
+    if len(predictors.levels(name) or ()) > curves.MAX_LEVELS_SHOWN:
         caption += ", for its commonest levels"
     return picture(draw, caption + (f", by {partners[0]}." if values else "."))
 
 
-def of_check(check: Check, post: SolvedModel, examined: Examined, data: Dataset) -> list[Picture]:
-    rows = examined.sample.defined
+def of_check(
+    check: Check, post: SolvedModel, diagnostics: Diagnostics, data: Dataset
+) -> list[Picture]:
+    rows = diagnostics.sample.defined
     if check.key == "predictive":
         return [
             picture(
-                lambda ax: _replicates(ax, post, examined.sample.rows),
+                lambda ax: _replicates(ax, post, diagnostics.sample.rows),
                 f"The response, and {_REPLICATES_SHOWN} data sets simulated from the fit.",
             ),
             picture(
-                lambda ax: _against_normal(ax, rows),
+                lambda ax: _normal_qq(ax, rows),
                 "Residuals against Normal quantiles. They should follow the line.",
             ),
         ]
@@ -94,7 +96,7 @@ def of_check(check: Check, post: SolvedModel, examined: Examined, data: Dataset)
         return [picture(lambda ax: _calibration(ax, rows), caption)]
     if check.key == "influence":
         caption = "Rows far from 0 fit badly; those on the right pull most. ◆ is past a limit."
-        return [picture(lambda ax: _influence(ax, post, examined, data), caption)]
+        return [picture(lambda ax: _influence(ax, post, diagnostics, data), caption)]
     if (along := check.along) is None:
         return []
     sizes = check.key == "spread"
@@ -111,11 +113,11 @@ def _standardised(rows: Residuals) -> Array:
 def _replicates(ax: Axes, post: SolvedModel, rows: Rows) -> None:
     drawn = post.solution.draw(1, _REPLICATES_SHOWN, post.seed)
     draws = Draws(drawn.beta[0], {SIGMA: drawn.sigma[0]})
-    made = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))
-    ends = np.quantile(np.vstack([made, rows.y]), [0.001, 0.999], axis=1)
+    replicated = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))
+    ends = np.quantile(np.vstack([replicated, rows.y]), [0.001, 0.999], axis=1)
     edges = np.linspace(ends.min(), ends.max(), int(np.clip(1.2 * len(rows) ** 0.5, 8, 40)))
     middles = (edges[1:] + edges[:-1]) / 2
-    for y in made:
+    for y in replicated:
         ax.plot(
             middles, np.histogram(y, edges)[0], color=look.SKY, linewidth=0.6, label="simulated"
         )
@@ -124,7 +126,7 @@ def _replicates(ax: Axes, post: SolvedModel, rows: Rows) -> None:
     look.legend(ax)
 
 
-def _against_normal(ax: Axes, rows: Residuals) -> None:
+def _normal_qq(ax: Axes, rows: Residuals) -> None:
     expected = special.ndtri((np.arange(len(rows)) + 0.5) / len(rows))
     ax.axline((0, 0), slope=1, color=look.BLUE, linewidth=1)
     look.points(ax, expected, np.sort(_standardised(rows)), alpha=0.7)
@@ -148,22 +150,22 @@ def _pattern(
 
 def _calibration(ax: Axes, rows: Residuals) -> None:
     levels, pit = np.linspace(0, 1, 201), np.sort(special.ndtr(rows.z))
-    reach = 100 * 2.576 * np.sqrt(levels * (1 - levels) / len(pit))
+    half_width = 100 * 2.576 * np.sqrt(levels * (1 - levels) / len(pit))
     gap = 100 * (np.searchsorted(pit, levels, side="right") / len(pit) - levels)
-    ax.fill_between(100 * levels, -reach, reach, color=look.BLUE, alpha=0.15, linewidth=0)
+    ax.fill_between(100 * levels, -half_width, half_width, color=look.BLUE, alpha=0.15, linewidth=0)
     ax.axhline(0, color=look.GREY, linewidth=0.8)
     ax.plot(100 * levels, gap, color=look.INK, linewidth=1.2)
     ax.set(xlabel="predicted percentile", ylabel="% of rows below, less expected")
 
 
-def _influence(ax: Axes, post: SolvedModel, examined: Examined, data: Dataset) -> None:
-    n, rows = post.problem.stats.n, examined.extremes
-    distances, limit = cooks_distances(examined, n)
+def _influence(ax: Axes, post: SolvedModel, diagnostics: Diagnostics, data: Dataset) -> None:
+    n, rows = post.problem.stats.n, diagnostics.extremes
+    distances, limit = cooks_distances(diagnostics, n)
     ax.axhline(0, color=look.GREY, linewidth=0.8)
-    look.points(ax, examined.sample.leverage, examined.sample.z)
-    if rows is not examined.sample:
+    look.points(ax, diagnostics.sample.leverage, diagnostics.sample.z)
+    if rows is not diagnostics.sample:
         look.points(ax, rows.leverage, rows.z, s=5, alpha=0.3)
-    marked = examined.far | (distances > limit)
+    marked = diagnostics.is_outlier | (distances > limit)
     look.points(ax, rows.leverage[marked], rows.z[marked], look.RED, marker="D", s=22, alpha=1)
     ax.margins(y=0.12)
     for i in sorted({np.nan_to_num(values).argmax() for values in (distances, np.abs(rows.z))}):

@@ -35,34 +35,36 @@ type DesignAt = Callable[[Sequence[Any]], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
-    """`change` is what the `subject` adds to a row of the design."""
+class Contrast:
+    """A contrast: `change` is the difference between two design rows that `subject` describes."""
 
     subject: str
     change: Array
 
 
-def clarity(post: SolvedModel) -> Array:
-    """How far each slope is from 0, in widths of its interval; or by its size, in an exact fit."""
+def signal_to_noise(post: SolvedModel) -> Array:
+    """|median| / width of the 95% interval for each slope; in an exact fit, |slope| × column sd."""
     low, median, high = post.solution.coefficients.quantiles(_LEVELS)[:, post.design.intercept :]
     if post.problem.noise_free:
         return np.abs(median) * post.problem.stats.spreads(post.design.intercept)
     return np.abs(median) / (high - low)
 
 
-def leading_predictors(post: SolvedModel, known: Predictors) -> list[str]:
-    """All of them in their order; or if there are many, the clearest first."""
-    names = [name for name in post.design.predictors if known.columns(name)]
+def leading_predictors(post: SolvedModel, predictors: Predictors) -> list[str]:
+    """All the predictors in order or, if there are many, those with the strongest evidence."""
+    names = [name for name in post.design.predictors if predictors.columns(name)]
     if len(names) <= MAX_PREDICTORS:
         return names
-    clear = clarity(post)
-    return sorted(names, key=lambda name: -clear[list(known.columns(name))].max())[:MAX_PREDICTORS]
+    strength = signal_to_noise(post)
+    return sorted(names, key=lambda name: -strength[list(predictors.columns(name))].max())[
+        :MAX_PREDICTORS
+    ]
 
 
-def about(post: SolvedModel, known: Predictors, name: str) -> list[str]:
-    """What the fit says of one predictor."""
+def about(post: SolvedModel, predictors: Predictors, name: str) -> list[str]:
+    """Sentences that describe the association with one predictor."""
     try:
-        notes, comparisons = _comparisons(known, name)
+        notes, comparisons = _comparisons(predictors, name)
     except InputError:  # As when log(a − b) has no value once a is moved alone.
         comparisons = []
     if not (comparisons := [c for c in comparisons if c.change.any()]):
@@ -70,68 +72,72 @@ def about(post: SolvedModel, known: Predictors, name: str) -> list[str]:
     changes = np.array([c.change for c in comparisons])
     quantiles, shown = _quantiles(post, changes), np.arange(len(changes))
     if len(shown) > _MAX_SENTENCES:
-        clear = np.abs(quantiles[1]) / np.maximum(quantiles[2] - quantiles[0], 1e-100)
-        shown = np.sort(np.argsort(-clear, kind="stable")[:_MAX_SENTENCES])
+        strength = np.abs(quantiles[1]) / np.maximum(quantiles[2] - quantiles[0], 1e-100)
+        shown = np.sort(np.argsort(-strength, kind="stable")[:_MAX_SENTENCES])
         notes.append(f"Of the many comparisons for {name}, these {len(shown)} stand out most.")
-    unseen = _unseen(post, changes)
+    unidentified = _unidentified(post, changes)
     return notes + [
-        _sentence(post, comparisons[k].subject, quantiles[:, k], unseen[k]) for k in shown
+        _sentence(post, comparisons[k].subject, quantiles[:, k], unidentified[k]) for k in shown
     ]
 
 
-def _comparisons(known: Predictors, name: str) -> tuple[list[str], list[Comparison]]:
-    levels, partners = known.levels(name), known.partners(name)
-    if partners and name not in known.design.levels:
-        low, high = (known.moved({name: known.quantile(name, level)}) for level in (0, 1))
+def _comparisons(predictors: Predictors, name: str) -> tuple[list[str], list[Contrast]]:
+    levels, partners = predictors.levels(name), predictors.partners(name)
+    if partners and name not in predictors.design.levels:
+        low, high = (
+            predictors.with_values({name: predictors.quantile(name, level)}) for level in (0, 1)
+        )
         if np.allclose(high - low, high[0] - low[0], rtol=1e-9, atol=0):  # As in I(a + b).
             partners = []
     notes, comparisons = [], []
     if partners:
         notes.append(f"The association with {name} is allowed to depend on {joined(partners)}.")
-    for opening, design_at in _conditions(known, name, partners):
+    for opening, design_at in _conditions(predictors, name, partners):
         found = (
-            _by_level(known, name, levels, design_at)
+            _by_level(predictors, name, levels, design_at)
             if levels
-            else _by_number(known, name, design_at)
+            else _by_number(predictors, name, design_at)
         )
         for subject, change in found:
             subject = opening + subject if opening else subject[0].upper() + subject[1:]
-            comparisons.append(Comparison(subject, change))
+            comparisons.append(Contrast(subject, change))
     return notes, comparisons
 
 
 def _conditions(
-    known: Predictors, name: str, partners: list[str]
+    predictors: Predictors, name: str, partners: list[str]
 ) -> Iterator[tuple[str, DesignAt]]:
     """Where to compare: anywhere, at some values of the one partner, or else on average."""
 
     def averaged(values: Sequence[Any]) -> Array:
-        return np.array([known.moved({name: value}).mean(axis=0) for value in values])
+        return np.array([predictors.with_values({name: value}).mean(axis=0) for value in values])
 
     if not partners:
-        yield "", partial(known.along, name, at={})
-    elif values := partner_values(known, partners):
+        yield "", partial(predictors.along, name, at={})
+    elif values := partner_values(predictors, partners):
         for value in values:
             opening = f"Where {partners[0]} is {shown_value(value)}, "
-            yield opening, partial(known.along, name, at={partners[0]: value})
+            yield opening, partial(predictors.along, name, at={partners[0]: value})
     else:
         yield "On average over the rows, ", averaged
 
 
-def partner_values(known: Predictors, partners: list[str]) -> list[Any]:
+def partner_values(predictors: Predictors, partners: list[str]) -> list[Any]:
     """The few levels or the quartiles of a predictor's only partner, or else nothing."""
     if len(partners) != 1:
         return []
-    if levels := known.levels(partners[0]):
+    if levels := predictors.levels(partners[0]):
         return levels if len(levels) <= MAX_CONDITIONS else []
-    return list(dict.fromkeys(known.landmark(partners[0], level) for level in (0.25, 0.75)))
+    return list(
+        dict.fromkeys(predictors.rounded_quantile(partners[0], level) for level in (0.25, 0.75))
+    )
 
 
 def _by_level(
-    known: Predictors, name: str, levels: list[Any], design_at: DesignAt
+    predictors: Predictors, name: str, levels: list[Any], design_at: DesignAt
 ) -> Iterator[tuple[str, Array]]:
     if len(levels) > 200:  # The design of every level at once would be large.
-        common = {*known.frame[name].value_counts().index[:200]}
+        common = {*predictors.frame[name].value_counts().index[:200]}
         levels = [levels[0], *(level for level in levels[1:] if level in common)]
     baseline, *others = design_at(levels)
     for level, row in zip(levels[1:], others, strict=True):
@@ -141,15 +147,20 @@ def _by_level(
         )
 
 
-def _by_number(known: Predictors, name: str, design_at: DesignAt) -> Iterator[tuple[str, Array]]:
-    shares = (0, 0.02, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.98, 1)
-    values = sorted({known.quantile(name, share) for share in shares})
+def _by_number(
+    predictors: Predictors, name: str, design_at: DesignAt
+) -> Iterator[tuple[str, Array]]:
+    quantile_levels = (0, 0.02, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9, 0.98, 1)
+    values = sorted({predictors.quantile(name, share) for share in quantile_levels})
     if len(values) < 3:  # Most rows have one value.
-        distinct = sorted(known.frame[name].unique())
+        distinct = sorted(predictors.frame[name].unique())
         values = sorted({distinct[0], distinct[len(distinct) // 2], distinct[-1]})
     if len(values) < 2:  # Constant in these rows, as a rare flag can be.
-        if name in known.design.names and len(known.columns(name)) == 1:
-            yield f"an increase of 1 in {name}", np.equal(known.design.names, name).astype(float)
+        if name in predictors.design.names and len(predictors.columns(name)) == 1:
+            yield (
+                f"an increase of 1 in {name}",
+                np.equal(predictors.design.names, name).astype(float),
+            )
         return
     H, dated = design_at(values), isinstance(values[0], pd.Timestamp)
     x = np.array([(v - values[0]) / pd.Timedelta(days=1) if dated else v for v in values], float)
@@ -162,14 +173,11 @@ def _by_number(known: Predictors, name: str, design_at: DesignAt) -> Iterator[tu
         words = "a doubling of" if factor == 2 else f"a {factor - 1:.0%} increase in"
         yield f"{words} {name}", math.log(factor) * slope
     else:
-        stops = sorted({known.landmark(name, share) for share in (0.1, 0.5, 0.9)})
+        stops = sorted({predictors.rounded_quantile(name, share) for share in (0.1, 0.5, 0.9)})
         stops = stops if len(stops) > 1 else [values[0], values[-1]]
         changes = np.diff(design_at(stops), axis=0)
         for (start, end), change in zip(pairwise(map(shown_value, stops)), changes, strict=True):
-            yield (
-                f"a move along the curve for {name} from {start} to {end}",
-                change,
-            )
+            yield f"a move along the curve for {name} from {start} to {end}", change
 
 
 def _slope(x: Array, H: Array) -> Array | None:
@@ -186,14 +194,14 @@ def is_rounding(post: SolvedModel, changes: Array) -> np.ndarray:
 
 
 def _quantiles(post: SolvedModel, changes: Array) -> Array:
-    """Of the change in the line that each change in a row of H brings."""
+    """Posterior quantiles of cᵀβ, for each row c of `changes`."""
     combinations = np.pad(changes, [(0, 0), (int(post.problem.has_intercept), 0)])
     found = post.solution.combinations(combinations).quantiles(_LEVELS)
     return np.where(is_rounding(post, found), 0.0, found) if post.problem.noise_free else found
 
 
-def _unseen(post: SolvedModel, changes: Array) -> np.ndarray:
-    """Which changes no combination of rows makes. In wide data that is all, and is said once."""
+def _unidentified(post: SolvedModel, changes: Array) -> np.ndarray:
+    """Which contrasts the data do not identify. Wide data get one general note instead."""
     problem = post.problem
     if problem.system.full_rank or len(problem.coef_names) > problem.stats.n:
         return np.zeros(len(changes), bool)
@@ -219,9 +227,9 @@ def estimate(quantiles: Array, unit: str = "") -> str:
     return median if low == high else f"{median} (95% interval {low} to {high})"
 
 
-def _sentence(post: SolvedModel, subject: str, quantiles: Array, unseen: bool) -> str:
+def _sentence(post: SolvedModel, subject: str, quantiles: Array, unidentified: bool) -> str:
     response, unit, base = post.design.response, "", _logged(post.design)
-    if unseen:
+    if unidentified:
         return f"{subject} cannot be told apart from a change in other columns."
     if base is not None and base * np.abs(quantiles).max() < 10:
         response, unit = str(post.design.response_column), "%"
@@ -238,7 +246,7 @@ def _sentence(post: SolvedModel, subject: str, quantiles: Array, unseen: bool) -
 
 
 def overall(post: SolvedModel, rows: Residuals | None) -> list[str]:
-    """The mean if that is all there is, the share explained, and the noise."""
+    """Sentences on the mean (if there are no slopes), the variance explained, and σ."""
     response, sentences = post.design.response, []
     if not post.design.names:
         mean = estimate(post.solution.coefficients.quantiles(_LEVELS)[:, 0])

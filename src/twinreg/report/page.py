@@ -25,7 +25,7 @@ from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 from twinreg.workflow.twin_check.agreement import Agreement
 
 MAX_TABLE_ROWS = 2000
-_CLEAREST = 20
+_STRONGEST_SHOWN = 20
 _MAX_DENSITIES = 6
 
 
@@ -43,8 +43,10 @@ def write_report(
 
 
 def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
-    checks, examined = run_checks(post, data)
-    pictures = {one.key: figures.of_check(one, post, examined, data) for one in checks if examined}
+    checks, diagnostics = run_checks(post, data)
+    pictures = {
+        one.key: figures.of_check(one, post, diagnostics, data) for one in checks if diagnostics
+    }
     twins = _twin_check(post, data, check)
     leading, sentences, effects = _predictors(post, data)
     templates = jinja2.Environment(
@@ -54,7 +56,7 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    n, rows = post.problem.stats.n, examined.sample if examined else None
+    n, rows = post.problem.stats.n, diagnostics.sample if diagnostics else None
     return templates.get_template("page.html").render(
         title=title(post.design),
         response=post.design.response,
@@ -73,7 +75,7 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
         pictures=pictures,
         rows=n,
         most_points=MAX_POINTS,
-        examined=len(examined.sample) if examined else n,
+        examined=len(diagnostics.sample) if diagnostics else n,
         twins=twins,
         computation=model.computation_facts(post, twins is not None and twins.verdict != "not run"),
     )
@@ -82,15 +84,15 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
 def _predictors(
     post: SolvedModel, data: Dataset
 ) -> tuple[list[str], list[list[str]], list[Picture]]:
-    """Those that the page speaks of, the sentences about each, and the pictures."""
+    """The predictors that the page describes, the sentences about each, and their pictures."""
     if not post.design.predictors:
         return [], [], []
-    known, effects = Predictors.of(data), []
-    leading = findings.leading_predictors(post, known)
-    for name in (name for name in leading if known.frame[name].nunique() > 1):
+    predictors, effects = Predictors.of(data), []
+    leading = findings.leading_predictors(post, predictors)
+    for name in (name for name in leading if predictors.frame[name].nunique() > 1):
         with suppress(InputError):  # A transform may have no value once this is moved alone.
-            effects.append(figures.effect(post, known, name))
-    return leading, [findings.about(post, known, name) for name in leading], effects
+            effects.append(figures.effect(post, predictors, name))
+    return leading, [findings.about(post, predictors, name) for name in leading], effects
 
 
 def _notes(post: SolvedModel) -> list[str]:
@@ -111,14 +113,14 @@ def _coefficients(post: SolvedModel) -> dict[str, Any]:
         cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
     if problem.noise_free:
         steps = [1.0] * problem.has_intercept + list(problem.stats.spreads(centred=False))
-        real = ~findings.is_rounding(post, summary["mean"].to_numpy() * steps)
-        cells = cells["mean"].where(real, "0").to_frame("value")
+        nonzero = ~findings.is_rounding(post, summary["mean"].to_numpy() * steps)
+        cells = cells["mean"].where(nonzero, "0").to_frame("value")
     heading = ["", *cells.columns]
     lines = [[name, *row] for name, row in zip(cells.index, cells.to_numpy().tolist(), strict=True)]
     first, names = int(problem.has_intercept), problem.coef_names
-    order = [*(first + np.argsort(-findings.clarity(post), kind="stable")), *range(first)]
+    order = [*(first + np.argsort(-findings.signal_to_noise(post), kind="stable")), *range(first)]
     many = len(problem.names) > MAX_NAMED
-    shown = sorted({*range(first), *order[:_CLEAREST]}) if many else range(len(lines))
+    shown = sorted({*range(first), *order[:_STRONGEST_SHOWN]}) if many else range(len(lines))
     kept = sorted({*range(first), *order[: MAX_TABLE_ROWS - first]})
     compared = [j for j in order if j >= first or len(names) == 1 or not problem.flat[j]]
     densities = [

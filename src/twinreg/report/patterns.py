@@ -1,4 +1,4 @@
-"""Checks for a pattern in the residuals: a curve, or a spread that changes."""
+"""Checks for a pattern in the residuals: curvature, or heteroscedasticity."""
 
 from typing import NamedTuple
 
@@ -7,22 +7,28 @@ from scipy import linalg, special, stats
 
 from twinreg.common.types import Array
 from twinreg.report.residuals import Residuals
-from twinreg.report.verdicts import ALARMS, Check
+from twinreg.report.verdicts import FALSE_ALARM_RATE, Check
 from twinreg.workflow.fitting.solved import SolvedModel
 
-# A curve matters from this share of the residual variance, where it is a fifth of σ high.
+# A curve matters from this share of the residual variance, where its sd is a fifth of σ.
 MIN_CURVE = 0.04
 MIN_SPREAD_RATIO = 1.5
 _MAX_VARIABLES = 50
 _MAX_PROJECTED = 500
 
 
-class _Gain(NamedTuple):
-    """From adding columns to a regression: the F test, and the adjusted share explained."""
+class _AddedColumnsTest(NamedTuple):
+    """The result of adding columns to a regression.
+
+    Attributes:
+        p: the p-value of the F test.
+        share: the adjusted partial R².
+        p_robust: the p-value of Wald's test with the HC3 covariance.
+    """
 
     p: float
     share: float
-    p_if_uneven: float
+    p_robust: float
 
 
 def _orthonormal(columns: Array, least: float = 1e-9) -> Array:
@@ -35,46 +41,51 @@ def _unit(columns: Array) -> Array:
     return columns / np.where(lengths > 0, lengths, 1.0)
 
 
-def _gain(base: Array, values: Array, extra: Array) -> _Gain:
-    """`base` is orthonormal. The last test is Wald's, with the HC3 covariance."""
+def _test_added_columns(base: Array, values: Array, extra: Array) -> _AddedColumnsTest:
+    """Test adding the columns `extra` to the regression of `values` on the orthonormal `base`."""
     extra, values = _unit(extra), values - base @ (base.T @ values)
     U = _orthonormal(extra - base @ (base.T @ extra), least=1e-6)
-    added, spare = U.shape[1], len(values) - base.shape[1] - U.shape[1]
-    if not added or spare < 2 or not values.any():
-        return _Gain(1.0, 0.0, 1.0)
+    added, residual_df = U.shape[1], len(values) - base.shape[1] - U.shape[1]
+    if not added or residual_df < 2 or not values.any():
+        return _AddedColumnsTest(1.0, 0.0, 1.0)
     b = U.T @ values
     rest = values - U @ b
-    before, after = values @ values / (spare + added), max(rest @ rest, 1e-30 * (b @ b)) / spare
-    room = np.maximum(1 - np.einsum("ij,ij->i", base, base) - np.einsum("ij,ij->i", U, U), 1e-6)
-    scores = U * (rest / room)[:, None]
+    before, after = (
+        values @ values / (residual_df + added),
+        max(rest @ rest, 1e-30 * (b @ b)) / residual_df,
+    )
+    one_minus_leverage = np.maximum(
+        1 - np.einsum("ij,ij->i", base, base) - np.einsum("ij,ij->i", U, U), 1e-6
+    )
+    scores = U * (rest / one_minus_leverage)[:, None]
     wald = b @ np.linalg.pinv(scores.T @ scores) @ b if rest @ rest > 1e-20 * (b @ b) else np.inf
-    p = special.fdtrc(added, spare, b @ b / added / after)
-    return _Gain(p, 1 - after / before, special.chdtrc(added, wald))
+    p = special.fdtrc(added, residual_df, b @ b / added / after)
+    return _AddedColumnsTest(p, 1 - after / before, special.chdtrc(added, wald))
 
 
 def _line(post: SolvedModel, rows: Residuals) -> Array:
-    """Values of the line that owe nothing to the residuals. A wide fit follows its own noise."""
+    """Fitted values; or for wide data, whose fit follows the noise, leave-one-out predictions."""
     return rows.fitted if post.problem.residual_df > 0 else rows.predicted
 
 
 def _variables(post: SolvedModel, rows: Residuals) -> list[tuple[str, Array]]:
-    """The line, and the columns whose slopes are clearest. Those that are constant are left out."""
-    spread, first = post.solution.coefficients, int(post.problem.has_intercept)
-    clearest = np.argsort(-np.abs(spread.mean / spread.sd)[first:], kind="stable")
-    found = [(post.problem.names[j], rows.rows.H[:, j]) for j in clearest[:_MAX_VARIABLES]]
+    """The fitted value, and the columns with the largest |mean/sd|. Constant ones are left out."""
+    marginals, first = post.solution.coefficients, int(post.problem.has_intercept)
+    strongest = np.argsort(-np.abs(marginals.mean / marginals.sd)[first:], kind="stable")
+    found = [(post.problem.names[j], rows.rows.H[:, j]) for j in strongest[:_MAX_VARIABLES]]
     if len(found) > 1:
         found.insert(0, ("the fitted value", _line(post, rows)))
     return [(name, values) for name, values in found if np.ptp(values) > 0]
 
 
-def _bends(values: Array) -> list[Array]:
-    """A cubic, for a simple curve; and with enough rows a broken line, for a wiggle or a step."""
+def _curve_bases(values: Array) -> list[Array]:
+    """Bases for curvature: a cubic and, with enough rows, a linear spline."""
     x = (values - values.mean()) / values.std()
-    bends = [np.column_stack([x * x, x * x * x])]
+    bases = [np.column_stack([x * x, x * x * x])]
     if len(x) >= 60:
         knots = np.unique(np.quantile(x, np.linspace(0, 1, 11)[1:-1]))
-        bends.append(np.maximum(x[:, None] - knots, 0))
-    return bends
+        bases.append(np.maximum(x[:, None] - knots, 0))
+    return bases
 
 
 def shape(post: SolvedModel, rows: Residuals) -> Check:
@@ -91,14 +102,20 @@ def shape(post: SolvedModel, rows: Residuals) -> Check:
         root = np.ones_like(root)
     columns = np.column_stack([np.ones(len(H)), H - H.mean(axis=0)]) if intercept else H
     base = _orthonormal(_unit(root * columns))
-    tests = [(_gain(base, errors, root * bend), v) for v in curved for bend in _bends(v[1])]
-    # Uneven spread can pass for a curve in the F test, but not in Wald's.
-    real = [t for t in tests if t[0].p < ALARMS / len(tests) and t[0].p_if_uneven < 0.05]
-    if not real:
+    tests = [
+        (_test_added_columns(base, errors, root * basis), v)
+        for v in curved
+        for basis in _curve_bases(v[1])
+    ]
+    # Heteroscedasticity can pass for a curve in the F test, but not in the robust one.
+    significant = [
+        t for t in tests if t[0].p < FALSE_ALARM_RATE / len(tests) and t[0].p_robust < 0.05
+    ]
+    if not significant:
         return Check("shape", "good", "The residuals show no curve beyond chance.", variables[0])
-    gain, along = max(real, key=lambda test: test[0].share)
-    found = f"A curve along {along[0]} would explain {gain.share:.0%} of the residual variance"
-    if gain.share < MIN_CURVE:
+    best, along = max(significant, key=lambda test: test[0].share)
+    found = f"A curve along {along[0]} would explain {best.share:.0%} of the residual variance"
+    if best.share < MIN_CURVE:
         return Check(
             "shape", "good", f"{found}: more than chance, but too little to matter.", along
         )
@@ -131,18 +148,23 @@ def spread(post: SolvedModel, rows: Residuals) -> Check:
         variables.append(("the weight", rows.rows.w))
     if not variables:
         return Check("spread", "not run", "There is no predictor for the spread to follow.")
-    # Ranks on both sides, so that one wild row cannot make a pattern.
+    # Ranks on both sides, so that one outlier cannot make a pattern.
     sizes = special.ndtri(stats.rankdata(np.abs(rows.errors)) / (n + 1))
-    level, real = np.full((n, 1), n**-0.5), []
+    level, significant = np.full((n, 1), n**-0.5), []
     for name, values in variables:
         place = stats.rankdata(values) / n - 0.5
-        rising, bent = (_gain(level, sizes, place[:, None] ** powers).p for powers in ([1], [1, 2]))
-        if min(rising / 0.6, bent / 0.2) < ALARMS / len(variables):  # A trend is the usual fault.
-            real.append((_spread_ratio(values, rows.errors), (name, values)))
-    if not real:
+        p_linear, p_quadratic = (
+            _test_added_columns(level, sizes, place[:, None] ** powers).p
+            for powers in ([1], [1, 2])
+        )
+        if min(p_linear / 0.6, p_quadratic / 0.2) < FALSE_ALARM_RATE / len(
+            variables
+        ):  # A trend is the usual fault.
+            significant.append((_spread_ratio(values, rows.errors), (name, values)))
+    if not significant:
         text = "The residuals are as wide in one place as in another, within chance."
         return Check("spread", "good", text, variables[0])
-    ratio, along = max(real, key=lambda test: test[0])
+    ratio, along = max(significant, key=lambda test: test[0])
     times = f"{ratio:.1f}" if ratio < 100 else "over 100"
     found = f"Along {along[0]}, the residuals are {times} times as wide in one place as in another"
     if ratio < MIN_SPREAD_RATIO:

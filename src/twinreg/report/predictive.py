@@ -7,8 +7,8 @@ from twinreg.analytic.solution import Draws
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
-from twinreg.report.residuals import Examined, Residuals, outlier_limit
-from twinreg.report.verdicts import ALARMS, Check, joined
+from twinreg.report.residuals import Diagnostics, Residuals, outlier_limit
+from twinreg.report.verdicts import FALSE_ALARM_RATE, Check, joined
 from twinreg.workflow.comparison.loo import GOOD_K
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.rounding import counted, rounded
@@ -17,8 +17,8 @@ from twinreg.workflow.fitting.solved import SolvedModel
 
 REPLICATES = 1000
 _BATCH = 50
-# Each feature of the data, and how far from the replicates it must be to matter.
-_FEATURES = {
+# Each test statistic, and how far from its replicated values it must be to matter.
+_TEST_STATISTICS = {
     "residual sd, in units of σ": 0.15,
     "residual skewness": 0.5,
     "residual excess kurtosis": 1.0,
@@ -35,8 +35,8 @@ MIN_COVERAGE_GAP = 0.03
 MIN_OUTLIER_SHARE = 0.02
 
 
-def _features(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
-    """Of each data set along the first axis, with its residuals from its own draw of the line."""
+def _test_statistics(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
+    """The test statistics of each data set (first axis), with residuals from its own draw of β."""
     errors = (y - line) * np.sqrt(rows.w) / sigma[:, None]
     size = np.sqrt(np.mean(errors * errors, axis=1))
     errors -= errors.mean(axis=1, keepdims=True)
@@ -45,8 +45,8 @@ def _features(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
     skewness = np.mean(squares * errors, axis=1) / variance**1.5
     kurtosis = np.mean(squares * squares, axis=1) / variance**2 - 3
     # The line's own uncertainty makes replicates wider than the rows that it was fitted to.
-    slack = 2 * sigma[:, None] * np.sqrt(min(1, (rows.H.shape[1] + 1) / len(rows)) / rows.w)
-    outside = 100 * np.mean((y < rows.y.min() - slack) | (y > rows.y.max() + slack), axis=1)
+    margin = 2 * sigma[:, None] * np.sqrt(min(1, (rows.H.shape[1] + 1) / len(rows)) / rows.w)
+    outside = 100 * np.mean((y < rows.y.min() - margin) | (y > rows.y.max() + margin), axis=1)
     return np.array([size, skewness, kurtosis, np.broadcast_to(outside, size.shape)])
 
 
@@ -58,16 +58,20 @@ def predictive(post: SolvedModel, rows: Rows) -> Check:
         batch = Draws(beta, {SIGMA: sigma})
         line = regression_line(post.problem, batch.beta, rows)
         both = rows.y[None], replicate(post.problem, batch, rows, rng)
-        parts.append([_features(y, line, batch.sigma, rows) for y in both])
+        parts.append([_test_statistics(y, line, batch.sigma, rows) for y in both])
     observed, replicated = np.concatenate(parts, axis=2)
     table, faults = [["", "data", "95% of replicates"]], []
-    for (name, least), words, seen, made in zip(
-        _FEATURES.items(), _FAULTS, observed, replicated, strict=True
+    for (name, least), words, of_data, of_replicates in zip(
+        _TEST_STATISTICS.items(), _FAULTS, observed, replicated, strict=True
     ):
-        low, high = np.quantile(made, [0.025, 0.975])
-        table.append([name, f"{np.median(seen):z.2f}", f"{low:z.2f} to {high:z.2f}"])
-        gap = np.median(seen) - np.median(made)
-        if min(np.mean(made >= seen), np.mean(made <= seen)) < ALARMS / 4 and abs(gap) >= least:
+        low, high = np.quantile(of_replicates, [0.025, 0.975])
+        table.append([name, f"{np.median(of_data):z.2f}", f"{low:z.2f} to {high:z.2f}"])
+        gap = np.median(of_data) - np.median(of_replicates)
+        if (
+            min(np.mean(of_replicates >= of_data), np.mean(of_replicates <= of_data))
+            < FALSE_ALARM_RATE / 4
+            and abs(gap) >= least
+        ):
             faults.append(words[int(gap > 0)])
     if not faults:
         text = (
@@ -87,19 +91,23 @@ def predictive(post: SolvedModel, rows: Rows) -> Check:
 
 
 def calibration(sample: Residuals) -> Check:
-    """Whether the intervals that the other rows give a row hold it as often as they claim."""
+    """Whether leave-one-out predictive intervals have their nominal coverage."""
     pit = special.ndtr(sample.defined.z)
     table, faults = [["interval", "rows held", "by chance"]], []
     for prob in (0.5, 0.8, 0.95):
-        held = int(np.sum(np.abs(pit - 0.5) <= prob / 2))
+        covered = int(np.sum(np.abs(pit - 0.5) <= prob / 2))
         low, high = np.divide(stats.binom.interval(0.99, len(pit), prob), len(pit))
-        table.append([f"{prob:.0%}", f"{held / len(pit):.1%}", f"{low:.1%} to {high:.1%}"])
+        table.append([f"{prob:.0%}", f"{covered / len(pit):.1%}", f"{low:.1%} to {high:.1%}"])
         least = MIN_COVERAGE_GAP if prob == 0.95 else 2 * MIN_MISCALIBRATION
-        real = stats.binomtest(held, len(pit), prob).pvalue < ALARMS / 4
-        if real and abs(held / len(pit) - prob) >= least:
-            faults.append(f"{prob:.0%} intervals hold {held / len(pit):.0%}")
+        significant = stats.binomtest(covered, len(pit), prob).pvalue < FALSE_ALARM_RATE / 4
+        if significant and abs(covered / len(pit) - prob) >= least:
+            faults.append(f"{prob:.0%} intervals hold {covered / len(pit):.0%}")
     uniform = stats.kstest(pit, "uniform")
-    if not faults and uniform.pvalue < ALARMS / 4 and uniform.statistic >= MIN_MISCALIBRATION:
+    if (
+        not faults
+        and uniform.pvalue < FALSE_ALARM_RATE / 4
+        and uniform.statistic >= MIN_MISCALIBRATION
+    ):
         faults.append(f"its probabilities are off by up to {100 * uniform.statistic:.0f} points")
     text = f"When each row is predicted from the others, 95% intervals hold {table[-1][1]} of them."
     if faults:
@@ -114,12 +122,12 @@ def calibration(sample: Residuals) -> Check:
     return Check("calibration", "bad" if faults else "good", text, table=table)
 
 
-def cooks_distances(examined: Examined, n: int) -> tuple[Array, float]:
+def cooks_distances(diagnostics: Diagnostics, n: int) -> tuple[Array, float]:
     """z²h/(1 − h) per effective coefficient for each extreme row, and the limit for it.
 
     The limit is 1, or what chance gives a row of twice the mean leverage if that is more.
     """
-    mean, rows = float(np.mean(examined.sample.leverage)), examined.extremes
+    mean, rows = float(np.mean(diagnostics.sample.leverage)), diagnostics.extremes
     effective, usual = max(1.0, n * mean), min(2 * mean, (1 + mean) / 2)
     distances = rows.z**2 * rows.leverage / (1 - rows.leverage) / effective
     return distances, max(1.0, outlier_limit(n) ** 2 * usual / (1 - usual) / effective)
@@ -129,13 +137,13 @@ def _short(value: float) -> str:
     return f"{value:.2f}" if 0.01 <= value < 100 else f"{value:.0e}"
 
 
-def influence(post: SolvedModel, examined: Examined, data: Dataset) -> Check:
-    """Whether some rows lie too far out, or move the coefficients by themselves."""
-    n, rows = post.problem.stats.n, examined.extremes
-    distances, limit = cooks_distances(examined, n)
+def influence(post: SolvedModel, diagnostics: Diagnostics, data: Dataset) -> Check:
+    """Whether any rows are outliers, or have a large Cook's distance."""
+    n, rows = post.problem.stats.n, diagnostics.extremes
+    distances, limit = cooks_distances(diagnostics, n)
     labels = [str(label) for label in data.labels(rows.rows.source_positions)]
-    concern = np.fmax(distances / limit, (rows.z / outlier_limit(n)) ** 2)
-    order = np.argsort(-np.nan_to_num(concern, nan=-1.0), kind="stable")
+    severity = np.fmax(distances / limit, (rows.z / outlier_limit(n)) ** 2)
+    order = np.argsort(-np.nan_to_num(severity, nan=-1.0), kind="stable")
     table = [["row", "actual", "predicted", "z", "leverage", "Cook"]]
     for i in order[: min(5, len(rows.defined))]:
         values = (
@@ -144,13 +152,16 @@ def influence(post: SolvedModel, examined: Examined, data: Dataset) -> Check:
         z = f"{rows.z[i]:z.1f}" if abs(rows.z[i]) < 8 else "over 8" if rows.z[i] > 0 else "below -8"
         table.append([labels[i], *values, z, *map(_short, (rows.leverage[i], distances[i]))])
     faults, notes = [], []
-    if examined.outliers:
-        share = f"{examined.outlier_share:.0%}" if examined.outlier_share >= 0.01 else "under 1%"
+    if diagnostics.outliers:
+        share = (
+            f"{diagnostics.outlier_share:.0%}" if diagnostics.outlier_share >= 0.01 else "under 1%"
+        )
+        verb = "lies" if diagnostics.outliers == 1 else "lie"
         found = (
-            f"{counted(examined.outliers, 'row')} {'lies' if examined.outliers == 1 else 'lie'} "
+            f"{counted(diagnostics.outliers, 'row')} {verb} "
             f"further from the line than chance explains, with {share} of the squared error"
         )
-        if examined.outlier_share >= MIN_OUTLIER_SHARE:
+        if diagnostics.outlier_share >= MIN_OUTLIER_SHARE:
             faults.append(f"{found}.")
         else:
             notes.append(f"{found}, which is too little to matter.")

@@ -1,4 +1,4 @@
-"""The rows that the checks look at, each as the other rows predict it."""
+"""Leave-one-out residuals, leverages and outliers, for the checks."""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,12 +23,12 @@ _BLOCK_CELLS = 1 << 19
 # A histogram of |residual|/σ gives their median and their tail without keeping them.
 _BINS, _BIN_WIDTH = 2000, 0.005
 # The chance that a table with no outlier has a row past the limit.
-OUTLIER_ALARMS = 0.002
+_OUTLIER_FALSE_ALARM_RATE = 0.002
 
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """For some rows. z is NaN for a row of which the others say nothing.
+    """Leave-one-out residuals of some rows. z is NaN for a row that the others cannot predict.
 
     Attributes:
         fitted: the line, from all the rows.
@@ -61,58 +61,61 @@ class Residuals:
 
 
 @dataclass(frozen=True, eq=False)
-class Examined:
-    """What the checks see of the data.
+class Diagnostics:
+    """The residuals that the checks use, and a count of outliers over all rows.
 
     Attributes:
         sample: all the rows, or `MAX_ROWS` of them at random.
         extremes: rows among which are the worst fitted and the most influential of all.
-        far: which of those are outliers.
+        is_outlier: which of those are outliers.
         outliers: how many of all the rows are further out than chance explains.
         outlier_share: their share of the sum of squared errors.
     """
 
     sample: Residuals
     extremes: Residuals
-    far: np.ndarray
+    is_outlier: np.ndarray
     outliers: int
     outlier_share: float
 
 
 def outlier_limit(n: int) -> float:
-    return float(-special.ndtri(OUTLIER_ALARMS / 2 / n))
+    """The |z| above which one of n rows is an outlier, with Bonferroni's correction."""
+    return float(-special.ndtri(_OUTLIER_FALSE_ALARM_RATE / 2 / n))
 
 
-def examine(post: SolvedModel, data: Dataset) -> Examined:
+def diagnose(post: SolvedModel, data: Dataset) -> Diagnostics:
     if post.problem.stats.n > MAX_ROWS:
         return _in_one_pass(post, data)
     found = post.solution.leave_one_out(data.chunks, post.seed, pit=True)
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
     fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
-    z[_alone(post, data.rows)] = np.nan
+    z[_has_leverage_one(post, data.rows)] = np.nan
     every = Residuals(data.rows, fitted, found.mean, z, leverage, found.pareto_k)
-    far, squares = np.isfinite(z), every.errors**2
-    total = squares[far].sum()
-    far[far.copy()] = _far_out(every.defined)
-    return Examined(every, every, far, int(far.sum()), squares[far].sum() / (total or 1.0))
+    is_outlier, squares = np.isfinite(z), every.errors**2
+    total = squares[is_outlier].sum()
+    is_outlier[is_outlier.copy()] = _outliers(every.defined)
+    return Diagnostics(
+        every, every, is_outlier, int(is_outlier.sum()), squares[is_outlier].sum() / (total or 1.0)
+    )
 
 
-def _alone(post: SolvedModel, rows: Rows) -> np.ndarray:
-    """Rows of leverage 1. A prior as wide as the default says no more of them than a flat one."""
+def _has_leverage_one(post: SolvedModel, rows: Rows) -> np.ndarray:
+    """Rows of leverage 1. The default prior is too wide to predict them, like a flat one."""
     if post.model.prior != Normal.weak():
         return np.zeros(len(rows), bool)
     return rows.w * post.model.leverage_limit.leverage(rows.H) > 1 - 1e-8
 
 
-def _far_out(rows: Residuals) -> np.ndarray:
-    """Outliers inflate σ and so hide each other, which the median absolute deviation resists."""
-    far = np.abs(rows.z) > outlier_limit(max(1, len(rows)))
+def _outliers(rows: Residuals) -> np.ndarray:
+    """Outliers by z, or by the median absolute deviation, since they inflate σ and mask others."""
+    is_outlier = np.abs(rows.z) > outlier_limit(max(1, len(rows)))
     # This estimate of σ is 37% efficient.
-    if (freedom := 0.37 * np.sum(1 - rows.leverage)) > 1:
+    if (df := 0.37 * np.sum(1 - rows.leverage)) > 1:
         gaps = np.abs(rows.errors - np.median(rows.errors))
-        limit = -special.stdtrit(freedom, OUTLIER_ALARMS / 2 / len(rows))
-        far |= (gaps > limit * 1.4826 * np.median(gaps)) & (np.abs(rows.z) > 2)
-    return far
+        limit = -special.stdtrit(df, _OUTLIER_FALSE_ALARM_RATE / 2 / len(rows))
+        is_outlier |= (gaps > limit * 1.4826 * np.median(gaps)) & (np.abs(rows.z) > 2)
+    return is_outlier
 
 
 def _fitted(post: SolvedModel, rows: Rows) -> Array:
@@ -120,22 +123,22 @@ def _fitted(post: SolvedModel, rows: Rows) -> Array:
 
 
 def _leverage(post: SolvedModel, rows: Rows) -> Array:
-    """With σ and τ at their medians, and each prior replaced by a Normal of equal variance."""
+    """Leverages at the median σ and τ, with each prior replaced by a Normal of equal variance."""
 
     def as_gaussian(block: Block) -> Block:
         return replace(block, family=GAUSSIAN, shape=block.shape.scaled(block.family.variance**0.5))
 
     scales = post.solution.median_scales
     given = solve(post.problem.given(**scales).with_proper_blocks(as_gaussian), post.seed)
-    spreads = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
-    return np.minimum(rows.w * (spreads / scales[SIGMA]) ** 2, 1 - 1e-12)
+    sds = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
+    return np.minimum(rows.w * (sds / scales[SIGMA]) ** 2, 1 - 1e-12)
 
 
 def _given_sigma(post: SolvedModel, rows: Rows) -> Residuals:
-    """Left out, a residual grows by 1/(1 − h). With this many rows, one row hardly moves σ."""
+    """Leave-one-out residuals e/(1 − h) at the median σ, which one row of many hardly moves."""
     fitted, leverage = _fitted(post, rows), _leverage(post, rows)
     noise = post.solution.sigma.median() / np.sqrt(rows.w)
-    error = np.where(_alone(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.y - fitted)
+    error = np.where(_has_leverage_one(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.y - fitted)
     error /= 1 - leverage
     return Residuals(rows, fitted, rows.y - error, error * np.sqrt(1 - leverage) / noise, leverage)
 
@@ -154,8 +157,8 @@ class _Highest:
             self.scores, self.parts = scores[kept], [Rows.join([*self.parts, rows[better]])[kept]]
 
 
-def _in_one_pass(post: SolvedModel, data: Dataset) -> Examined:
-    """In memory that does not grow with the rows."""
+def _in_one_pass(post: SolvedModel, data: Dataset) -> Diagnostics:
+    """The diagnostics of a large table, in memory that does not grow with the rows."""
     problem, rng = post.problem, np.random.default_rng(post.seed)
     sigma = post.solution.sigma.median()
     sample, worst, strongest = map(_Highest, (MAX_ROWS, _MAX_EXTREMES, _MAX_EXTREMES))
@@ -177,6 +180,8 @@ def _in_one_pass(post: SolvedModel, data: Dataset) -> Examined:
     drawn, furthest = _given_sigma(post, sample.parts[0]), _given_sigma(post, extremes)
     robust = 1.4826 * _BIN_WIDTH * (np.searchsorted(counts.cumsum(), counts.sum() / 2) + 0.5)
     edge = math.ceil(max(2.0, min(1.0, robust) * outlier_limit(problem.stats.n)) / _BIN_WIDTH)
-    far = np.sqrt(extremes.w) * np.abs(extremes.y - furthest.fitted) >= sigma * _BIN_WIDTH * edge
+    is_outlier = (
+        np.sqrt(extremes.w) * np.abs(extremes.y - furthest.fitted) >= sigma * _BIN_WIDTH * edge
+    )
     share = sums[edge:].sum() / (sums.sum() or 1.0)
-    return Examined(drawn, furthest, far, int(counts[edge:].sum()), share)
+    return Diagnostics(drawn, furthest, is_outlier, int(counts[edge:].sum()), share)

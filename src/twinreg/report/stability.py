@@ -1,4 +1,4 @@
-"""Checks of what the coefficients rest on: distinct columns, and data more than prior."""
+"""Checks of collinearity, and of sensitivity to the prior."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from twinreg.analytic import solve
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.problem import Problem
-from twinreg.report.findings import clarity
+from twinreg.report.findings import signal_to_noise
 from twinreg.report.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded, width_of
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -18,36 +18,36 @@ MAX_INFLATION = 10.0
 MAX_SHIFT = 0.5
 MAX_WIDENING = 1.5
 # A coefficient this many widths of its interval from 0 is known to within a tenth.
-_SETTLED = 5.0
+_WELL_DETERMINED = 5.0
 _ROWS_SHOWN = 5
 
 
-def _families(problem: Problem, design: Design) -> tuple[Array, dict[str, list[int]]]:
+def _column_groups(problem: Problem, design: Design) -> tuple[Array, dict[str, list[int]]]:
     """A root of the columns' Gram matrix, and the columns of each predictor.
 
-    x, x² and x·z are meant to be alike, so the first two go together and the third is left out.
-    Columns that add up to an intercept are judged as if there were one.
+    x, x² and x·z are correlated by design, so the first two are grouped and the third is left out.
+    Columns that add up to an intercept are treated as if there were one.
     """
     system, centred, redundant = problem.system, problem.stats.system(True), []
     if not (problem.has_intercept or centred.full_rank):
         system, redundant = centred, np.flatnonzero(centred.collinear())[:1].tolist()
     terms = design.term_predictors
     alone = {names[0] for names in terms.values() if len(names) == 1}
-    families: dict[str, list[int]] = {}
+    groups: dict[str, list[int]] = {}
     for term, names in terms.items():
         columns = [j for j in design.term_columns[term] if j not in redundant]
         if columns and (len(names) == 1 or not alone.intersection(names)):
-            families.setdefault(" with ".join(sorted(names)), []).extend(columns)
-    return system.R, families
+            groups.setdefault(" with ".join(sorted(names)), []).extend(columns)
+    return system.R, groups
 
 
-def _inflation(root: Array, families: dict[str, list[int]]) -> dict[str, float]:
-    """For d columns together, the d-th root of Fox and Monette's generalised factor."""
-    R = np.linalg.qr(root[:, np.concatenate(list(families.values()))], mode="r")
-    ends = np.cumsum([len(columns) for columns in families.values()])[:-1]
+def _inflation(root: Array, groups: dict[str, list[int]]) -> dict[str, float]:
+    """Variance inflation factors: for d columns, the d-th root of Fox and Monette's GVIF."""
+    R = np.linalg.qr(root[:, np.concatenate(list(groups.values()))], mode="r")
+    ends = np.cumsum([len(columns) for columns in groups.values()])[:-1]
     parts = zip(np.hsplit(R, ends), np.hsplit(linalg.lapack.dtrtri(R)[0].T, ends), strict=True)
     logs = [2 * (_log_volume(own) + _log_volume(inverse)) / own.shape[1] for own, inverse in parts]
-    return dict(zip(families, np.exp(logs), strict=True))
+    return dict(zip(groups, np.exp(logs), strict=True))
 
 
 def _log_volume(columns: Array) -> float:
@@ -71,10 +71,10 @@ def collinearity(post: SolvedModel) -> Check:
             "of other columns, so its interval comes from the prior. Drop a column."
         )
         return Check("collinearity", "bad", text)
-    root, families = _families(problem, post.design)
-    if len(families) < 2:
+    root, groups = _column_groups(problem, post.design)
+    if len(groups) < 2:
         return Check("collinearity", "good", "There are no separate predictors to be confused.")
-    inflation, clear = _inflation(root, families), clarity(post)
+    inflation, strength = _inflation(root, groups), signal_to_noise(post)
     order = sorted(inflation, key=lambda name: -inflation[name])
     table = [["predictor", "variance inflation"]]
     table += [[name, f"{inflation[name]:,.1f}"] for name in order[:_ROWS_SHOWN]]
@@ -82,7 +82,7 @@ def collinearity(post: SolvedModel) -> Check:
     if not (high := [name for name in order if inflation[name] > MAX_INFLATION]):
         text = f"The predictors can be told apart. At worst, an interval is {times}."
         return Check("collinearity", "good", text, table=table)
-    if problem.noise_free or all(clear[families[name]].min() > _SETTLED for name in high):
+    if problem.noise_free or all(strength[groups[name]].min() > _WELL_DETERMINED for name in high):
         text = f"Intervals are up to {times}, but the rows settle those coefficients even so."
         return Check("collinearity", "good", text, table=table)
     text = (
@@ -110,8 +110,8 @@ def sensitivity(post: SolvedModel) -> Check:
     widths = np.asarray(width_of(low, high))
     shift = np.abs(median - median[1]).max(axis=0) / widths[1]
     widening = np.exp(np.abs(np.log(widths / widths[1])).max(axis=0))
-    concern = np.maximum(shift / MAX_SHIFT, np.log(widening) / np.log(MAX_WIDENING))
-    order, names = np.argsort(-concern, kind="stable"), post.problem.coef_names
+    severity = np.maximum(shift / MAX_SHIFT, np.log(widening) / np.log(MAX_WIDENING))
+    order, names = np.argsort(-severity, kind="stable"), post.problem.coef_names
     table = [["median", "half as wide", "as fitted", "twice as wide"]]
     for j in order[:_ROWS_SHOWN]:
         table.append([names[j], *(rounded(value, widths[1, j]) for value in median[:, j])])
@@ -121,7 +121,7 @@ def sensitivity(post: SolvedModel) -> Check:
         f"a coefficient by at most {max(shift.max(), 0.01):.2f} sd, and changes an interval’s "
         f"width by at most {max(widening.max() - 1, 0.01):.0%}."
     )
-    if not (moved := [names[j] for j in order if concern[j] > 1]):
+    if not (moved := [names[j] for j in order if severity[j] > 1]):
         return Check("sensitivity", "good", found, table=table)
     text = f"{found} What is said of {joined(moved)} depends on the prior, which needs a reason."
     return Check("sensitivity", "bad", text, table=table)

@@ -1,12 +1,12 @@
-"""What a check says."""
+"""The result of a check."""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from twinreg.common.types import Array
 
-# The most that a check should cry wolf on data that follow the model.
-ALARMS = 0.005
+# The largest probability that a check fails on data that follow the model.
+FALSE_ALARM_RATE = 0.005
 
 
 @dataclass(frozen=True, eq=False)

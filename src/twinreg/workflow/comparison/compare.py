@@ -13,9 +13,9 @@ from twinreg.workflow.fitting.solved import SolvedModel
 
 
 def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
-    """By name: `log_evidence`, `probability`, `elpd`, `elpd_diff` and `dse`.
+    """A table of `log_evidence`, `probability`, `elpd`, `elpd_diff` and `dse`, by model name.
 
-    `probability` takes the models as equally likely beforehand. Where their improper priors
+    `probability` gives the models equal prior probability. Where their improper priors
     differ it is NaN, with the reason in a warning and in `attrs["reason"]`. `elpd_diff` is
     against the best model, so it is 0 or less, and `dse` is its standard error. If the responses
     are different transforms of one column, every density is put on that column's scale.
@@ -27,11 +27,11 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
             raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
     rows = {name: post.model.rows(data) for name, post in fits.items()}
     responses = {name: np.concatenate([c.y for c in rows[name].chunks()]) for name in fits}
-    one_response = _odd_one_out(responses) is None
+    one_response = _first_mismatch(responses) is None
     jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
     if not one_response:
         raw = {name: rows[name].raw_response() for name in fits}
-        if (other := _odd_one_out({name: raw[name][0] for name in fits})) is not None:
+        if (other := _first_mismatch({name: raw[name][0] for name in fits})) is not None:
             first = next(iter(fits))
             raise InputError(
                 f"{first!r} and {other!r} were fitted to different rows or responses "
@@ -69,7 +69,7 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     return table
 
 
-def _odd_one_out(values: Mapping[str, Array]) -> str | None:
+def _first_mismatch(values: Mapping[str, Array]) -> str | None:
     """The name of an array that differs from the first."""
     first = next(iter(values.values()))
     for name, other in values.items():

@@ -25,7 +25,7 @@ def _positions(data: Dataset) -> NDArray[np.int64]:
 
 
 def warn_of_doubtful_rows(data: Dataset, found: LeftOut, of: str = "") -> bool:
-    """Name the rows that have no value, or an unreliable one."""
+    """Warn of rows whose value is NaN or unreliable. Returns whether there are any."""
     undefined, pareto_k = np.isnan(found.log_density), found.pareto_k
     unreliable = np.zeros_like(undefined) if pareto_k is None else ~(pareto_k <= GOOD_K)
 
@@ -48,7 +48,7 @@ def warn_of_doubtful_rows(data: Dataset, found: LeftOut, of: str = "") -> bool:
 
 
 def standard_error(pointwise: Array, ddof: int = 0) -> float:
-    """Of a sum over rows. ArviZ has `ddof` 1 for an elpd, and 0 for a difference."""
+    """The standard error of a sum over rows. ArviZ uses `ddof` 1 for elpd, 0 for a difference."""
     return float(np.sqrt(len(pointwise) * pointwise.var(ddof=min(ddof, len(pointwise) - 1))))
 
 

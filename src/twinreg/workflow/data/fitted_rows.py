@@ -1,4 +1,4 @@
-"""Getting the rows of a fit back, and making sure that they are the same rows."""
+"""Retrieving the rows of a fit, and checking that they are the ones that were fitted."""
 
 from typing import Any
 
@@ -39,18 +39,18 @@ def fitted_rows(
 
 
 def _same(a: SufficientStats, b: SufficientStats) -> bool:
-    """Equal in their weights, means, spreads and products with y, in any order of rows."""
+    """Whether the weights, means, sums of squares and products with y agree, up to rounding."""
     lengths = np.sqrt(b.sums_of_squares(centred=True))
-    slack = 1e-8 * lengths + b.rounding(centred=True)
+    tolerance = 1e-8 * lengths + b.rounding(centred=True)
     with_y = a.factor[:, -1] @ a.factor - b.factor[:, -1] @ b.factor
     return bool(
         np.isclose(a.total_weight, b.total_weight, rtol=1e-9, atol=0)
         and abs(a.sum_log_weights - b.sum_log_weights) <= 1e-9 * b.n
         and (
-            np.abs((a.shift - b.shift) + (a.offset - b.offset)) * b.total_weight**0.5 <= slack
+            np.abs((a.shift - b.shift) + (a.offset - b.offset)) * b.total_weight**0.5 <= tolerance
         ).all()
-        and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= slack).all()
-        and (np.abs(with_y) <= slack * lengths[-1] + slack[-1] * lengths).all()
+        and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= tolerance).all()
+        and (np.abs(with_y) <= tolerance * lengths[-1] + tolerance[-1] * lengths).all()
     )
 
 

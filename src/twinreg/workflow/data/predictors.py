@@ -1,4 +1,4 @@
-"""A fit in terms of the columns that its user knows, each moved while the others stay put."""
+"""A fit's design as a function of the user's own columns, varied one at a time."""
 
 import math
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ def shown_value(value: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Predictors:
-    """Some evenly spread rows, both as their source columns and as fitted."""
+    """An evenly spaced subsample of the rows: their source columns, and their encoded form."""
 
     design: Design
     frame: pd.DataFrame
@@ -40,7 +40,8 @@ class Predictors:
         parts = [chunk[np.isin(chunk.source_positions, frame.index)] for chunk in data.chunks()]
         return Predictors(data.design, frame, Rows.join(parts))
 
-    def named(self, name: Any) -> str:
+    def checked_name(self, name: Any) -> str:
+        """`name`, checked to be a predictor."""
         if name not in self.design.predictors:
             hint = suggestion(str(name), self.design.predictors)
             raise InputError(f"{name!r:.60} is not a predictor of this fit. {hint}")
@@ -54,16 +55,16 @@ class Predictors:
         return sorted(column.unique().tolist()) if column.nunique() == 2 else None
 
     def quantile(self, name: str, level: float) -> Any:
-        """A value that occurs, so that it suits every transform."""
+        """A quantile that is an observed value, so that every transform is defined at it."""
         return self.frame[name].sort_values().iloc[int(level * (len(self.frame) - 1))]
 
-    def landmark(self, name: str, level: float) -> Any:
-        """A quantile, rounded so that it reads well, but kept within the data."""
+    def rounded_quantile(self, name: str, level: float) -> Any:
+        """A quantile, rounded for display but kept within the data's range."""
         value, low, high = (self.quantile(name, share) for share in (level, 0, 1))
         if not isinstance(value, float):
             return value
-        spread = self.quantile(name, 0.75) - self.quantile(name, 0.25) or high - low or 1.0
-        short = round(value, 1 - math.floor(math.log10(spread)))
+        iqr = self.quantile(name, 0.75) - self.quantile(name, 0.25) or high - low or 1.0
+        short = round(value, 1 - math.floor(math.log10(iqr)))
         return short if low <= short <= high else value
 
     @cached_property
@@ -79,7 +80,7 @@ class Predictors:
     def encode(self, frame: pd.DataFrame) -> Array:
         return np.concatenate([part.H for part in self.design.encode(frame)])
 
-    def moved(self, values: Mapping[str, Any]) -> Array:
+    def with_values(self, values: Mapping[str, Any]) -> Array:
         """The design of these rows, with some predictors set to one value in all of them."""
         return self.encode(pd.DataFrame({**dict(self.frame.items()), **values}))
 

@@ -1,4 +1,4 @@
-"""Numbers for people: no more digits than their uncertainty supports, and no fewer."""
+"""Formatting numbers to the precision that their uncertainty supports."""
 
 import math
 
@@ -23,7 +23,7 @@ def width_of(lower: float, upper: float) -> float:
 
 
 def probability(value: float) -> str:
-    """Never 0 or 1, which would claim certainty."""
+    """A probability to three decimals, but never 0 or 1, which would claim certainty."""
     if math.isnan(value):
         return "nan"
     return ">0.999" if value > 0.999 else "<0.001" if value < 0.001 else f"{value:.3f}"

@@ -26,7 +26,7 @@ from twinreg.workflow.fitting.solved import SolvedModel
 
 PER_ROW = ("observed_data", "log_likelihood", "posterior_predictive", "prior_predictive", "mu")
 GROUPS = ("posterior", "constant_data", "sample_stats", "prior", "log_prior", *PER_ROW)
-# The most numbers in a per-row group that is there unasked: 5,000 rows at 4,000 draws.
+# The largest per-row group that is included by default: 5,000 rows at 4,000 draws.
 SMALL_CELLS = 20_000_000
 
 
@@ -48,7 +48,7 @@ def to_datatree(
 
 @dataclass(frozen=True, eq=False)
 class TreePlan:
-    """What a tree is to hold, checked before any time goes into drawing."""
+    """The groups that a DataTree will hold, validated before any sampling."""
 
     problem: Problem
     groups: frozenset[str]
@@ -76,7 +76,7 @@ class TreePlan:
             _require_within_limit(
                 "A per-row group", size, n, "Ask for fewer draws, or use post.loo()."
             )
-        # Rows that are gone are an error only for someone who asked for them.
+        # Unavailable rows are an error only if the user asked for groups or passed data.
         with suppress(*([InputError] if groups is None and not given else [])):
             data = source()
             rows = data.rows

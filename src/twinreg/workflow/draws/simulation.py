@@ -1,4 +1,4 @@
-"""What follows from draws of the parameters: predictions, densities, and draws of the prior.
+"""Predictions and log densities from draws of the parameters, and draws from the prior.
 
 Draws may have any leading axes, such as (chain, draw), and results keep them.
 """

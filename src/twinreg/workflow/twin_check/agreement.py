@@ -17,7 +17,7 @@ from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.statistics import Analytic, Comparison, Sample
 
 # A fifth of the promised 1 in 1,000, since errors are only nearly Gaussian this far out.
-FALSE_ALARMS = 2e-4
+FALSE_ALARM_RATE = 2e-4
 # With fewer effective draws, a shift of a quarter of an sd would usually pass.
 MIN_ESS = 400
 MAX_DIVERGENT = 0.01
@@ -31,7 +31,7 @@ class Agreement:
     Attributes:
         table: one row for each comparison: `statistic`, `of`, `with` (the partner in a
             correlation), `analytic`, `sampled`, their difference's `mcse`, and `z`.
-        threshold: the largest |z| that chance explains, given how many there are.
+        threshold: the critical value of |z|, corrected for the number of comparisons.
         ess: the least effective sample size among the quantities.
         density_gap: how far the sampled log density is from that of the raw rows, if checked.
     """
@@ -51,19 +51,19 @@ class Agreement:
 
     @property
     def ok(self) -> bool:
-        return self._fault is None
+        return self._failure is None
 
     @property
     def verdict(self) -> str:
         """The outcome in one line."""
         rows = "" if self.density_gap is None else " The log density matches the raw rows."
-        return self._fault or (
+        return self._failure or (
             f"The twins agree: the largest of {len(self.table):,} differences is "
             f"{self.worst_z:.1f} standard errors, and the limit is {self.threshold:.1f}.{rows}"
         )
 
     @cached_property
-    def _fault(self) -> str | None:
+    def _failure(self) -> str | None:
         if self.density_gap is not None and not self.density_gap <= self.density_tolerance:
             return (
                 "The twins cannot be trusted: the log density from the data's summary is "
@@ -103,7 +103,7 @@ class Agreement:
     def __bool__(self) -> bool:
         return self.ok
 
-    def _shown(self) -> tuple[str, dict[str, Any]]:
+    def _display(self) -> tuple[str, dict[str, Any]]:
         facts = f"{self.draws:,} draws, {self.ess:,.0f} effective, {self.divergences:,} divergent."
         formats = {"analytic": ".6g", "sampled": ".6g", "mcse": ".2g", "z": "+.1f"}
         formatters = {name: f"{{:{spec}}}".format for name, spec in formats.items()}
@@ -112,21 +112,21 @@ class Agreement:
     def __repr__(self) -> str:
         if self.table.empty:
             return self.verdict
-        facts, style = self._shown()
+        facts, style = self._display()
         return f"{self.verdict}\n{facts} The largest differences:\n{self._worst.to_string(**style)}"
 
     def _repr_html_(self) -> str:
-        facts, style = self._shown()
+        facts, style = self._display()
         table = "" if self.table.empty else self._worst.to_html(border=0, **style)
         heading = f"<p><b>{html.escape(self.verdict)}</b><br>{facts}</p>"
         return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{table}</div>'
 
 
 def agree(post: SolvedModel, draws: Any) -> Agreement:
-    """Hold draws from any sampler against the analytic posterior.
+    """Compare draws from any sampler with the analytic posterior.
 
     Every mean, sd and correlation of the coefficients is compared, and so are the quantiles of σ
-    and the scale. With heavy tails, quantiles and rank correlations stand in for the moments.
+    and the scale. With heavy tails, quantiles and rank correlations replace the moments.
 
     Args:
         post: from `Regression.solve()`.
@@ -150,17 +150,19 @@ def agree(post: SolvedModel, draws: Any) -> Agreement:
     columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
     diverging = getattr(draws, "children", {}).get("sample_stats", {}).get("diverging", 0)
     analytic = Analytic(post.problem, post.solution, scales)
-    return judge(analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging))))
+    return agree_on_array(
+        analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging)))
+    )
 
 
-def judge(analytic: Analytic, chains: Array, divergences: int = 0) -> Agreement:
+def agree_on_array(analytic: Analytic, chains: Array, divergences: int = 0) -> Agreement:
     """`agree` on plain draws, as (chain, draw, quantity)."""
     sample = Sample.of(chains)
     comparisons = list(analytic.compare(sample)) if sample.ess else []
     table = _table(comparisons, [*analytic.problem.coef_names, *analytic.scales])
     # Student's t, since the errors are themselves estimated; Bonferroni, since there are many.
-    freedom = min(side.batches.count for side in (sample, analytic.chains) if side) - 1
-    threshold = -special.stdtrit(freedom, FALSE_ALARMS / 2 / max(len(table), 1))
+    df = min(side.batches.count for side in (sample, analytic.chains) if side) - 1
+    threshold = -special.stdtrit(df, FALSE_ALARM_RATE / 2 / max(len(table), 1))
     return Agreement(table, float(threshold), sample.ess, len(sample.values), divergences)
 
 
@@ -176,6 +178,7 @@ def posterior_group(draws: Any) -> Any:
 
 
 def _by_chain(variable: Any, extra: int) -> Any:
+    """The variable with chain and draw first, checked to have `extra` further dimensions."""
     if not {"chain", "draw"} <= {*variable.dims} or variable.ndim != 2 + extra:
         wanted = "chain, draw and one for the coefficients" if extra else "chain and draw"
         raise InputError(
@@ -185,7 +188,7 @@ def _by_chain(variable: Any, extra: int) -> Any:
 
 
 def coefficients(beta: Any, names: tuple[str, ...]) -> Array:
-    """Matched by name where they have names, and else by position."""
+    """Draws of `beta` in the order of `names`: matched by label, or else by position."""
     beta = _by_chain(beta, extra=1)
     labels = beta[beta.dims[-1]].to_numpy().tolist()
     named = any(isinstance(label, str) for label in labels)
@@ -205,9 +208,9 @@ def _table(comparisons: list[Comparison], names: list[str]) -> pd.DataFrame:
             np.full(len(gap), c.statistic, dtype=object),
             labels[c.first],
             labels[np.full(len(gap), -1) if c.second is None else c.second],
-            c.undo(middle),
-            c.undo(c.sampled.value),
-            (c.undo(middle + error) - c.undo(middle - error)) / 2,
+            c.untransform(middle),
+            c.untransform(c.sampled.value),
+            (c.untransform(middle + error) - c.untransform(middle - error)) / 2,
             np.divide(gap, error, np.full(len(gap), np.inf), where=error > 0),
         )
 

@@ -1,4 +1,4 @@
-"""Estimates from Markov chains, with Monte Carlo errors from the spread between batches."""
+"""Estimates from Markov chains, with Monte Carlo errors by the method of batch means."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def ranks(values: Array) -> Array:
 
 
 def effective_sizes(chains: Array) -> tuple[float, float]:
-    """The least effective sample size in (chain, draw, quantity), for location and for spread.
+    """The smallest effective sample size in (chain, draw, quantity), for location and for scale.
 
     Both come from ranks, so they exist for any tails. Chains that differ lower them.
     """
@@ -38,27 +38,27 @@ def effective_sizes(chains: Array) -> tuple[float, float]:
     if chains.shape[1] < 8 or not np.isfinite(pooled).all() or not np.ptp(pooled, axis=0).all():
         return 0.0, 0.0
     scores = ranks(pooled).reshape(chains.shape)
-    location, spread = (
+    location, scale = (
         float(array_stats.ess(x, chain_axis=0, draw_axis=1, method="mean").min())
         for x in (scores, np.abs(scores))
     )
-    return location, spread
+    return location, scale
 
 
 @dataclass(frozen=True)
 class Batches:
-    """A cut of `size` draws, chain after chain, into stretches that are nearly independent.
+    """A partition of `size` draws, chain after chain, into nearly independent batches.
 
     Attributes:
-        memory: how many draws are worth one independent draw, at worst.
+        autocorrelation_time: the number of draws per effective draw, at worst.
     """
 
     size: int
-    memory: float
+    autocorrelation_time: float
 
     @cached_property
     def count(self) -> int:
-        length = max(_SHORTEST_BATCH, 8 * self.memory)
+        length = max(_SHORTEST_BATCH, 8 * self.autocorrelation_time)
         return int(np.clip(self.size // length, 2, _MAX_BATCHES))
 
     @cached_property
@@ -66,13 +66,13 @@ class Batches:
         return np.arange(self.count + 1) * self.size // self.count
 
     def _variance(self, squares: Array) -> Array:
-        """Of an overall mean, from the squares of each batch's sum of deviations."""
-        # Batch means miss the correlation across their edges, which is about memory/2·length.
-        missed = 1 + self.memory * self.count / self.size
+        """The variance of an overall mean, from the squares of each batch's sum of deviations."""
+        # Batch means miss the correlation between batches: about autocorrelation time/2·length.
+        missed = 1 + self.autocorrelation_time * self.count / self.size
         return squares * missed * self.count / (self.count - 1) / self.size**2
 
     def mean(self, values: Array) -> Estimate:
-        """Of each column of (draw, quantity)."""
+        """The mean of each column of (draw, quantity)."""
         mean = values.mean(axis=0)
         sums = np.add.reduceat(values - mean, self._edges[:-1], axis=0)
         return Estimate(mean, self._variance(np.sum(sums**2, axis=0)))
@@ -93,8 +93,8 @@ class Batches:
             half = np.diag(products) / 2
             products -= rho * np.add.outer(half, half)
             squares += products**2
-        value, room = fisher(rho[pairs])
-        return Estimate(value, self._variance(squares[pairs]) * (self.size / room) ** 2)
+        value, jacobian = fisher(rho[pairs])
+        return Estimate(value, self._variance(squares[pairs]) * (self.size / jacobian) ** 2)
 
 
 def fisher(rho: Array) -> tuple[Array, Array]:

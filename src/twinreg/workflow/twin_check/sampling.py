@@ -45,10 +45,8 @@ def check(model: ModelAndData, *, seed: int = 0, **options: Any) -> Agreement:
 
     Unless `draws` is given, a run with too few effective draws is repeated at greater length.
     """
-    post, options = (
-        SolvedModel(model, whole("seed", seed, least=0)),
-        {"groups": (), "seed": seed, **options},
-    )
+    post = SolvedModel(model, whole("seed", seed, least=0))
+    options = {"groups": (), "seed": seed, **options}
     tree, run = _sample(model, **options)
     result = agree(post, tree)
     if result.ess < MIN_ESS and "draws" not in options:

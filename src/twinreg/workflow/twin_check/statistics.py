@@ -19,9 +19,9 @@ from twinreg.workflow.twin_check.batch_means import (
 )
 
 LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
-# Tails are heavy if the interval that leaves out so much at each end is so many times the 50% one.
-# A Gaussian gives 4.9 and 7, t₈ gives 7.1 and 17, and a Laplace 10 and 19. The second is for a
-# far, faint mode, which sets the variance though no draw may reach it.
+# Tail probability: the ratio of that central interval to the 50% one above which tails are heavy.
+# A Gaussian gives 4.9 and 7, t₈ gives 7.1 and 17, and a Laplace 10 and 19. The second detects a
+# distant mode of little mass, which dominates the variance though it may get no draws.
 _HEAVY_RATIOS = {5e-4: 11.0, 1e-6: 21.0}
 # The relative accuracy of an analytic result that has no Monte Carlo error.
 _ACCURACY = 1e-8
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
 
     Attributes:
         first, second: the index of each quantity, and of its partner in a correlation.
-        undo: back to the statistic's own scale.
+        untransform: maps back to the statistic's own scale.
     """
 
     statistic: str
@@ -41,7 +41,7 @@ class Comparison(NamedTuple):
     second: np.ndarray | None
     analytic: Estimate
     sampled: Estimate
-    undo: Callable[[Array], Array]
+    untransform: Callable[[Array], Array]
 
 
 class Sample(NamedTuple):
@@ -53,11 +53,11 @@ class Sample(NamedTuple):
 
     @staticmethod
     def of(chains: Array) -> "Sample":
-        location, spread = effective_sizes(chains)
+        location, scale = effective_sizes(chains)
         values = chains.reshape(-1, chains.shape[-1])
-        memory = len(values) / max(min(location, spread), 1.0)
-        # NUTS is antithetic for location, and always finds the spread two or three times harder.
-        return Sample(values, Batches(len(values), memory), min(location, 3 * spread))
+        autocorrelation_time = len(values) / max(min(location, scale), 1.0)
+        # NUTS is antithetic for location, so its ESS for scale is usually 2 or 3 times lower.
+        return Sample(values, Batches(len(values), autocorrelation_time), min(location, 3 * scale))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,20 +85,14 @@ class Analytic:
         return Sample(values, Batches(len(values), 1.0), len(values))
 
     @cached_property
-    def heavy(self) -> bool:
+    def heavy_tailed(self) -> bool:
         """Whether the coefficients have no eighth moment, or tails as long as if they had none.
 
         The error of a variance rests on the fourth moment, and that error's own on the eighth.
         """
         tails = self.problem.tails
-        if (
-            min(
-                tails.sigma,
-                tails.identified,
-                np.inf if self.problem.system.full_rank else tails.unidentified,
-            )
-            <= 8
-        ):
+        unidentified = np.inf if self.problem.system.full_rank else tails.unidentified
+        if min(tails.sigma, tails.identified, unidentified) <= 8:
             return True
         levels = np.array([0.25, *_HEAVY_RATIOS])
         lower, upper = np.split(self.solution.coefficients.quantiles([*levels, *1 - levels]), 2)
@@ -108,13 +102,13 @@ class Analytic:
     @cached_property
     def _quantiles(self) -> Array:
         """(levels, the last few quantities): all of them if tails are heavy, else σ and τ."""
-        parts = [self.solution.coefficients.quantiles(LEVELS)] if self.heavy else []
+        parts = [self.solution.coefficients.quantiles(LEVELS)] if self.heavy_tailed else []
         parts += [self.solution.marginal(name).quantile(np.array(LEVELS)) for name in self.scales]
         return np.column_stack(parts) if parts else np.zeros((len(LEVELS), 0))
 
     def compare(self, sample: Sample) -> Iterator[Comparison]:
         p = len(self.problem.coef_names)
-        if self.heavy:
+        if self.heavy_tailed:
             yield self._rank_correlations(sample, p)
         else:
             yield from self._moments(sample, p)
@@ -122,28 +116,30 @@ class Analytic:
             yield from self._shares(sample)
 
     def _moments(self, sample: Sample, p: int) -> Iterator[Comparison]:
-        spread, each, pairs = self.solution.coefficients, np.arange(p), np.triu_indices(p, 1)
-        rho, room = fisher((self.solution.cov / spread.sd / spread.sd[:, None])[pairs])
-        # Each coefficient is stored to its last digit, which blurs one that is known that well.
-        blur = _ACCURACY + 8 * np.finfo(float).eps * np.abs(spread.mean) / spread.sd
+        marginals, each, pairs = self.solution.coefficients, np.arange(p), np.triu_indices(p, 1)
+        rho, jacobian = fisher((self.solution.cov / marginals.sd / marginals.sd[:, None])[pairs])
+        # Rounding error, in sd. It matters for a coefficient known to nearly machine precision.
+        rounding = _ACCURACY + 8 * np.finfo(float).eps * np.abs(marginals.mean) / marginals.sd
 
         def both(
-            value: Array, least: Array, statistic: Callable[..., Estimate], *more: Any
+            value: Array, min_error: Array, statistic: Callable[..., Estimate], *more: Any
         ) -> tuple[Estimate, Estimate]:
             def of(side: Sample) -> Estimate:
                 return statistic(side.batches, side.values[:, :p], *more)
 
             variance = 0.0 if self.chains is None else of(self.chains).variance
-            return Estimate(value, variance + least**2), of(sample)
+            return Estimate(value, variance + min_error**2), of(sample)
 
-        means = Estimate(spread.mean, self.solution.mcse**2 + (blur * spread.sd) ** 2)
+        means = Estimate(marginals.mean, self.solution.mcse**2 + (rounding * marginals.sd) ** 2)
         yield Comparison(
             "mean", each, None, means, sample.batches.mean(sample.values[:, :p]), np.array
         )
-        yield Comparison("sd", each, None, *both(np.log(spread.sd), blur, Batches.log_sd), np.exp)
-        least = (_ACCURACY + blur[pairs[0]] ** 2 + blur[pairs[1]] ** 2) / room
         yield Comparison(
-            "correlation", *pairs, *both(rho, least, Batches.correlation, pairs), np.tanh
+            "sd", each, None, *both(np.log(marginals.sd), rounding, Batches.log_sd), np.exp
+        )
+        min_error = (_ACCURACY + rounding[pairs[0]] ** 2 + rounding[pairs[1]] ** 2) / jacobian
+        yield Comparison(
+            "correlation", *pairs, *both(rho, min_error, Batches.correlation, pairs), np.tanh
         )
 
     def _rank_correlations(self, sample: Sample, p: int) -> Comparison:
@@ -152,9 +148,9 @@ class Analytic:
         scores = ranks(np.vstack([reference.values[:, :p], sample.values[:, :p]]))
         analytic = reference.batches.correlation(scores[: len(reference.values)], pairs)
         sampled = sample.batches.correlation(scores[len(reference.values) :], pairs)
-        # Ranks are whole numbers, which blurs a correlation this close to ±1.
-        grain = (100 / len(scores) ** 2 * np.cosh(analytic.value) ** 2) ** 2
-        analytic = Estimate(analytic.value, analytic.variance + grain + _ACCURACY**2)
+        # Ranks are whole numbers, which limits the precision of a correlation near ±1.
+        discreteness = (100 / len(scores) ** 2 * np.cosh(analytic.value) ** 2) ** 2
+        analytic = Estimate(analytic.value, analytic.variance + discreteness + _ACCURACY**2)
         return Comparison("rank correlation", *pairs, analytic, sampled, np.tanh)
 
     def _shares(self, sample: Sample) -> Iterator[Comparison]:
@@ -180,8 +176,8 @@ def _share(side: Sample, which: np.ndarray, lower: Any, upper: Array) -> Estimat
     """arcsin √share, whose variance does not depend on the share."""
     values = side.values[:, which]
     share, variance = side.batches.mean(((lower < values) & (values <= upper)).astype(float))
-    spread = 4 * share * (1 - share)
+    jacobian = 4 * share * (1 - share)
     independent = np.full(len(which), 1 / (4 * len(values)))
     return Estimate(
-        np.arcsin(share**0.5), np.divide(variance, spread, independent, where=spread > 0)
+        np.arcsin(share**0.5), np.divide(variance, jacobian, independent, where=jacobian > 0)
     )
