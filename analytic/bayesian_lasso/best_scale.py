@@ -114,7 +114,7 @@ class _EvidenceGivenScale:
             self.centre_and_width, key=lambda other: abs(other - log_scale), default=math.inf
         )
         centre, width = self.centre_and_width.get(
-            nearest, (extremes[1], 1 / math.sqrt(self.reduced.rows + 1))
+            nearest, (extremes[1], 1 / math.sqrt(self.reduced.df + 1))
         )
         # σ may have a second mode where least squares puts it, so that is tried too.
         for attempt in range(_MAX_STEPS):

@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 
@@ -33,11 +33,11 @@ class _Gaussian:
         diagonal = np.einsum("jii->ji", M)
         diagonal += 1 + diagonal * 1e-15 * len(reduced.z)  # Jitter, so that Cholesky succeeds.
         lower = np.linalg.cholesky(M)
-        self.whiten = np.array([linalg.lapack.dtrtri(one.T)[0].T for one in lower])
+        self.whiten = np.array([triangular_inverse(one.T).T for one in lower])
         self.z = reduced.z * np.exp(-points[:, :1])
         self.residual = np.matvec(self.whiten, self.z - np.matvec(self.B, mean))
         misfit = np.sum(self.residual**2, axis=1) + reduced.rss * np.exp(-2 * points[:, 0])
-        log_det = np.log(np.einsum("jii->ji", lower)).sum(axis=1) + reduced.rows * points[:, 0]
+        log_det = np.log(np.einsum("jii->ji", lower)).sum(axis=1) + reduced.df * points[:, 0]
         self.log_likelihood = reduced.log_constant - log_det - misfit / 2
 
 
@@ -75,7 +75,7 @@ class EPApproximation:
         size = np.abs(tilted.quantile(rng.uniform(np.finfo(float).tiny, 1, shape)))
         v = latent_variance(size, rng.standard_normal(shape), rng.random(shape))
         near = tilted.mean**2 < _FAR_SDS**2 * tilted.variance
-        near[:, : self.reduced.gaussians] = False
+        near[:, : self.reduced.n_gaussian] = False
         mean, variance = np.where(near, 0.0, self.mean), np.where(near, v, self.variance)
         model = _Gaussian(self.reduced, self.points, mean, variance)
 
@@ -85,12 +85,12 @@ class EPApproximation:
         step += variance * np.vecmat(solved, model.B)
         far = step**2 / variance / 2 - np.abs(mean + step) + np.log(math.pi / 2 * variance) / 2
         terms = np.where(near, _log_normaliser_ratio(tilted, 0.0, v), far)
-        return model.log_likelihood + terms[:, self.reduced.gaussians :].sum(axis=1)
+        return model.log_likelihood + terms[:, self.reduced.n_gaussian :].sum(axis=1)
 
 
 def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -> EPApproximation:
     """Run EP from a guess at x until no mean or sd moves by `tolerance` sd, or _MAX_PASSES."""
-    fixed, kappa = reduced.gaussians, np.exp(points[:, 1:])
+    fixed, kappa = reduced.n_gaussian, np.exp(points[:, 1:])
     variance = 1 + np.abs(guess) / kappa
     variance[:, :fixed] = kappa**-2
     mean, active = np.zeros_like(variance), np.arange(len(points))

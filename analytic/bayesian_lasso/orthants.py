@@ -72,9 +72,7 @@ class Orthants(LaplaceSolution):
     def log_evidence(self) -> float:
         reduced, sigma = self.reduced, self.problem.sigma.typical
         misfit = reduced.rss / sigma**2 / 2
-        return (
-            reduced.log_constant - reduced.rows * math.log(sigma) - misfit + self.density.log_mass
-        )
+        return reduced.log_constant - reduced.df * math.log(sigma) - misfit + self.density.log_mass
 
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
         rng, shape = np.random.default_rng(seed), (chains, draws)

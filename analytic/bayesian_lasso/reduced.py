@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.priors.scales import ScalePrior
@@ -18,7 +19,7 @@ from ..linear_algebra import project_out
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """p(y | x, σ) = exp(log_constant) σ^(−rows) exp(−(‖z − Ax‖² + rss)/2σ²), x_j ~ Laplace(κ).
+    """p(y | x, σ) = exp(log_constant) σ^(−df) exp(−(‖z − Ax‖² + rss)/2σ²), x_j ~ Laplace(κ).
 
     The coefficients are β[shrunk] = mean + widths·x and β[free] = fit − coupling·x + σ·noise·e,
     where e is standard normal.
@@ -26,7 +27,7 @@ class Reduced:
     Attributes:
         A: (k, q), of full row rank. Its rows come from a pivoted QR and so fall in size, which
             lets Cholesky factor I + A·diag·Aᵀ accurately whatever the columns' units.
-        gaussians: how many leading x_j are standard normal instead. They belong to Gaussian blocks
+        n_gaussian: how many leading x_j are standard normal instead. They belong to Gaussian blocks
             whose width is no known multiple of σ.
     """
 
@@ -34,9 +35,9 @@ class Reduced:
     A: Array
     z: Array
     rss: float
-    rows: int
+    df: int
     log_constant: float
-    gaussians: int
+    n_gaussian: int
     shrunk: np.ndarray
     mean: Array
     widths: Array
@@ -81,7 +82,7 @@ class Reduced:
         sigma, total = self.problem.sigma, float(self.rss + self.z @ self.z)
         if sigma.known or not total:
             return np.full(2, sigma.typical if sigma.proper else 1.0)
-        whole, df = total / max(1, self.rows), self.rows - len(self.z)
+        whole, df = total / max(1, self.df), self.df - len(self.z)
         return np.sqrt([self.rss / df if df > 0 and self.rss else whole / 100, whole])
 
     @cached_property
@@ -185,16 +186,16 @@ def reduce(problem: Problem) -> Reduced:
         A=A,
         z=z,
         rss=rss,
-        rows=rows,
+        df=rows,
         log_constant=float(log_constant),
-        gaussians=sum(map(len, gaussian)),
+        n_gaussian=sum(map(len, gaussian)),
         shrunk=shrunk,
         mean=mean,
         widths=widths,
         free=free,
         fit=fit[:, -1],
         coupling=fit[:, :-1] * widths,
-        noise=linalg.lapack.dtrtri(triangle)[0] if len(free) else triangle,
+        noise=triangular_inverse(triangle),
     )
 
 

@@ -138,7 +138,7 @@ class LaplaceSolution(Solution):
 
     def mode(self, scales: Scales) -> Array:
         reduced, sigma = self.reduced, scales[SIGMA]
-        A, z, count = reduced.A / sigma, reduced.z / sigma, reduced.gaussians
+        A, z, count = reduced.A / sigma, reduced.z / sigma, reduced.n_gaussian
         lam = np.full(A.shape[1], 2 / self.problem.slopes.multiplier(scales))
         # A standard normal prior is one more row, and no penalty.
         A, z, lam[:count] = np.vstack([np.eye(count, len(lam)), A]), np.pad(z, (count, 0)), 0.0
@@ -194,7 +194,7 @@ class LaplaceSolution(Solution):
         if loadings is not None:
             tail[~loadings.any(axis=1)] = np.inf
         else:
-            tail[: self.reduced.gaussians] = np.inf
+            tail[: self.reduced.n_gaussian] = np.inf
         return np.where(noise > 0, np.minimum(tail, tails.sigma), tail)
 
     @cached_property

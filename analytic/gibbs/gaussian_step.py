@@ -12,7 +12,7 @@ from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
 from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
-from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slide
+from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
 from .target import Target
 
 
@@ -78,10 +78,10 @@ def draw_by_rows(
     if not math.isfinite(log_det + quadratic):
         return
     ratio = 1.0
-    if target.bracket:
+    if target.ratio_slice_width:
         ratio, quadratic = _sample_ratio(target, priors, point, K, U, work, log_det, quadratic, rng)
     if target.learn_sigma and (target.learn_scale or priors.relative):
-        slide(priors, point, (1.0, 1.0, 0.0), -target.rows, (quadratic, 0.0, 0.0), 0.0, rng)
+        slice_scales(priors, point, (1.0, 1.0, 0.0), -target.df, (quadratic, 0.0, 0.0), 0.0, rng)
     sigma, growth = math.exp(point[0]), math.exp(point[1] - log_kappa)
     for noisy in range(2):  # The conditional mean, then a draw.
         for j in range(q):
@@ -167,8 +167,8 @@ def _sample_ratio(
     fix_kappa = not target.learn_scale or choice > 0.9
     level = log_prior(priors, point[0], point[1]) - log_det - quadratic / 2
     level -= rng.standard_exponential()
-    low = -target.bracket * rng.random()
-    high = low + target.bracket
+    low = -target.ratio_slice_width * rng.random()
+    high = low + target.ratio_slice_width
     for _ in range(MAX_SHRINKS):
         step = low + (high - low) * rng.random()
         new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
@@ -178,7 +178,7 @@ def _sample_ratio(
         new_quadratic *= math.exp(-2 * shift)
         log_sigma, log_kappa = point[0] + shift, point[1] + (shift + step)
         log_density = log_prior(priors, log_sigma, log_kappa) - new_log_det - new_quadratic / 2
-        if log_density - target.rows * shift >= level:
+        if log_density - target.df * shift >= level:
             point[0], point[1] = log_sigma, log_kappa
             return math.exp(step), new_quadratic
         low, high = (step, high) if step < 0 else (low, step)

@@ -149,7 +149,7 @@ def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> A
     rng, (sigma, kappa) = np.random.default_rng([seed, 4]), np.exp(points.T[..., None])
     v = latent_variance(np.abs(x) / kappa, rng.standard_normal(x.shape), rng.random(x.shape))
     prior = 1 / (kappa * np.sqrt(v))
-    prior[:, : reduced.gaussians] = 1.0
+    prior[:, : reduced.n_gaussian] = 1.0
     q = x.shape[1]
     typical = np.vstack([reduced.A / np.median(sigma), np.diag(np.median(prior, axis=0))])
     basis, triangle = np.linalg.qr(typical)

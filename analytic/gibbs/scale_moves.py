@@ -39,7 +39,7 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
 
 
 @kernel
-def slide(
+def slice_scales(
     priors: ScalePriors,
     point: Array,
     direction: tuple[float, float, float],

@@ -35,7 +35,7 @@ class SlowDirections(NamedTuple):
 def find_slow_directions(reduced: Reduced, x: Array, kappa: Array) -> SlowDirections:
     """Principal axes of the x_j with mean |x_j| > 3κ, from draws by row. No draws give none."""
     sizes = np.abs(x).sum(axis=0)
-    sizes[: reduced.gaussians] = 0.0
+    sizes[: reduced.n_gaussian] = 0.0
     largest = np.argsort(-sizes, kind="stable")[:_MAX_AXES]
     members = largest[sizes[largest] > _FAR_SCALES * kappa.sum()]
     units, columns = sizes[members] / max(1, len(x)), reduced.A[:, members]

@@ -10,7 +10,7 @@ from twinreg.common.types import Array
 from ..bayesian_lasso import two_piece
 from ..kernels import vectorised
 from .gaussian_step import draw_by_precision, draw_by_rows
-from .scale_moves import ScalePriors, slide
+from .scale_moves import ScalePriors, slice_scales
 from .slow_directions import move_along
 from .target import Target
 
@@ -40,8 +40,8 @@ def run(
         sigma, kappa = math.exp(point[0]), math.exp(point[1])
         for j in range(q):
             v = _latent_variance(abs(x[j]) / kappa, rng.standard_normal(), rng.random())
-            widths[j], mean[j] = 1.0 if j < target.gaussians else kappa * math.sqrt(v), x[j]
-        if len(target.gram) and not target.bracket:
+            widths[j], mean[j] = 1.0 if j < target.n_gaussian else kappa * math.sqrt(v), x[j]
+        if len(target.gram) and not target.ratio_slice_width:
             draw_by_precision(target, widths, x, mean, sigma, U, residual, rng)
         else:
             draw_by_rows(target, priors, widths, x, mean, point, (B, K, U), rng)
@@ -77,7 +77,7 @@ def _move_each(
         old = x[j]
         for i in range(k):
             residual[i] -= old * columns[j, i]
-    for j in range(target.gaussians, q):
+    for j in range(target.n_gaussian, q):
         if squares[j] > 0:
             total = 0.0
             for i in range(k):
@@ -114,8 +114,8 @@ def _move_scales(
     rng: np.random.Generator,
 ) -> None:
     """Update σ and τ given x, with v integrated out; then κ and x together, to avoid the funnel."""
-    count, l1_norm = len(x) - target.gaussians, 0.0
-    for j in range(target.gaussians, len(x)):
+    count, l1_norm = len(x) - target.n_gaussian, 0.0
+    for j in range(target.n_gaussian, len(x)):
         l1_norm += abs(x[j])
     rss, cross, fitted = target.rss, 0.0, 0.0
     for i in range(len(residual)):
@@ -125,10 +125,10 @@ def _move_scales(
     for direction in ((1.0, tied, 0.0), (0.0, 1.0, 0.0), (tied, 1.0, 1.0)):
         of_sigma, of_kappa, of_x = direction
         if target.learn_sigma if of_sigma else target.learn_scale:
-            power = count * (of_x - of_kappa) - target.rows * of_sigma
+            power = count * (of_x - of_kappa) - target.df * of_sigma
             precision = math.exp(-2 * point[0])
             squares = (rss * precision, -2 * cross * precision, fitted * precision)
-            stretch = slide(
+            stretch = slice_scales(
                 priors, point, direction, power, squares, l1_norm / math.exp(point[1]), rng
             )
             for j in range(len(x)):

@@ -13,17 +13,17 @@ class Target(NamedTuple):
     Attributes:
         columns: Aᵀ.
         gram: AᵀA if that is well conditioned, and otherwise empty.
-        bracket: the width for slice sampling log(κ/σ) with x integrated out, or 0 to skip it.
+        ratio_slice_width: the width for slice sampling log(κ/σ) with x integrated out, or 0 to skip it.
     """
 
     columns: Array
     z: Array
     rss: float
-    rows: float
-    gaussians: int
+    df: float
+    n_gaussian: int
     gram: Array
     least_squares: Array
     learn_sigma: bool
     learn_scale: bool
-    bracket: float
+    ratio_slice_width: float
     slow_directions: SlowDirections

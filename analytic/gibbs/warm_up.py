@@ -7,7 +7,7 @@ import numpy as np
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SCALE, SIGMA
-from twinreg.problem.stats.accumulate import inflation
+from twinreg.problem.stats.gram import well_conditioned
 
 from ..bayesian_lasso.reduced import Reduced
 from .chains import Chain, Sampler, Trace, each_chain
@@ -31,13 +31,13 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         columns=np.ascontiguousarray(reduced.A.T),
         z=reduced.z,
         rss=float(reduced.rss),
-        rows=float(reduced.rows),
-        gaussians=reduced.gaussians,
+        df=float(reduced.df),
+        n_gaussian=reduced.n_gaussian,
         gram=_gram(reduced),
         least_squares=reduced.least_squares,
         learn_sigma=False,
         learn_scale=False,
-        bracket=0.0,
+        ratio_slice_width=0.0,
         slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty(0)),
     )
     forms = np.array([prior.form for prior in reduced.priors])
@@ -47,9 +47,9 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
     chains = [Chain(target, priors, (x, point), rng) for x, point, rng in starts]
     free_ratio = learn_scale or (learn_sigma and not relative)
     # With few residual degrees of freedom x nearly determines σ and τ, so x is integrated out.
-    collapse = free_ratio and (k < q or reduced.rows < 2 * q)
+    collapse = free_ratio and (k < q or reduced.df < 2 * q)
     target = target._replace(
-        learn_sigma=learn_sigma, learn_scale=learn_scale, bracket=2.0 * collapse
+        learn_sigma=learn_sigma, learn_scale=learn_scale, ratio_slice_width=2.0 * collapse
     )
 
     def warm(chain: Chain) -> Trace:
@@ -64,14 +64,14 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
     ratios = np.diff(trace.points[:, _SWEEPS // 2 :])
     if collapse or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
         for chain in chains:
-            chain.target = target._replace(bracket=7 * float(ratios.std(axis=1).mean()))
+            chain.target = target._replace(ratio_slice_width=7 * float(ratios.std(axis=1).mean()))
     return stratify_by_mode(reduced, chains, trace, seed)
 
 
 def _gram(reduced: Reduced) -> Array:
     if reduced.A.shape[0] == reduced.A.shape[1] and reduced.A.any():
         triangle = np.linalg.qr(reduced.A / reduced.lengths, mode="r")
-        if inflation(triangle).sum() <= _MAX_INFLATION:
+        if well_conditioned(triangle, _MAX_INFLATION):
             return reduced.A.T @ reduced.A
     return np.empty((0, 0))
 

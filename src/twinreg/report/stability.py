@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from twinreg.analytic import solve
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.problem import Problem
@@ -45,7 +45,7 @@ def _inflation(root: Array, groups: dict[str, list[int]]) -> dict[str, float]:
     """Variance inflation factors: for d columns, the d-th root of Fox and Monette's GVIF."""
     R = np.linalg.qr(root[:, np.concatenate(list(groups.values()))], mode="r")
     ends = np.cumsum([len(columns) for columns in groups.values()])[:-1]
-    parts = zip(np.hsplit(R, ends), np.hsplit(linalg.lapack.dtrtri(R)[0].T, ends), strict=True)
+    parts = zip(np.hsplit(R, ends), np.hsplit(triangular_inverse(R).T, ends), strict=True)
     logs = [2 * (_log_volume(own) + _log_volume(inverse)) / own.shape[1] for own, inverse in parts]
     return dict(zip(groups, np.exp(logs), strict=True))
 

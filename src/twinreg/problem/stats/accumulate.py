@@ -7,7 +7,6 @@ from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.gram import gram_factor
-from twinreg.problem.stats.gram import variance_inflation as inflation  # noqa: F401
 from twinreg.problem.stats.sufficient import SufficientStats, centre, compress
 
 LARGEST_VALUE = 1e120

@@ -99,16 +99,16 @@ class TreePlan:
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
-        proper = ~problem.flat
+        proper, recipes = ~problem.flat, dict[tuple[str, str], Any]()
         drawn = [name for name in problem.unknown_scales if problem.scales[name].proper]
         if "prior" in wanted:
             sizes = {"beta": sample | {"coef": int(proper.sum())}} if proper.any() else {}
             for name, size in (sizes | dict.fromkeys(drawn, sample)).items():
-                groups["prior"][name] = deferred(size, partial(lazy.prior_of, name))
+                recipes["prior", name] = size, partial(lazy.prior_of, name)
         if "log_prior" in wanted:
             varying = [name for name in problem.unknown_scales if problem.scales[name] != Flat()]
             for name in ["beta"] * bool(proper.any()) + varying:
-                groups["log_prior"][name] = deferred(sample, partial(lazy.log_prior_of, name))
+                recipes["log_prior", name] = sample, partial(lazy.log_prior_of, name)
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
@@ -119,9 +119,12 @@ class TreePlan:
                 groups["constant_data"]["weights"] = xr.Variable("obs", lazy.rows.weights.copy())
             for name in wanted & {"log_likelihood", "posterior_predictive", "prior_predictive"}:
                 if name != "prior_predictive" or drawn or proper.any():
-                    groups[name]["y"] = deferred(per_row, getattr(lazy, name))
+                    recipes[name, "y"] = per_row, getattr(lazy, name)
             if "mu" in wanted:
-                groups["posterior"]["mu"] = deferred(per_row, lazy.mu)
+                recipes["posterior", "mu"] = per_row, lazy.mu
+
+        for (group, name), variable in deferred(recipes).items():
+            groups[group][name] = variable
 
         held = {"held_fixed": simulation.held_fixed(problem, lazy.typical_sigma)}
         axes = {dim: _axis(dim, index) for dim, index in indexes.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,25 @@ class _Deferred(xr.backends.BackendArray):
         return self
 
 
-def deferred(sizes: Mapping[str, int], compute: Callable[[], Array]) -> xr.Variable:
-    """A variable of floats. `compute` must be picklable, and always give the same values."""
-    lazy: Any = indexing.LazilyIndexedArray(_Deferred(compute, tuple(sizes.values())))
-    # The guide omits these two wrappers, which let the user assign to the variable. The public
-    # way to get them, `xr.open_dataset`, makes a small fit with its DataTree 8% slower.
-    return xr.Variable(tuple(sizes), indexing.MemoryCachedArray(indexing.CopyOnWriteArray(lazy)))
+class _Backend(xr.backends.BackendEntrypoint):
+    """Opens a Dataset as it stands, so that `open_dataset` adds its caching and copy on write."""
+
+    open_dataset_parameters = ("filename_or_obj", "drop_variables")
+
+    def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None) -> xr.Dataset:
+        return xr.Dataset(filename_or_obj.variables)
+
+
+def deferred[K](
+    recipes: Mapping[K, tuple[Mapping[str, int], Callable[[], Array]]],
+) -> dict[K, xr.Variable]:
+    """A variable of floats for each (sizes, compute). `compute` is picklable and repeatable."""
+    variables = {
+        key: xr.Variable(
+            tuple(sizes), indexing.LazilyIndexedArray(_Deferred(compute, (*sizes.values(),)))
+        )
+        for key, (sizes, compute) in recipes.items()
+    }
+    source: Any = SimpleNamespace(variables=variables)
+    opened = xr.open_dataset(source, engine=_Backend, create_default_indexes=False)
+    return {key: opened.variables[key] for key in recipes}

@@ -70,11 +70,13 @@ def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[st
             f", Monte Carlo error at most {error:.2g} sd" if error > 0 else ""
         )
     if len(summary) > MAX_ROWS_SHOWN:
-        clarity = (summary["median"] / (summary["upper"] - summary["lower"])).abs().to_numpy()
+        signal_to_noise = (
+            (summary["median"] / (summary["upper"] - summary["lower"])).abs().to_numpy()
+        )
         notes.insert(
             0, f"The 20 of {len(summary):,} coefficients whose sign is clearest are shown."
         )
-        summary = summary.iloc[np.sort(np.argsort(-clarity, kind="stable")[:20])]
+        summary = summary.iloc[np.sort(np.argsort(-signal_to_noise, kind="stable")[:20])]
     facts = [
         (_SYMBOLS[name], marginal_text(post.solution.marginal(name), prob))
         for name in post.problem.unknown_scales

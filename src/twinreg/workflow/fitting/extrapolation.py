@@ -56,7 +56,7 @@ class LeverageLimit:
 def read_once(data: Dataset) -> tuple[SufficientStats, Rows]:
     """The statistics of a source that cannot be read again, and its rows of largest leverage.
 
-    A row's leverage is judged as it passes, so one that only later rows make extreme can be lost.
+    A row's leverage is computed as it passes, so one that only later rows make extreme can be lost.
     """
     stats: SufficientStats | None = None
     kept: list[Rows] = []

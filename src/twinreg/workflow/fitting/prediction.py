@@ -26,22 +26,22 @@ def predictions(
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     levels, solution, leverage_limit = equal_tails(prob), post.solution, post.model.leverage_limit
     size = block_rows(post.problem.stats.p)
-    known_reach = not np.isnan(leverage_limit.largest)
+    limit_known = not np.isnan(leverage_limit.largest)
     unweighted = 0
 
     def bands(block: tuple[np.ndarray, ...]) -> Array:
         H, w, complete = block
-        weighed = w > 0
+        has_weight = w > 0
         found = np.full((len(H), len(COLUMNS) + 1), np.nan)
         if complete.any():
             H = H if complete.all() else H[complete]
-            line, observation = solution.predict(H, np.where(weighed, w, 1.0)[complete])
+            line, observation = solution.predict(H, np.where(has_weight, w, 1.0)[complete])
             of_line = [line.mean, line.sd, *line.quantiles(levels)]
             of_observation = [observation.sd, *observation.quantiles(levels)]
             found[complete] = np.column_stack(
                 [*of_line, *of_observation, leverage_limit.exceeded_by(H)]
             )
-            found[~weighed, 4:7] = np.nan
+            found[~has_weight, 4:7] = np.nan
         return found
 
     with progress("Predicting") as advance:
@@ -58,8 +58,8 @@ def predictions(
                 advance(32 * size)
             found = np.concatenate(parts)
             table = pd.DataFrame(found[:, :-1], rows.index, COLUMNS)
-            unknown = pd.array([None] * len(found), dtype="boolean") if not known_reach else None
-            table["extrapolated"] = found[:, -1] == 1 if known_reach else unknown
+            unknown = pd.array([None] * len(found), dtype="boolean") if not limit_known else None
+            table["extrapolated"] = found[:, -1] == 1 if limit_known else unknown
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
     if unweighted:
