@@ -72,7 +72,8 @@ class Projection(NamedTuple):
 
 def project_out(F: Array, B: Array) -> Projection:
     """Remove the span of F from B. F must have full column rank, and may have no columns."""
-    f = F.shape[1]
+    if not (f := F.shape[1]):
+        return Projection(F[:0], B[:0], B)
     if np.tril(F, -1).any():
         Q, F = np.linalg.qr(F, mode="complete")
         B = Q.T @ B

@@ -98,7 +98,7 @@ class Solution(ABC):
 
     @cached_property
     def median_scales(self) -> dict[str, float]:
-        return {name: self.marginal(name).median() for name in self.problem.scales}
+        return {name: self.marginal(name).median() for name in self.problem.scale_priors}
 
     @property
     @abstractmethod

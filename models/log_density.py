@@ -21,7 +21,7 @@ def values_at(model: pm.Model, problem: Problem, point: Point, xp: Any = np) -> 
     for block in problem.blocks:
         values[block.name] = point.beta[0 if block.name == "intercept" else block.columns]
     if point.delta is not None:
-        values["delta"] = point.delta[np.isin(problem.proper.columns, problem.slopes.columns)]
+        values["delta"] = point.delta[np.isin(problem.merged_prior.columns, problem.slopes.columns)]
     return {variable.name: values[variable.name] for variable in model.value_vars}
 
 

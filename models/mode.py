@@ -37,7 +37,7 @@ def smooth_mode(model: pm.Model, problem: Problem) -> Array:
 
 def kinked_mode(model: pm.Model, problem: Problem) -> Array:
     """Split β = β⁺ − β⁻, so that the kink becomes the bounds β⁺, β⁻ ≥ 0. The Hessian is −AᵀA."""
-    known = {name: prior.typical for name, prior in problem.scales.items()}
+    known = {name: prior.typical for name, prior in problem.scale_priors.items()}
     A, kinked = problem.compressed_rows()[0] / known[SIGMA], problem.in_family(problem.family)
     for block in (block for block in problem.blocks if block.family == GAUSSIAN):
         rows = np.zeros((len(block), len(kinked)))

@@ -24,7 +24,7 @@ from twinreg.problem.problem import Problem
 
 def scale_variables(problem: Problem) -> tuple[Any, Any]:
     """Add the problem's scales to the current model. Returns σ, and the slopes' multiplier κ."""
-    scales = {name: _positive_variable(name, prior) for name, prior in problem.scales.items()}
+    scales = {name: _positive_variable(name, prior) for name, prior in problem.scale_priors.items()}
     return scales[SIGMA], problem.slopes.multiplier(scales)
 
 

@@ -58,7 +58,9 @@ def width(block: Block, kappa: Any) -> Any:
     widths = block.shape.widths
     if (widths == 1).all():
         return kappa
-    return kappa * as_float64(shortest(widths)) if block.scales else as_float64(shortest(widths))
+    return (
+        kappa * as_float64(shortest(widths)) if block.scale_names else as_float64(shortest(widths))
+    )
 
 
 def coefficients(problem: Problem, slopes: Any) -> Any:

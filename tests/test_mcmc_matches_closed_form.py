@@ -54,7 +54,7 @@ def unknown_sigma():
 
 def laplace():
     """p(β | y) ∝ exp(−‖y − Hβ‖²/2σ² − ‖β‖₁/b), summed on a grid over two coefficients."""
-    b, axis = 0.1, np.linspace(-2.5, 2.5, 1001)
+    b, axis = 0.1, np.linspace(-2, 2, 2001)
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     two = H[:, :2]
     rss = np.sum(grid @ (two.T @ two) * grid, axis=1) - 2 * grid @ (two.T @ y)

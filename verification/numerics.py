@@ -159,7 +159,7 @@ def errors(case: Case, priors: dict[str, Any]) -> dict[str, float]:
     exact = Exact(X, y, w, **priors, copies=2**case.doublings)
     new = np.vstack([X, X[0] * np.linspace(0.5, 2, X.shape[1])])
     line, evidence = solution.predict(new, np.ones(len(new)))[0], exact.log_evidence
-    scale = solution.marginal("scale") if "scale" in model.problem.scales else PointMass(1.0)
+    scale = solution.marginal("scale") if "scale" in model.problem.scale_priors else PointMass(1.0)
     found = {
         "coefficients": _gap(
             (solution.coefficients.mean, solution.coefficients.sd), exact.coefficients

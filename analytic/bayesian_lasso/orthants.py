@@ -27,7 +27,7 @@ def exact(reduced: Reduced) -> "Orthants | None":
     """The exact posterior, for orthogonal columns or for two of full rank."""
     if reduced.unknown.any():
         return None
-    known = {name: prior.typical for name, prior in reduced.problem.scales.items()}
+    known = {name: prior.typical for name, prior in reduced.problem.scale_priors.items()}
     sigma, kappa = known[SIGMA], reduced.problem.slopes.multiplier(known)
     A, z = reduced.A * (kappa / sigma), reduced.z / sigma
     nonempty = np.isfinite(reduced.lengths)
@@ -51,7 +51,7 @@ class Orthants(LaplaceSolution):
         return self.density.method
 
     def marginal(self, scale: str) -> PointMass:
-        return PointMass(self.problem.scales[scale].typical)
+        return PointMass(self.problem.scale_priors[scale].typical)
 
     @property
     def centre(self) -> Array:
@@ -78,7 +78,7 @@ class Orthants(LaplaceSolution):
         rng, shape = np.random.default_rng(seed), (chains, draws)
         levels = rng.uniform(np.finfo(float).tiny, 1, (chains * draws, len(self.centre)))
         x = self.kappa * self.density.transform(levels).reshape(*shape, -1)
-        scales = {name: prior.draw(rng, shape) for name, prior in self.problem.scales.items()}
+        scales = {name: prior.draw(rng, shape) for name, prior in self.problem.scale_priors.items()}
         return Draws(self.reduced.draw_coefficients(x, scales[SIGMA], rng), scales)
 
     @cached_property

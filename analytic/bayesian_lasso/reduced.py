@@ -10,6 +10,7 @@ from scipy import linalg
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.gaussian import GAUSSIAN
+from twinreg.problem.priors.laplace import LAPLACE
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.system import LeastSquaresSystem
@@ -146,6 +147,7 @@ class Reduced:
 
 def reduce(problem: Problem) -> Reduced:
     """Project out the coefficients whose prior is flat, or Gaussian with a width in units of σ."""
+    problem.require_families(GAUSSIAN, LAPLACE)
     stats, system, sigma = problem.stats, problem.system, problem.sigma
     table, rounding = np.column_stack(problem.compressed_rows()), system.rounding
     if problem.has_intercept:

@@ -166,7 +166,9 @@ class FixedScales(Integrator):
 
     def __init__(self, conditional: Conditional) -> None:
         self._conditional, problem = conditional, conditional.problem
-        self._values = {n: x.typical if x.known else math.nan for n, x in problem.scales.items()}
+        self._values = {
+            n: x.typical if x.known else math.nan for n, x in problem.scale_priors.items()
+        }
         if problem.noise_free:
             self._values[SIGMA] = 0.0
 

@@ -46,7 +46,7 @@ class Directions:
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._prior = problem, problem.proper
+        self._problem, self._prior = problem, problem.merged_prior
         self._centred = problem.flat_intercept
         stats, system = problem.stats, problem.system
         R, z = (system.R, system.z) if self._centred else problem.compressed_rows()

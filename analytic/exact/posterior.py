@@ -101,9 +101,9 @@ class _Coefficients:
                 self.nodes.mix(self.conditional.coefficient_moments(self.nodes.theta, which))
             )
 
-        # An empty block fills the conditional's caches, which the threads then share.
-        self.conditional.coefficient_moments(self.nodes.theta, slice(0))
-        count = len(self.conditional.problem.coef_names)
+        if (count := len(self.conditional.problem.coef_names)) > _BLOCK:
+            # An empty block fills the conditional's caches, which the threads then share.
+            self.conditional.coefficient_moments(self.nodes.theta, slice(0))
         return np.hstack(in_parallel(of_block, range(0, count, _BLOCK)))
 
     @cached_property

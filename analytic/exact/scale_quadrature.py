@@ -43,7 +43,7 @@ class ScaleQuadrature(Integrator):
         self._svd, self._directions = svd, svd.directions
         self._tails, self._m = problem.tails, problem.marginal_df
         self._sigma, self._scale = problem.sigma, scale
-        self.relative = problem.proper.relative or not len(problem.proper)
+        self.relative = problem.merged_prior.relative or not len(problem.merged_prior)
         self._determined = self._sigma.known or (scale.known and not self.relative)
         self._conjugate = self._sigma.conjugate if self.relative else None
         self._ratio_known = scale.known and (self._sigma.known or self.relative)
@@ -57,7 +57,7 @@ class ScaleQuadrature(Integrator):
             if prior.known
             else np.exp(np.minimum(logs[name], 700))
             for name, prior in ((SIGMA, self._sigma), (SCALE, self._scale))
-            if name in self._svd.problem.scales
+            if name in self._svd.problem.scale_priors
         }
 
     def _log_joint(self, x: Any, s: Any, log_det: Array, squares: Array) -> Array:
@@ -173,6 +173,8 @@ class ScaleQuadrature(Integrator):
         return fewer_nodes(self._svd, self.nodes, self._lattice.x, self.nodes_at)
 
     def marginal(self, scale: str) -> Marginal:
+        if scale not in self._svd.problem.scale_priors:
+            raise KeyError(scale)
         return self._sigma_marginal if scale == SIGMA else self._scale_marginal
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
 
 from .conditional import Conditional, Moments, RowDiagnostics
@@ -21,13 +22,15 @@ _CACHED_CELLS = 1 << 14
 
 
 class SVDForm(Conditional):
-    """It takes every proper block for Gaussian."""
+    """For Gaussian blocks; or for any in an exact fit, whose limit does not depend on them."""
 
     def __init__(self, problem: Problem) -> None:
+        if not problem.noise_free:
+            problem.require_families(GAUSSIAN)
         self.problem, self.directions = problem, Directions(problem)
 
     def kappa(self, theta: Scales) -> Array:
-        return np.broadcast_to(self.problem.proper.multiplier(theta), theta[SIGMA].shape)
+        return np.broadcast_to(self.problem.merged_prior.multiplier(theta), theta[SIGMA].shape)
 
     def _lam(self, theta: Scales) -> Array:
         sigma = theta[SIGMA]

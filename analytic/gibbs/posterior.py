@@ -93,7 +93,7 @@ class Gibbs(LaplaceSolution):
         return np.where(np.isfinite(self.coefficients.sd), changes.std(axis=(0, 1)) * error, np.inf)
 
     def marginal(self, scale: str) -> Marginal:
-        if (prior := self.problem.scales[scale]).known:
+        if (prior := self.problem.scale_priors[scale]).known:
             return PointMass(prior.typical)
         draws = self._scales(self.run.trace)[scale]
         return Sampled(draws.ravel(), getattr(self.problem.tails, scale))
@@ -133,7 +133,7 @@ class Gibbs(LaplaceSolution):
         logs = np.moveaxis(self.reduced.log_scales(trace.points), -1, 0)
         return {
             name: np.full(log.shape, prior.typical) if prior.known else np.exp(log)
-            for (name, prior), log in zip(self.problem.scales.items(), logs, strict=False)
+            for (name, prior), log in zip(self.problem.scale_priors.items(), logs, strict=False)
         }
 
     def _draws(self, trace: Trace, rng: np.random.Generator) -> Draws:

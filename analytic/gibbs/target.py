@@ -13,7 +13,7 @@ class Target(NamedTuple):
     Attributes:
         columns: Aᵀ.
         gram: AᵀA if that is well conditioned, and otherwise empty.
-        ratio_slice_width: the width for slice sampling log(κ/σ) with x integrated out, or 0 to skip it.
+        ratio_slice_width: for slice sampling log(κ/σ) with x integrated out, or 0 to skip that.
     """
 
     columns: Array

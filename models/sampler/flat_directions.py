@@ -43,7 +43,7 @@ class FlatDirections:
 
     @staticmethod
     def of(problem: Problem) -> "FlatDirections":
-        flat, prior, (X, y) = problem.flat, problem.proper, problem.compressed_rows()
+        flat, prior, (X, y) = problem.flat, problem.merged_prior, problem.compressed_rows()
         f = int(flat.sum())
         Q, T = np.linalg.qr(X[:, flat], mode="complete")
         others = Q.T @ X[:, ~flat]

@@ -31,7 +31,7 @@ def coordinates(problem: Problem) -> Coordinates:
     """
     directions = FlatDirections.of(problem)
     score, shrunk = _gaussian_approximation(problem, directions, np.zeros(len(directions.prior)))
-    if problem.proper.relative or problem.sigma.known or problem.system.exact:
+    if problem.merged_prior.relative or problem.sigma.known or problem.system.exact:
         return shrunk
     d, c, V = Rotation.of(directions.design, directions.target)
     near = (np.sqrt(problem.system.rss / problem.stats.n), shrunk.scale)
@@ -100,4 +100,4 @@ def unrotate(coordinates: Coordinates, u: Array) -> Array:
 
 def _is_laplace(problem: Problem) -> np.ndarray:
     """Which of the δ_j have a Laplace prior. The others' is Gaussian."""
-    return problem.in_family(LAPLACE)[problem.proper.columns]
+    return problem.in_family(LAPLACE)[problem.merged_prior.columns]

@@ -54,7 +54,7 @@ def find_modes(
 
 def fit_scale_map(problem: Problem, rotation: Rotation, modes: list[ScaleMode]) -> ScaleMap:
     """The map about the highest mode, and about a second if low density separates them."""
-    prior, (sigma, scale) = problem.proper, modes[0].scales
+    prior, (sigma, scale) = problem.merged_prior, modes[0].scales
     both = not (problem.sigma.known or problem.scale.known)
     tied, rss = float(both and not prior.relative), problem.system.rss / sigma**2
     d, c = rotation.d * (_kappa(problem, sigma, scale) / sigma), rotation.c / sigma
@@ -143,4 +143,4 @@ def _guesses(problem: Problem, rotation: Rotation) -> list[ScalePair]:
 
 
 def _kappa(problem: Problem, sigma: float, scale: float) -> float:
-    return float(problem.proper.multiplier({SIGMA: sigma, SCALE: scale}))
+    return float(problem.merged_prior.multiplier({SIGMA: sigma, SCALE: scale}))

@@ -73,7 +73,7 @@ class Posterior(SolvedModel):
     @property
     def scale(self) -> Marginal | None:
         """The prior's `sd` or `scale`, like `sigma`. None where there is no single one."""
-        return self.solution.marginal(SCALE) if SCALE in self.problem.scales else None
+        return self.solution.marginal(SCALE) if SCALE in self.problem.scale_priors else None
 
     @property
     def mode(self) -> "xr.DataArray":

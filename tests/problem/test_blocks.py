@@ -19,7 +19,9 @@ def test_each_coefficient_is_in_one_block_whose_scales_have_priors(name):
     problem = regression(name).problem
     columns = np.concatenate([block.columns for block in problem.blocks])
     assert sorted(columns) == list(range(len(problem.coef_names)))
-    assert {"sigma"}.union(*(block.scales for block in problem.blocks)) == set(problem.scales)
+    assert {"sigma"}.union(*(block.scale_names for block in problem.blocks)) == set(
+        problem.scale_priors
+    )
 
 
 def test_a_family_with_no_module_is_not_taken_for_gaussian():
@@ -32,6 +34,15 @@ def test_a_family_with_no_module_is_not_taken_for_gaussian():
         analytic.solve(problem, 0)
     with pytest.raises(NotImplementedError, match=r"models\.unknown"):
         models.find_mode(problem)
+
+
+def test_a_solver_refuses_blocks_that_it_would_misread():
+    laplace = tr.Regression(X, Y, prior=tr.Laplace(1), intercept=tr.Normal(0, 9)).problem
+    with pytest.raises(NotImplementedError, match="laplace"):
+        SVDForm(laplace)
+    learned = replace(laplace, scale_priors={**laplace.scale_priors, "scale": tr.HalfCauchy(1)})
+    with pytest.raises(NotImplementedError, match="one multiplier"):
+        _ = learned.merged_prior
 
 
 def test_the_conditional_gives_the_dense_evidence_and_moments_at_any_scales():

@@ -18,15 +18,6 @@ from twinreg.workflow.penalised.estimators import lasso, least_squares, ridge
 from twinreg.workflow.penalised.fit import Fit
 
 
-def _cost(penalty: L1 | L2, names: Sequence[str], beta: Array) -> Array:
-    """The penalty at each β along the last axis."""
-    lam = in_column_order("lam", penalty.lam, names)
-    if isinstance(penalty, L1):
-        return np.abs(beta) @ lam
-    gap = beta - in_column_order("center", penalty.center, names)
-    return np.sum((gap @ lam if lam.ndim == 2 else gap * lam) * gap, axis=-1)
-
-
 def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
     """For two slopes: the ellipses of equal RSS, one of which touches the penalty's level set.
 
@@ -63,8 +54,8 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
         )
     if touching > 1e-6 * step:
         ax.contour(x, y, error, [touching], colors=look.BLUE, linewidths=1.8)
-    if penalty is not None and (budget := float(_cost(penalty, names, found * spreads))) > 0:
-        cost = _cost(penalty, names, grid * spreads)
+    if penalty is not None and (budget := float(penalty.cost(found * spreads, names))) > 0:
+        cost = penalty.cost(grid * spreads, names)
         ax.contourf(x, y, cost, [-budget, budget], colors=look.RED, alpha=0.18)
         ax.contour(x, y, cost, [budget], colors=look.RED, linewidths=1.8)
     kind = "mode" if isinstance(result, SolvedModel) else result.procedure.kind
@@ -132,7 +123,7 @@ def prior_scale(
     reach = 1.3 * float(np.abs(free.coef).max()) or 1.0
     beta = np.linspace(-reach, reach, 401)
     single = type(penalty)(penalty.lam) if np.ndim(getattr(penalty, "center", 0)) else penalty
-    left.plot(beta, _cost(single, ["β"], beta[:, None]), color=look.RED, linewidth=2)
+    left.plot(beta, single.cost(beta[:, None], ["β"]), color=look.RED, linewidth=2)
     explained = float(np.sum((X @ free.coef.to_numpy()) ** 2)) or 1.0
     left.set(xlabel="β", ylabel="penalty", xlim=(-reach, reach), ylim=(0, explained))
     left.set_title(f"{formula} = {look.number(penalty.lam)}", size="medium")

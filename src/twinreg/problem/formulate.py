@@ -42,11 +42,11 @@ def apply_priors(stated: StatedPriors, stats: SufficientStats, names: Sequence[s
     intercept = stated.intercept
     columns = Columns(names, stats, intercept is not None, sigma)
     blocks, scales = stated.slopes_prior(stats).apply(columns)
-    flat = np.arange(stats.p) + columns.intercept
+    flat = np.arange(stats.p + columns.intercept) >= columns.intercept
     for block in blocks:
-        flat = np.setdiff1d(flat, block.columns, assume_unique=True)
-    if len(flat) or not blocks:
-        blocks.append(_flat_block("flat_slopes", flat))
+        flat[block.columns] = False
+    if flat.any() or not blocks:
+        blocks.append(_flat_block("flat_slopes", np.flatnonzero(flat)))
     if isinstance(intercept, Normal):
         mean, sd = np.array([intercept.mean]), Diagonal(np.array([intercept.sd]))
         multipliers = (SIGMA,) if intercept.relative else ()
@@ -89,10 +89,12 @@ def _require_comparable_sizes(problem: Problem) -> None:
     lengths = np.log10(stats.sums_of_squares(problem.has_intercept)) / 2
     response, ones = lengths[-1], math.log10(stats.total_weight) / 2
     columns = np.append([ones] * problem.has_intercept, lengths[:-1])
-    orders = {n: math.log10(x.typical) if x.proper else response for n, x in problem.scales.items()}
+    orders = {
+        n: math.log10(x.typical) if x.proper else response for n, x in problem.scale_priors.items()
+    }
     sizes = np.array([response, orders[SIGMA]])
     for block in problem.proper_blocks:
-        kappa = sum(orders[name] for name in block.scales if np.isfinite(orders[name]))
+        kappa = sum(orders[name] for name in block.scale_names if np.isfinite(orders[name]))
         sizes = np.append(sizes, np.log10(block.shape.widths) + kappa + columns[block.columns])
     sizes, means = sizes[np.isfinite(sizes)], np.log10(np.abs(problem.prior_mean)) + columns
     if len(sizes) and max(sizes.max(), means.max(initial=-np.inf)) - sizes.min() > MAX_ORDERS:

@@ -46,14 +46,14 @@ class Problem:
     Attributes:
         names: the columns of H.
         blocks: the prior of β. Each coefficient is in one block, and the intercept is in the first.
-        scales: the priors of σ and of each scale that a block names.
+        scale_priors: of σ and of each scale that a block names.
     """
 
     stats: SufficientStats
     names: tuple[str, ...]
     has_intercept: bool
     blocks: tuple[Block, ...]
-    scales: Mapping[str, ScalePrior]
+    scale_priors: Mapping[str, ScalePrior]
 
     # The data
 
@@ -88,20 +88,22 @@ class Problem:
 
     @property
     def sigma(self) -> ScalePrior:
-        return self.scales[SIGMA]
+        return self.scale_priors[SIGMA]
 
     @property
     def scale(self) -> ScalePrior:
         """The prior of τ, which is 1 if no block names it."""
-        return self.scales.get(SCALE, _ONE)
+        return self.scale_priors.get(SCALE, _ONE)
 
     @property
     def unknown_scales(self) -> tuple[str, ...]:
-        return tuple(name for name, prior in self.scales.items() if not prior.known)
+        return tuple(name for name, prior in self.scale_priors.items() if not prior.known)
 
     def given(self, **values: float) -> "Problem":
         """The same model, with some of its scales known."""
-        return replace(self, scales={**self.scales, **{n: Known(x) for n, x in values.items()}})
+        return replace(
+            self, scale_priors={**self.scale_priors, **{n: Known(x) for n, x in values.items()}}
+        )
 
     # The blocks
 
@@ -119,6 +121,12 @@ class Problem:
     def proper_blocks(self) -> list[Block]:
         return [block for block in self.blocks if block.family.proper]
 
+    def require_families(self, *families: Family) -> None:
+        """For a solver to call, so that it never takes another family for one of these."""
+        for block in self.proper_blocks:
+            if block.family not in families:
+                raise NotImplementedError(f"This solver does not take a {block.family.name} prior.")
+
     def block_of(self, coefficient: int) -> Block:
         return next(block for block in self.blocks if coefficient in block.columns)
 
@@ -132,9 +140,11 @@ class Problem:
     def with_proper_blocks(self, change: Callable[[Block], Block]) -> "Problem":
         """The same model, with each proper block changed."""
         blocks = tuple(change(block) if block.family.proper else block for block in self.blocks)
-        named = {SIGMA}.union(*(block.scales for block in blocks))
+        named = {SIGMA}.union(*(block.scale_names for block in blocks))
         return replace(
-            self, blocks=blocks, scales={n: x for n, x in self.scales.items() if n in named}
+            self,
+            blocks=blocks,
+            scale_priors={n: x for n, x in self.scale_priors.items() if n in named},
         )
 
     @cached_property
@@ -159,15 +169,18 @@ class Problem:
         return mean
 
     @cached_property
-    def proper(self) -> Block:
+    def merged_prior(self) -> Block:
         """The proper blocks as one, under a single multiplier κ, for solvers that take one scale.
 
         A block without τ is divided by it, so τ must then be known. The family is the slopes'.
         """
         blocks = self.proper_blocks
-        scales = max((block.scales for block in blocks), key=len, default=())
+        scales = max((block.scale_names for block in blocks), key=len, default=())
+        lacking = {name for block in blocks for name in {*scales} - {*block.scale_names}}
+        if {*scales} - {SIGMA, SCALE} or lacking - {SCALE} or (lacking and not self.scale.known):
+            raise NotImplementedError("These blocks do not share one multiplier.")
         shapes = [
-            b.shape if b.scales == scales else b.shape.scaled(1 / self.scale.typical)
+            b.shape if b.scale_names == scales else b.shape.scaled(1 / self.scale.typical)
             for b in blocks
         ]
         columns = np.flatnonzero(~self.flat)
@@ -230,7 +243,7 @@ class Problem:
         if self.sigma.known or not self.system.exact:
             return False
         # The prior vanishes like σ^index at 0, against the likelihood's σ^(−degrees of freedom).
-        index, relative = self.sigma.lower_index, self.proper.relative
+        index, relative = self.sigma.lower_index, self.merged_prior.relative
         if (
             self.prior_mean_fits
             and index + (0 if relative else self.scale.lower_index) <= self.marginal_df
@@ -243,7 +256,7 @@ class Problem:
         """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
         k, a = self.marginal_df - self.residual_df, self.scale.upper_index
         of_sigma = math.inf if self.noise_free else self.sigma.upper_index + self.marginal_df
-        if not self.proper.relative:
+        if not self.merged_prior.relative:
             of_scale = a + min(k, of_sigma)
             return TailIndices(of_sigma, of_scale, a + of_sigma, of_scale)
         of_scale = a + k

@@ -59,7 +59,7 @@ def _why_no_limit(problem: Problem, repeated_rows: Callable[[], Iterable[object]
             f"The posterior is improper: {which} one another exactly, which says that σ is 0. "
             f"Drop the repeats, or {remedy}."
         )
-    if problem.family == GAUSSIAN and not problem.proper.relative and problem.scale.known:
+    if problem.family == GAUSSIAN and not problem.merged_prior.relative and problem.scale.known:
         return None  # The unidentified directions keep their prior.
     collinear = collinearity_message(
         problem.names, problem.system.collinear(), problem.has_intercept

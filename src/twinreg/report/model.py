@@ -7,7 +7,6 @@ import numpy as np
 
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Normal
-from twinreg.problem.priors.laplace import L1
 from twinreg.report.verdicts import joined
 from twinreg.workflow.display.facts import Facts, marginal_text
 from twinreg.workflow.display.rounding import width_of
@@ -18,7 +17,7 @@ _MAX_LISTED = 100
 _METHODS = {
     "closed form": "Closed form: exact, with no sampling.",
     "quadrature": "Quadrature: exact given σ and the scale, then integrated over them numerically.",
-    "conjugate Gibbs": "Conjugate Gibbs sampling, since the Laplace prior has no closed form here.",
+    "conjugate Gibbs": "Conjugate Gibbs sampling, since this prior has no closed form here.",
 }
 
 
@@ -76,8 +75,7 @@ def _penalty(post: SolvedModel) -> str:
     problem, penalty = post.problem, post.problem.penalty(post.solution.median_scales)
     if not np.any(penalty.lam):
         return "None: the most probable coefficients are those of least squares."
-    kind = "The lasso" if isinstance(penalty, L1) else "Ridge"
-    text = f"{kind}: the most probable coefficients minimise RSS + {penalty}."
+    text = f"{penalty.title.capitalize()}: the most probable coefficients minimise RSS + {penalty}."
     plain = problem.system.full_rank and len(problem.proper_blocks) == 1
     if post.model.prior == Normal.weak() and plain:
         ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2

@@ -21,8 +21,11 @@ SIGMA, SCALE = "sigma", "scale"
 type Scales = Mapping[str, Any]
 
 
+@dataclass(frozen=True)
 class Family(ABC):
     """The distribution of a standard coefficient ξ, and the penalty that it stands for.
+
+    A family with parameters of its own is a frozen dataclass of them.
 
     Attributes:
         name: that of its module in each twin, `analytic/NAME.py` and `models/NAME.py`.
@@ -55,12 +58,6 @@ class Family(ABC):
             raise NotImplementedError(f"The {self.name!r} family has no module {module}.")
         return importlib.import_module(module)
 
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -69,7 +66,7 @@ class Block:
     Attributes:
         columns: positions among all the coefficients, where the intercept is 0.
         shape: L.
-        scales: the names of the scales whose product is κ.
+        scale_names: those of the scales whose product is κ.
     """
 
     name: str
@@ -77,7 +74,7 @@ class Block:
     family: Family
     mean: Array
     shape: Shape
-    scales: tuple[str, ...] = ()
+    scale_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -85,11 +82,11 @@ class Block:
     @property
     def relative(self) -> bool:
         """Whether the prior's width is a multiple of σ."""
-        return SIGMA in self.scales
+        return SIGMA in self.scale_names
 
     def multiplier(self, scales: Scales) -> Any:
         """κ."""
-        return reduce(mul, (scales[name] for name in self.scales)) if self.scales else 1.0
+        return reduce(mul, (scales[name] for name in self.scale_names)) if self.scale_names else 1.0
 
     def log_density(self, beta: Array, scales: Scales) -> Array:
         """log p(β[columns] | θ), with all the coefficients along the last axis of β."""

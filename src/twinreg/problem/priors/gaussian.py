@@ -1,6 +1,7 @@
 """The Gaussian prior and the ridge penalty, with the flat prior as the case λ = 0."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -41,6 +42,8 @@ class L2(Penalty):
 
     center: Any = 0.0
 
+    title = "ridge"
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "lam", checked_strength(self.lam, ndim=2))
         object.__setattr__(self, "center", finite_values("center", self.center, ndim=1))
@@ -53,6 +56,13 @@ class L2(Penalty):
         if not is_matrix(self.lam):
             return Normal(self.center, sd=map_values(self.lam, lambda lam: sigma / np.sqrt(lam)))
         return Normal(self.center, cov=scaled_inverse("To give a prior, lam", self.lam, sigma**2))
+
+    def cost(self, beta: Array, names: Sequence[str]) -> Array:
+        lam, gap = (
+            in_column_order("lam", self.lam, names),
+            beta - in_column_order("center", self.center, names),
+        )
+        return np.sum((gap @ lam if lam.ndim == 2 else gap * lam) * gap, axis=-1)
 
     @staticmethod
     def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:
@@ -183,7 +193,7 @@ class Normal(Prior):
     @classmethod
     def weak(cls) -> "Normal":
         """N(0, S_yy (HᵀWH)⁻¹), the default: worth less than one observation, in any units."""
-        return cls(cov=WEAK)
+        return _WEAK_PRIOR
 
     @classmethod
     def learned(cls) -> "Normal":
@@ -262,3 +272,6 @@ def _cholesky(cov: Array) -> Array:
         return np.linalg.cholesky((cov + cov.T) / 2)
     except np.linalg.LinAlgError:
         raise InputError("The prior's cov must be positive definite.") from None
+
+
+_WEAK_PRIOR = Normal(cov=WEAK)

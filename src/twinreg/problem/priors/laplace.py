@@ -1,6 +1,7 @@
 """The Laplace prior and the lasso penalty."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ from twinreg.problem.priors.penalties import (
 from twinreg.problem.priors.prior import Columns, Prior, checked_width
 from twinreg.problem.priors.scales import HalfCauchy
 from twinreg.problem.priors.shapes import Diagonal, Shape
-from twinreg.problem.priors.values import show
+from twinreg.problem.priors.values import in_column_order, show
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,8 @@ class L1(Penalty):
     _: KW_ONLY
     intercept: L2 | None = None
 
+    title = "the lasso"
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "lam", checked_strength(self.lam, ndim=1))
 
@@ -45,6 +48,9 @@ class L1(Penalty):
         if is_zero(self.lam):
             return Flat()
         return Laplace(map_values(self.lam, lambda lam: 2 * sigma**2 / lam))
+
+    def cost(self, beta: Array, names: Sequence[str]) -> Array:
+        return np.abs(beta) @ in_column_order("lam", self.lam, names)
 
     @staticmethod
     def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:

@@ -1,7 +1,8 @@
 """What the penalties share: their checks, and the translation of λ for other tools."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import linalg
@@ -18,6 +19,12 @@ class Penalty:
     """A term that is added to the residual sum of squares, with the strength `lam`."""
 
     lam: Any
+
+    title: ClassVar[str]
+
+    def cost(self, beta: Array, names: Sequence[str]) -> Array:
+        """The penalty at each β along the last axis, for columns with these names."""
+        raise NotImplementedError
 
     def to_tool(self, name: str, n: int | None = None, y_sd: float | None = None) -> float:
         """The value that gives the same fit in "sklearn", "statsmodels" or "glmnet".

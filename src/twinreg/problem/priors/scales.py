@@ -39,9 +39,9 @@ class ScalePrior(ABC):
         """log p(eᵗ) + t: the log density of t = log x, with all constants."""
 
     @property
-    @abstractmethod
     def form(self) -> LogDensityForm:
         """The same density, for compiled samplers."""
+        raise NotImplementedError(f"{self!r} has no form for the samplers.")
 
     @property
     def known(self) -> bool:

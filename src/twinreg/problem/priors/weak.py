@@ -19,7 +19,8 @@ from twinreg.problem.stats.sufficient import SufficientStats
 class WeakShape(Shape):
     """L = width·T⁻¹, where R = QT is the factor of the design and Q has orthonormal rows.
 
-    With full rank T = R and Q = I. Otherwise T also covers the unidentified directions.
+    With full rank T = R and Q = I. Otherwise T also covers the unidentified directions. Beside a
+    Normal intercept the design gains a row, and L is used as any dense shape is.
     """
 
     width: float

@@ -91,7 +91,7 @@ class TreePlan:
         lazy = _LazyGroups.of(problem, draws, self.rows, seed)
         groups: dict[str, dict[str, xr.Variable]] = {name: {} for name in GROUPS}
         groups["posterior"]["beta"] = xr.Variable((*sample, "coef"), draws.beta)
-        for name, prior in problem.scales.items():
+        for name, prior in problem.scale_priors.items():
             if not prior.known or (name == SIGMA and "mu" in wanted):  # R² reads both.
                 groups["posterior"][name] = xr.Variable(sample, draws.scales[name])
             if prior.known:
@@ -100,13 +100,15 @@ class TreePlan:
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
         proper, recipes = ~problem.flat, dict[tuple[str, str], Any]()
-        drawn = [name for name in problem.unknown_scales if problem.scales[name].proper]
+        drawn = [name for name in problem.unknown_scales if problem.scale_priors[name].proper]
         if "prior" in wanted:
             sizes = {"beta": sample | {"coef": int(proper.sum())}} if proper.any() else {}
             for name, size in (sizes | dict.fromkeys(drawn, sample)).items():
                 recipes["prior", name] = size, partial(lazy.prior_of, name)
         if "log_prior" in wanted:
-            varying = [name for name in problem.unknown_scales if problem.scales[name] != Flat()]
+            varying = [
+                name for name in problem.unknown_scales if problem.scale_priors[name] != Flat()
+            ]
             for name in ["beta"] * bool(proper.any()) + varying:
                 recipes["log_prior", name] = sample, partial(lazy.log_prior_of, name)
 

@@ -56,7 +56,7 @@ def prior_draws(
     """
     scales = {
         name: prior.draw(rng, size) if prior.proper else np.full(size, sigma)
-        for name, prior in problem.scales.items()
+        for name, prior in problem.scale_priors.items()
     }
     beta = np.empty((*size, len(problem.coef_names)))
     for block in reversed(problem.proper_blocks):
@@ -90,4 +90,4 @@ def log_prior(problem: Problem, draws: Draws, name: str) -> Array:
             [b.log_density(draws.beta, draws.scales) for b in problem.proper_blocks], axis=0
         )
     t = np.log(draws.scales[name])
-    return problem.scales[name].log_density_of_log(t) - t
+    return problem.scale_priors[name].log_density_of_log(t) - t

@@ -45,7 +45,7 @@ def _slopes(model: ModelAndData) -> str:
             return f"weak: {prior}, S_yy = {total:.4g}"
         total += problem.stats.n * problem.sigma.typical**2
         return f"weak: {prior}, S_yy = {total:.4g} with nσ² added"
-    if prior.maximises_evidence and SCALE in problem.scales:
+    if prior.maximises_evidence and SCALE in problem.scale_priors:
         return f"{prior}, at {problem.scale.typical:.4g}"
     return str(prior)
 

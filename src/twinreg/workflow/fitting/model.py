@@ -73,10 +73,10 @@ class ModelAndData:
     ) -> "ModelAndData":
         """`found_scale` is an evidence scale that need not be searched for again."""
         problem = formulate(stated, stats, design.names, lambda: _repeated_rows(data))
-        if stated.maximises_evidence and SCALE in problem.scales:
+        if stated.maximises_evidence and SCALE in problem.scale_priors:
             if problem.noise_free:  # The limit is the same at every scale, so it has none.
                 problem = problem.with_proper_blocks(
-                    lambda b: replace(b, scales=(SIGMA,) * b.relative)
+                    lambda b: replace(b, scale_names=(SIGMA,) * b.relative)
                 )
             else:
                 problem = problem.given(scale=found_scale or analytic.best_scale(problem))

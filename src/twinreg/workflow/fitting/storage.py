@@ -31,7 +31,7 @@ _DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "c
 def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
     refinement, problem = stats.refinement, post.problem
-    found = model.stated.maximises_evidence and SCALE in problem.scales
+    found = model.stated.maximises_evidence and SCALE in problem.scale_priors
     saved = {
         "stated": {
             f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
