@@ -1,6 +1,7 @@
 """A fit as one netCDF file: the model as JSON, and the sufficient statistics as arrays."""
 
 import hashlib
+import io
 import json
 import math
 import os
@@ -47,12 +48,15 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
     text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
-    with replacing(path, model.inputs) as scratch, h5netcdf.File(scratch, "w") as file:
+    contents = io.BytesIO()  # HDF5 can crash the process when a write to disk fails.
+    with h5netcdf.File(contents, "w") as file:
         file.attrs.update(format="twinreg", format_version=FORMAT_VERSION)
         file.attrs.update(model=text, sha256=_digest(text, arrays))
         file.dimensions = dict(zip(_DIMENSIONS["factor"], stats.factor.shape, strict=True))
         for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=True):
             file.create_variable(name, dimensions, "<f8", data=array)
+    with replacing(path, model.inputs) as temporary:
+        temporary.write_bytes(contents.getbuffer())
 
 
 def read_saved(path: PathLike) -> SolvedModel:
