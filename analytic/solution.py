@@ -68,6 +68,14 @@ class Marginals(Protocol):
         ...
 
 
+class Distributions(Marginals, Protocol):
+    """Marginals that can be held against any threshold."""
+
+    def above(self, thresholds: Array) -> Array:
+        """The probability that each quantity exceeds its threshold."""
+        ...
+
+
 class Solution(ABC):
     """The posterior of one Problem."""
 
@@ -109,12 +117,30 @@ class Solution(ABC):
         """The mode of the coefficients, given a number for each scale."""
 
     @abstractmethod
-    def _combinations(self, C: Array, noises: Sequence[Array]) -> Sequence[Marginals]:
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> Sequence[Distributions]:
         """cᵀβ + N(0, σ²·noise) for each row c of C, once for each array of noises."""
 
-    def combinations(self, C: Array) -> Marginals:
+    def combinations(self, C: Array) -> Distributions:
         """cᵀβ for each of a few thousand rows c or fewer. They weight the intercept too."""
         return self._combinations(C, [np.zeros(len(C))])[0]
+
+    def combinations_cov(self, C: Array) -> Array:
+        """C·cov·Cᵀ, from Var(a + b) = 2 + 2·Cor(a, b) for a and b of unit variance.
+
+        The product itself would cancel for nearly collinear columns, and would be NaN wherever one
+        coefficient has no variance.
+        """
+        sd = self.combinations(C).sd
+        varying = np.flatnonzero((sd > 0) & (sd < np.inf))
+        unit, cov = C[varying] / sd[varying, None], np.zeros((len(C), len(C)))
+        for k, i in enumerate(varying):
+            later, cor = varying[k:], self.combinations(unit[k] + unit[k:]).sd ** 2 / 2 - 1
+            cov[i, later] = cov[later, i] = sd[i] * sd[later] * cor
+        return without_missing_moments(cov, sd)
+
+    def combinations_mcse(self, C: Array) -> Array:
+        """The Monte Carlo error of the mean of each cᵀβ."""
+        return np.zeros(len(C))
 
     def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""

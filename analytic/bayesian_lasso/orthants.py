@@ -68,6 +68,9 @@ class Orthants(LaplaceSolution):
     def coefficients(self) -> "Coefficients":
         return Coefficients(self)
 
+    def combinations(self, C: Array) -> "Combinations":
+        return Combinations(self, *self.reduced.combination_terms(C))
+
     @property
     def log_evidence(self) -> float:
         reduced, sigma = self.reduced, self.problem.sigma.typical
@@ -94,33 +97,61 @@ class Orthants(LaplaceSolution):
         )
 
 
+class Combinations:
+    """The exact marginals of base + loadingsᵀx + σ·noise·e, where e is standard normal."""
+
+    def __init__(self, posterior: Orthants, base: Array, loadings: Array, noise: Array) -> None:
+        self._density, self._loadings = posterior.density, posterior.kappa * loadings
+        self._base, self._noise = base, posterior.problem.sigma.typical * noise
+        self.mean = base + loadings @ posterior.centre
+        self.sd = np.sqrt(posterior.variance(loadings) + self._noise**2)
+
+    def _cdf(self, i: int) -> Callable[[float], float]:
+        """The CDF of one combination, standardised."""
+        sd = self.sd[i]
+        return self._density.centred_cdf(self._loadings[i] / sd, self._noise[i] / sd)
+
+    def quantiles(self, levels: Sequence[float]) -> Array:
+        at = np.asarray(levels)
+        found = np.tile(self.mean, (len(at), 1))
+        rising, falling = self._density.quantiles(at), self._density.quantiles(1 - at)
+        for i in np.flatnonzero(self.sd):
+            loading = self._loadings[i]
+            # One x_j alone has a kink, at which inverting its characteristic function is slow.
+            if np.count_nonzero(loading) == 1 and not self._noise[i]:
+                found[:, i] = self._base[i] + np.where(loading > 0, rising, falling) @ loading
+            else:
+                cdf = self._cdf(i)
+                found[:, i] += self.sd[i] * np.array([_invert(cdf, level) for level in at])
+        return found
+
+    def above(self, thresholds: Array) -> Array:
+        found = (self.mean > thresholds).astype(float)
+        for i in np.flatnonzero(self.sd):
+            found[i] = 1 - self._cdf(i)((thresholds[i] - self.mean[i]) / self.sd[i])
+        return np.clip(found, 0, 1)
+
+    def above_zero(self) -> Array:
+        return self.above(np.zeros(len(self.mean)))
+
+
 class Coefficients:
     """The exact marginals. A free coefficient is a combination of x, plus Gaussian noise."""
 
     def __init__(self, posterior: Orthants) -> None:
         self._density, self._reduced = density, reduced = posterior.density, posterior.reduced
         self._units = posterior.kappa * reduced.widths
-        self._noise = posterior.problem.sigma.typical * np.linalg.norm(reduced.noise, axis=1)
-        self._loadings = -posterior.kappa * reduced.coupling
-        self._free_sd = np.sqrt(posterior.variance(reduced.coupling) + self._noise**2)
+        noise = np.linalg.norm(reduced.noise, axis=1)
+        self._free = Combinations(posterior, reduced.fit, -reduced.coupling, noise)
         self.mean = reduced.coefficients(posterior.centre)
-        self.sd = reduced.join(self._units * density.sd, self._free_sd)
-
-    @cached_property
-    def _free_cdfs(self) -> list[Callable[[float], float]]:
-        """The CDF of each free coefficient, standardised."""
-        parts = zip(self._loadings, self._noise, self._free_sd, strict=True)
-        return [self._density.centred_cdf(loading / sd, noise / sd) for loading, noise, sd in parts]
+        self.sd = reduced.join(self._units * density.sd, self._free.sd)
 
     def quantiles(self, levels: Sequence[float]) -> Array:
-        found = [[_invert(cdf, level) for cdf in self._free_cdfs] for level in levels]
-        free = self.mean[self._reduced.free] + self._free_sd * np.array(found)
-        return self._reduced.join(self._units * self._density.quantiles(np.asarray(levels)), free)
+        shrunk = self._units * self._density.quantiles(np.asarray(levels))
+        return self._reduced.join(shrunk, self._free.quantiles(levels))
 
     def above_zero(self) -> Array:
-        zeros = -self.mean[self._reduced.free] / self._free_sd
-        free = [1 - cdf(zero) for cdf, zero in zip(self._free_cdfs, zeros, strict=True)]
-        return np.clip(self._reduced.join(self._density.above_zero, np.array(free)), 0, 1)
+        return np.clip(self._reduced.join(self._density.above_zero, self._free.above_zero()), 0, 1)
 
 
 def _invert(cdf: Callable[[float], float], level: float) -> float:

@@ -66,6 +66,8 @@ class Panels:
 
     def cdf_with_noise(self, x: float, noise: float) -> float:
         """The distribution function after independent N(0, noise²) is added."""
+        if not noise:
+            return float(self.cdf(np.array(x)))
         near = np.clip(x + noise * np.linspace(-9, 9, 13), self.edges[0], self.edges[-1])
         nodes, weights = _rule(np.union1d(self.edges, near))
         panel, t = self._locate(nodes)

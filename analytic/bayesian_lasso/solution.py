@@ -18,7 +18,7 @@ from twinreg.problem.problem import Problem
 
 from ..penalised.lasso import solve_lasso
 from ..psis import reweigh
-from ..solution import LOO_DRAWS, LeftOut, Marginals, Solution, without_missing_moments
+from ..solution import LOO_DRAWS, LeftOut, Solution, without_missing_moments
 from .reduced import Reduced
 
 _BLOCK_CELLS = 1 << 18
@@ -59,43 +59,20 @@ class Empirical:
 
         return self.centre + self.width * self._by_block(of_block).T
 
-    def above_zero(self) -> Array:
+    def above(self, thresholds: Array) -> Array:
         def of_block(some: slice) -> Array:
             deviations = self.standardised(some) * self.width[some, None]
-            return np.mean(deviations > -self.centre[some, None], axis=1)
+            return np.mean(deviations > (thresholds - self.centre)[some, None], axis=1)
 
         return self._by_block(of_block)
+
+    def above_zero(self) -> Array:
+        return self.above(np.zeros(len(self.centre)))
 
     def _by_block(self, work: Callable[[slice], Array]) -> Array:
         size = max(1, _BLOCK_CELLS // self.draws)
         starts = range(0, max(1, len(self.centre)), size)
         return np.concatenate(in_parallel(work, (slice(at, at + size) for at in starts)))
-
-
-class _MatchingCoefficients:
-    """Combinations, where a multiple of one coefficient has that coefficient's own quantiles.
-
-    Those are exact, or come from all the draws, while a combination's come from a subsample.
-    """
-
-    def __init__(self, C: Array, combinations: Marginals, coefficients: Marginals) -> None:
-        self.mean, self.sd = combinations.mean, combinations.sd
-        self._combinations, self._coefficients = combinations, coefficients
-        self._single = np.count_nonzero(C, axis=1) == 1
-        self._column, self._factor = np.nonzero(C[self._single])[1], C[self._single].sum(axis=1)
-
-    def quantiles(self, levels: Sequence[float]) -> Array:
-        found = self._combinations.quantiles(levels)
-        for side, at in ((self._factor > 0, levels), (self._factor < 0, [1 - x for x in levels])):
-            if side.any():
-                own = self._coefficients.quantiles(at)[:, self._column[side]]
-                found[:, np.flatnonzero(self._single)[side]] = self._factor[side] * own
-        return found
-
-    def above_zero(self) -> Array:
-        found, own = self._combinations.above_zero(), self._coefficients.above_zero()[self._column]
-        found[self._single] = np.where(self._factor > 0, own, 1 - own)
-        return found
 
 
 class LaplaceSolution(Solution):
@@ -124,7 +101,7 @@ class LaplaceSolution(Solution):
     @property
     @abstractmethod
     def sample(self) -> tuple[Array, Array]:
-        """Representative draws of x and σ, for the quantiles of linear combinations."""
+        """Representative draws of x and σ, for the quantiles of predictions."""
 
     @cached_property
     def cov(self) -> Array:
@@ -159,9 +136,6 @@ class LaplaceSolution(Solution):
                 parts += in_parallel(work, batch.blocks(32))
                 advance(len(batch))
         return LeftOut(*np.concatenate(parts, axis=1))
-
-    def combinations(self, C: Array) -> Marginals:
-        return _MatchingCoefficients(C, super().combinations(C), self.coefficients)
 
     def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Empirical]:
         base, loadings, free = self.reduced.combination_terms(C)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -48,6 +48,9 @@ class Mixture:
         weights, within = second_moments(self.weights, self.stretch, self.df)
         variance = within @ self.scale.T**2 + weights @ (self.loc.T - self._centre) ** 2
         return np.where(np.minimum(self.tail, self.df) > 2, np.sqrt(variance), np.inf)
+
+    def above(self, thresholds: Array) -> Array:
+        return replace(self, loc=self.loc - thresholds[:, None]).above_zero()
 
     def above_zero(self) -> Array:
         cdf_and_pdf = self._standard()

@@ -1,7 +1,7 @@
 """The posterior as the Gibbs sampler gives it, with Rao-Blackwellised moments."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ _MAX_COMPRESSED = 1000
 _BAND_DRAWS = 4096
 _MAX_THINNING = 200
 _BLOCK_CELLS = 1 << 20
+_BLOCK_COMBINATIONS = 64
 
 
 def gibbs(reduced: Reduced, seed: int) -> "Gibbs":
@@ -86,11 +87,31 @@ class Gibbs(LaplaceSolution):
         tail = reduced.join(self.tail(), self.tail(reduced.coupling, noise))
         return Empirical(mean, sd, tail, standardised, self.run.trace.points[..., 0].size)
 
+    def combinations(self, C: Array) -> Empirical:
+        """With quantiles from all the draws, where predictions use a subsample."""
+        (moments,) = self._combinations(C, [np.zeros(len(C))])
+        units = np.where(moments.width > 0, moments.width, 1.0)[:, None]
+
+        def standardised(some: slice) -> Array:
+            beta = self.chains.beta.reshape(-1, C.shape[1])
+            return (C[some] @ beta.T - moments.centre[some, None]) / units[some]
+
+        return replace(moments, standardised=standardised, draws=self.chains.sigma.size)
+
     @cached_property
     def mcse(self) -> Array:
         changes = self.reduced.change(self.run.trace.means - self.centre)
-        error = np.sqrt(1 / effective_size(changes) + self.run.sampler.weight_error**2)
-        return np.where(np.isfinite(self.coefficients.sd), changes.std(axis=(0, 1)) * error, np.inf)
+        return np.where(np.isfinite(self.coefficients.sd), self._error_of_mean(changes), np.inf)
+
+    def combinations_mcse(self, C: Array) -> Array:
+        loadings, changes = self.reduced.combination_terms(C)[1], self.run.trace.means - self.centre
+        blocks = np.array_split(loadings, 1 + len(C) // _BLOCK_COMBINATIONS)
+        errors = np.concatenate([self._error_of_mean(changes @ block.T) for block in blocks])
+        return np.where(np.isfinite(self.combinations(C).sd), errors, np.inf)
+
+    def _error_of_mean(self, draws: Array) -> Array:
+        relative = np.sqrt(1 / effective_size(draws) + self.run.sampler.weight_error**2)
+        return draws.std(axis=(0, 1)) * relative
 
     def marginal(self, scale: str) -> Marginal:
         if (prior := self.problem.scale_priors[scale]).known:

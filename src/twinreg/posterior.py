@@ -1,5 +1,6 @@
 """The analytic posterior, with names on it."""
 
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,12 @@ from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.labels import over_coef
+from twinreg.workflow.estimates import questions
+from twinreg.workflow.estimates.estimates import Estimates
+from twinreg.workflow.estimates.explained import RSquared, r_squared
+from twinreg.workflow.estimates.population import Population
+from twinreg.workflow.fitting import prediction
 from twinreg.workflow.fitting.description import posterior_html, posterior_text
-from twinreg.workflow.fitting.prediction import predictions
 from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 
 if TYPE_CHECKING:
@@ -99,17 +104,104 @@ class Posterior(SolvedModel):
         """By coefficient: `mean sd median lower upper p_positive`, with equal tails."""
         return summary_table(self, prob)
 
+    def combine(self, weights: Mapping[str, float] | Sequence[Mapping[str, float]]) -> Estimates:
+        """A sum of coefficients, such as `{"x": 1, "z": -2}`. A list of dicts gives several."""
+        return questions.combine(self, weights)
+
+    def means(
+        self,
+        *columns: str | Sequence[str],
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        balanced: bool = False,
+        back_transform: bool = False,
+        **read_options: Any,
+    ) -> Estimates:
+        """For each level of the columns, the line averaged over the rows with them set to it.
+
+        Args:
+            by: average within the rows of each level of these columns.
+            at: set columns to each of some values, as in `{"age": [30, 50]}`.
+            data: average over this table instead of the fitted rows. Rows count equally.
+            balanced: weight other categories' levels equally, and hold numbers at their means.
+            back_transform: for a log or square root, the expected response at that average line.
+            read_options: how to read `data`, as for `read_table`.
+        """
+        population = Population(self, data, read_options)
+        return questions.means(population, columns, by, at, balanced, back_transform)
+
+    def effect(
+        self,
+        column: str,
+        *,
+        values: Sequence[Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        balanced: bool = False,
+        back_transform: bool = False,
+        **read_options: Any,
+    ) -> Estimates:
+        """Each level's mean less the baseline's, or a number's slope averaged over the rows.
+
+        A number with two values counts as a category. The other arguments are those of `means`.
+
+        Args:
+            values: `(a, b)`, for the line at b less the line at a.
+            back_transform: for a log response, give ratios.
+        """
+        population = Population(self, data, read_options)
+        return questions.effect(population, column, values, by, at, balanced, back_transform)
+
     def predict(
-        self, new: Any, prob: float = 0.95, weights: Any = None, **read_options: Any
+        self,
+        new: Any = None,
+        prob: float = 0.95,
+        weights: Any = None,
+        *,
+        back_transform: bool = False,
+        **read_options: Any,
     ) -> pd.DataFrame:
-        """One row for each row of `new`, whose columns are matched by name.
+        """One row for each row of `new`, whose columns are matched by name, or each fitted row.
 
         `mean_sd mean_lower mean_upper` describe the regression line, and `sd lower upper` a new
         observation. `extrapolated` marks a leverage above that of every fitted row. An
         incomplete row gives NaN. After a weighted fit, a new observation needs its weight.
+
+        `back_transform` undoes a log or square root of the response. `mean` is then the posterior
+        median of the expected response, `median` is a new observation's, and there are no sds.
         """
-        parts = list(predictions(self, new, prob, weights, **read_options))
+        parts = list(
+            prediction.predictions(self, new, prob, weights, back_transform, **read_options)
+        )
         return parts[0] if len(parts) == 1 else pd.concat(parts)
+
+    def predict_draws(
+        self,
+        new: Any = None,
+        draws: int = 4000,
+        noise: bool = True,
+        seed: int = 0,
+        weights: Any = None,
+        **read_options: Any,
+    ) -> "xr.DataArray":
+        """Joint draws over `draw` and `obs`: of new observations, or without `noise` of the line."""
+        return prediction.predicted_draws(self, new, draws, noise, seed, weights, **read_options)
+
+    def design_matrix(self, new: Any = None, **read_options: Any) -> pd.DataFrame:
+        """The rows of `new`, or the fitted ones, with a column for each coefficient."""
+        return prediction.design_matrix(self, new, **read_options)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response less the line's posterior mean, at the fitted rows."""
+        return prediction.residuals(self)
+
+    @property
+    def r2(self) -> RSquared:
+        """Var(line)/(Var(line) + σ²) over the fitted rows, like `sigma`. It is sampled: see `mcse`."""
+        return r_squared(self)
 
     def dataset(self, data: Any = None) -> Dataset:
         """The fitted rows, from `data` or from the source, checked against the fit."""

@@ -1,6 +1,7 @@
 """The coefficients: their intervals, their priors, and draws laid over their posterior."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from twinreg.common.types import Array
 from twinreg.plots import look
 from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.workflow.estimates.estimates import Estimates
 from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.agreement import coefficients, posterior_group
 
@@ -28,9 +30,7 @@ def _position(post: SolvedModel, name: Any) -> int:
 
 def _chosen(post: SolvedModel, coefs: str | Sequence[str] | None) -> list[str]:
     look.require(post, SolvedModel, "a Posterior")
-    if coefs is None:
-        return list(post.problem.names or post.problem.coef_names)
-    return [coefs] if isinstance(coefs, str) else list(coefs)
+    return _shown(post, coefs)
 
 
 def _column_scales(stats: SufficientStats) -> Array:
@@ -39,8 +39,34 @@ def _column_scales(stats: SufficientStats) -> Array:
     return np.where(np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0), 1, variance**0.5)
 
 
+def _shown(one: SolvedModel | Estimates, coefs: str | Sequence[str] | None) -> list[str]:
+    if coefs is None:
+        own = (
+            one.labels
+            if isinstance(one, Estimates)
+            else one.problem.names or one.problem.coef_names
+        )
+        return list(own)
+    return [coefs] if isinstance(coefs, str) else list(coefs)
+
+
+def _intervals(
+    one: SolvedModel | Estimates, levels: list[float], standardize: bool
+) -> tuple[Sequence[str], Array]:
+    """The names of all the coefficients or quantities, and their quantiles."""
+    look.require(one, SolvedModel | Estimates, "a Posterior or Estimates")
+    if isinstance(one, Estimates):
+        if standardize:
+            raise InputError("standardize is for a Posterior's coefficients, not for Estimates.")
+        return one.labels, one.quantities.quantiles(levels)
+    values = one.solution.coefficients.quantiles(levels)
+    if standardize:
+        values[:, one.problem.has_intercept :] *= _column_scales(one.problem.stats)
+    return one.problem.coef_names, values
+
+
 def forest(
-    post: SolvedModel | Mapping[str, SolvedModel],
+    post: SolvedModel | Estimates | Mapping[str, SolvedModel | Estimates],
     coefs: Sequence[str] | None = None,
     *,
     prob: float = 0.95,
@@ -50,26 +76,32 @@ def forest(
     """Medians, with central intervals of 50% and `prob`. Past 40, they run left to right.
 
     Args:
-        post: a Posterior, or several by name.
-        coefs: by default the slopes.
+        post: a Posterior or an Estimates, or several by name.
+        coefs: by default the slopes, or all the `labels` of an Estimates.
         standardize: multiply each slope by its column's sd, unless that holds only 0 and 1.
     """
     fits = dict(post) if isinstance(post, Mapping) else {"": post}
-    names = list(dict.fromkeys(name for one in fits.values() for name in _chosen(one, coefs)))
+    levels = [0.5, 0.25, 0.75, *equal_tails(prob)]
+    intervals = {label: _intervals(one, levels, standardize) for label, one in fits.items()}
+    names = list(dict.fromkeys(name for one in fits.values() for name in _shown(one, coefs)))
     if not names:
         raise InputError("There is nothing to draw: give at least one fit and one coefficient.")
-    known = {name for one in fits.values() for name in one.problem.coef_names}
+    known = dict.fromkeys(name for own, _ in intervals.values() for name in own)
     for name in (name for name in names if name not in known):
-        _position(next(iter(fits.values())), name)
-    levels, upright = [0.5, 0.25, 0.75, *equal_tails(prob)], len(names) > MAX_NAMED
+        raise InputError(f"{name!r:.60} is no coefficient. {suggestion(str(name), known)}")
+    title = "difference per sd, or per level" if standardize else "coefficient"
+    null: float | None = 0.0
+    prior_only: set[str] = set()
+    for one in (one for one in fits.values() if isinstance(one, Estimates)):
+        title, null = look.text(one.heading, 60), one.null
+        prior_only.update(compress(one.labels, one.prior_only))
+    upright = len(names) > MAX_NAMED
     height = 3.8 if upright else 1.0 + len(names) * (0.16 + 0.12 * len(fits))
     ax, place_of = look.axes(ax, (6.0, height)), {name: k for k, name in enumerate(names)}
-    (ax.axhline if upright else ax.axvline)(0, color=look.GREY, linewidth=0.8)
-    for k, (label, one) in enumerate(fits.items()):
-        problem, values = one.problem, one.solution.coefficients.quantiles(levels)
-        if standardize:
-            values[:, problem.has_intercept :] *= _column_scales(problem.stats)
-        places = np.array([place_of.get(name, np.nan) for name in problem.coef_names])
+    if null is not None:
+        (ax.axhline if upright else ax.axvline)(null, color=look.GREY, linewidth=0.8)
+    for k, (label, (own, values)) in enumerate(intervals.items()):
+        places = np.array([place_of.get(name, np.nan) for name in own])
         shown, colour = ~np.isnan(places), look.COLOURS[k % len(look.COLOURS)]
         places, values = places[shown] + 0.6 * ((k + 0.5) / len(fits) - 0.5), values[:, shown]
         style: dict[str, Any] = {"color": colour, "label": look.entry(label) or None}
@@ -83,13 +115,15 @@ def forest(
             ax.hlines(places, values[3], values[4], colour, linewidth=1.2)
             ax.hlines(places, values[1], values[2], colour, linewidth=3.5)
             ax.plot(values[0], places, look.MARKERS[k % 6], markerfacecolor="white", **style)
-    title = "difference per sd, or per level" if standardize else "coefficient"
+    names = [f"{name} (prior only)" if name in prior_only else name for name in names]
     if upright:
         ticks = np.linspace(0, len(names) - 1, 6).astype(int)
         ax.set_xticks(ticks, [look.text(names[j], 12) for j in ticks], size="small")
         ax.set_ylabel(title)
     else:
-        look.rows_of(ax, names, most=36)
+        look.rows_of(
+            ax, names, most=36 if all(isinstance(one, SolvedModel) for one in fits.values()) else 56
+        )
         ax.set_xlabel(title)
     look.legend(ax)
     return ax

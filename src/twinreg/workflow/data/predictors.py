@@ -1,5 +1,7 @@
 """A fit's design as a function of the user's own columns, varied one at a time."""
 
+import contextlib
+import datetime
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import InputError, suggestion
+from twinreg.common.errors import InputError, is_number, listing, suggestion
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
+from twinreg.tables.columns import CATEGORICAL_KINDS
+from twinreg.tables.labels import label_of
 from twinreg.workflow.data.dataset import Dataset
 
 MAX_POINTS = 2000
@@ -24,6 +28,39 @@ def shown_value(value: Any) -> str:
     if isinstance(value, str | bool):
         return str(value)
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 and value % 1 == 0 else f"{value:.6g}"
+
+
+def checked_name(design: Design, name: Any) -> str:
+    """`name`, checked to be a predictor."""
+    if not isinstance(name, str) or name not in design.predictors:
+        hint = suggestion(str(name), design.predictors)
+        if isinstance(name, str) and name in design.term_predictors:
+            hint = (
+                f"It is a term, made from {listing(design.term_predictors[name])}: name a column."
+            )
+        raise InputError(f"{name!r:.60} is not a predictor of this fit. {hint}")
+    return str(name)
+
+
+def checked_value(design: Design, name: str, value: Any) -> Any:
+    """A value for a predictor, as a level's text, a float or a Timestamp."""
+    kind = design.kinds[name]
+    if kind in CATEGORICAL_KINDS:
+        levels = design.levels.get(name)
+        if levels is not None and label_of(value) not in levels:
+            raise InputError(
+                f"{name!r} has no level {value!r:.60}. {suggestion(str(value), levels)}"
+            )
+        return label_of(value)
+    if kind == "date" and isinstance(value, str | datetime.date | np.datetime64):
+        with contextlib.suppress(ValueError):
+            if not pd.isna(date := pd.to_datetime(value, format="ISO8601")):
+                return date
+    elif kind == "number" and (is_number(value) or isinstance(value, bool | np.bool_)):
+        if math.isfinite(value):
+            return float(value)
+    wanted = "dates, such as 2024-12-31" if kind == "date" else "finite numbers"
+    raise InputError(f"{name!r} takes {wanted}, not {value!r:.60}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +79,7 @@ class Predictors:
 
     def checked_name(self, name: Any) -> str:
         """`name`, checked to be a predictor."""
-        if name not in self.design.predictors:
-            hint = suggestion(str(name), self.design.predictors)
-            raise InputError(f"{name!r:.60} is not a predictor of this fit. {hint}")
-        return str(name)
+        return checked_name(self.design, name)
 
     def levels(self, name: str) -> list[Any] | None:
         """A categorical's levels, baseline first, or the two values of a number that has two."""

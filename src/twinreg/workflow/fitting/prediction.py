@@ -1,18 +1,57 @@
-"""Predictions with both bands, a chunk at a time."""
+"""Predictions at new or fitted rows: bands, joint draws, the design matrix and residuals."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import equal_tails, warn
+from twinreg.common.errors import InputError, equal_tails, listing, warn
 from twinreg.common.progress import progress
+from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.workflow.fitting.solved import SolvedModel
+from twinreg.formula.design import NewRows
+from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.fitting.quantities import BackTransformed, Linear
+from twinreg.workflow.fitting.response_scale import response_scale
+from twinreg.workflow.fitting.solved import SolvedModel, joint_draws
 
-COLUMNS = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Bands:
+    """The columns of a prediction: the regression line's, then a new observation's."""
+
+    columns: ClassVar = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
+    weighted_columns = slice(4, None)
+
+    def __init__(self, fit: SolvedModel, prob: float) -> None:
+        self.fit, self.levels = fit, equal_tails(prob)
+
+    def at(self, H: Array, weights: Array) -> list[Array]:
+        line, observation = self.fit.solution.predict(H, weights)
+        of_line = [line.mean, line.sd, *line.quantiles(self.levels)]
+        return [*of_line, observation.sd, *observation.quantiles(self.levels)]
+
+
+class BackTransformedBands(Bands):
+    """The median and band of E y, then of a new y. Both depend on the row's weight."""
+
+    columns: ClassVar = ["mean", "mean_lower", "mean_upper", "median", "lower", "upper"]
+    weighted_columns = slice(None)
+
+    def __init__(self, fit: SolvedModel, prob: float) -> None:
+        super().__init__(fit, prob)
+        self._scale = response_scale(fit.design)
+
+    def at(self, H: Array, weights: Array) -> list[Array]:
+        fit, levels = self.fit, [0.5, *self.levels]
+        line = Linear(fit, fit.problem.with_ones(H), np.zeros(len(H)))
+        expected = BackTransformed(fit, line, self._scale, 1 / weights)
+        observation = fit.solution.predict(H, weights)[1]
+        return [*expected.quantiles(levels), *self._scale.inverse(observation.quantiles(levels))]
 
 
 def block_rows(columns: int) -> int:
@@ -21,49 +60,138 @@ def block_rows(columns: int) -> int:
 
 
 def predictions(
-    post: SolvedModel, new: Any, prob: float, weights: Any = None, **read_options: Any
+    post: SolvedModel,
+    new: Any,
+    prob: float,
+    weights: Any = None,
+    back_transform: bool = False,
+    **read_options: Any,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
-    levels, solution, leverage_limit = equal_tails(prob), post.solution, post.model.leverage_limit
-    size = block_rows(post.problem.stats.p)
+    bands = (BackTransformedBands if back_transform else Bands)(post, prob)
+    size, leverage_limit = block_rows(post.problem.stats.p), post.model.leverage_limit
     limit_known = not np.isnan(leverage_limit.largest)
     unweighted = 0
 
-    def bands(block: tuple[np.ndarray, ...]) -> Array:
+    def of_block(block: tuple[np.ndarray, ...]) -> Array:
         H, w, complete = block
         has_weight = w > 0
-        found = np.full((len(H), len(COLUMNS) + 1), np.nan)
+        found = np.full((len(H), len(bands.columns) + 1), np.nan)
         if complete.any():
             H = H if complete.all() else H[complete]
-            line, observation = solution.predict(H, np.where(has_weight, w, 1.0)[complete])
-            of_line = [line.mean, line.sd, *line.quantiles(levels)]
-            of_observation = [observation.sd, *observation.quantiles(levels)]
-            found[complete] = np.column_stack(
-                [*of_line, *of_observation, leverage_limit.exceeded_by(H)]
-            )
-            found[~has_weight, 4:7] = np.nan
+            columns = bands.at(H, np.where(has_weight, w, 1.0)[complete])
+            found[complete] = np.column_stack([*columns, leverage_limit.exceeded_by(H)])
+            found[:, :-1][~has_weight, bands.weighted_columns] = np.nan
         return found
 
     with progress("Predicting") as advance:
-        for rows in post.design.encode(new, weights, **read_options):
-            w = rows.weights
-            if w is None:
-                w = np.full(len(rows.H), np.nan if post.design.weighted else 1.0)
+        for rows in _rows(post, new, weights, read_options):
+            w = _weights(post, rows)
             starts = range(0, max(1, len(w)), size)
             blocks = [tuple(a[i : i + size] for a in (rows.H, w, rows.complete)) for i in starts]
             # The first block fills the solution's caches, which the threads then share.
-            parts = [bands(blocks[0])]
+            parts = [of_block(blocks[0])]
             for batch in range(1, len(blocks), 32):
-                parts += in_parallel(bands, blocks[batch : batch + 32])
+                parts += in_parallel(of_block, blocks[batch : batch + 32])
                 advance(32 * size)
             found = np.concatenate(parts)
-            table = pd.DataFrame(found[:, :-1], rows.index, COLUMNS)
+            table = pd.DataFrame(found[:, :-1], rows.index, bands.columns)
             unknown = pd.array([None] * len(found), dtype="boolean") if not limit_known else None
             table["extrapolated"] = found[:, -1] == 1 if limit_known else unknown
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
-    if unweighted:
+    _warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
+
+
+def predicted_draws(
+    fit: SolvedModel,
+    new: Any,
+    count: int,
+    noise: bool,
+    seed: int,
+    weights: Any,
+    **read_options: Any,
+) -> "xr.DataArray":
+    """Xβ, plus N(0, σ²/w) if there is `noise`, for each draw of β and σ."""
+    import xarray as xr
+
+    parts = list(_rows(fit, new, weights, read_options))
+    X = _design_frame(fit, parts)
+    draws = joint_draws(fit, count, seed, len(X))
+    values = draws.beta[0] @ X.to_numpy().T
+    if noise:
+        w = np.concatenate([_weights(fit, rows) for rows in parts])
+        errors = np.random.default_rng([seed, 5]).standard_normal(values.shape)
+        errors *= draws.sigma[0][:, None]
+        errors /= np.sqrt(np.where(w > 0, w, np.nan))
+        values += errors
+        _warn_of_weights(int((X.notna().all(axis=1) & ~(w > 0)).sum()), "noise", "the draws")
+    obs = pd.RangeIndex(len(X)) if X.index.nlevels > 1 else X.index.rename("obs")
+    coords = {"draw": np.arange(count), "obs": obs}
+    return xr.DataArray(values, coords, ("draw", "obs"), fit.design.response)
+
+
+def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFrame:
+    """X, with a column for each coefficient. An incomplete row is NaN."""
+    return _design_frame(fit, list(_rows(fit, new, None, read_options)))
+
+
+def residuals(fit: SolvedModel) -> pd.Series:
+    """y − X·E β at the fitted rows."""
+    data, mean = _fitted(fit), fit.solution.coefficients.mean
+    parts = [
+        pd.Series(rows.y - fit.problem.with_ones(rows.H) @ mean, data.labels(rows.source_positions))
+        for rows in data.chunks()
+    ]
+    return pd.concat(parts).rename("residual")
+
+
+def _rows(
+    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any]
+) -> Iterator[NewRows]:
+    """The rows of `new`, or the fitted ones if it is None."""
+    if new is not None:
+        return fit.design.encode(new, weights, **read_options)
+    if given := [*["weights"] * (weights is not None), *read_options]:
+        raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
+    data = _fitted(fit)
+
+    def as_new(rows: Rows) -> NewRows:
+        return NewRows(rows.H, np.ones(len(rows), bool), data.labels(rows.source_positions), rows.w)
+
+    return map(as_new, data.chunks())
+
+
+def _fitted(fit: SolvedModel) -> Dataset:
+    if fit.model.data is None or not fit.model.data.repeatable:
+        raise InputError(
+            "This needs the rows, which this fit does not hold. Pass the table, as in "
+            "predict(table); residuals are the response less its `mean`."
+        )
+    return fit.model.rows()
+
+
+def _weights(fit: SolvedModel, rows: NewRows) -> Array:
+    """Each row's precision. After a weighted fit there is no default."""
+    if rows.weights is not None:
+        return rows.weights
+    return np.full(len(rows.H), np.nan if fit.design.weighted else 1.0)
+
+
+def _design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
+    X = fit.problem.with_ones(np.concatenate([rows.H for rows in parts]))
+    X[~np.concatenate([rows.complete for rows in parts])] = np.nan
+    index = parts[0].index.append([rows.index for rows in parts[1:]])
+    return pd.DataFrame(X, index, list(fit.problem.coef_names), copy=False)
+
+
+def _in_words(names: list[str]) -> str:
+    return listing(names).replace("'", "")
+
+
+def _warn_of_weights(count: int, part: str, results: str) -> None:
+    if count:
         warn(
-            f"A new observation's band needs its weight, so sd, lower and upper are NaN in "
-            f"{unweighted:,} rows that have no positive one. Pass weights=, or the fitted column."
+            f"A new observation's {part} needs its weight, so {results} are NaN in "
+            f"{count:,} rows that have no positive one. Pass weights=, or the fitted column."
         )

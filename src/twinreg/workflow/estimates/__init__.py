@@ -1,0 +1,1 @@
+"""Questions to a posterior: means, effects and other combinations of the coefficients."""

@@ -1,0 +1,32 @@
+"""How much of the response the line explains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinreg.analytic.gibbs.effective_size import effective_size
+from twinreg.analytic.marginals import Sampled
+from twinreg.common.errors import InputError
+from twinreg.workflow.fitting.solved import SolvedModel
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RSquared(Sampled):
+    """Draws of R². `mcse` is the Monte Carlo error of their mean."""
+
+    mcse: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}, Monte Carlo error {self.mcse:.1g}"
+
+
+def r_squared(fit: SolvedModel) -> RSquared:
+    """V/(V + σ²), where V = Σ w(μ − μ̄)²/(n − 1) is the variance of the line over the rows."""
+    stats, draws = fit.problem.stats, fit.reference_draws
+    if fit.problem.noise_free and stats.constant(centred=True)[-1]:
+        raise InputError("The response is constant, so it has no variance to explain.")
+    centred_line = draws.beta[..., fit.problem.has_intercept :] @ stats.factor[:, :-1].T
+    variance = np.sum(centred_line**2, axis=-1) / max(1, stats.n - 1)
+    values = variance / (variance + draws.sigma**2)
+    mcse = values.std() / np.sqrt(effective_size(values[..., None])[0])
+    return RSquared(values.ravel(), mcse=float(mcse))
