@@ -38,7 +38,7 @@ def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) 
     if rows is None:
         return nuts.sample_fast_form(problem, form, settings)
     coordinates = form.coordinates(problem)
-    model = in_coordinates(textbook_model(problem, rows), problem, coordinates)
+    model = in_coordinates(textbook_model(problem, rows), coordinates)
     return nuts.sample_model(model, coordinates, settings)
 
 

@@ -14,7 +14,7 @@ from twinreg.problem.problem import Problem
 from .mode import smooth_mode
 from .sampler import gaussian_form
 from .scales import scale_variables
-from .variables import Data, coefficients, mean, noise_sd, width
+from .variables import Data, coefficients, correlated_normal, mean, noise_sd, width
 
 
 def model(problem: Problem, data: Data) -> pm.Model:
@@ -24,8 +24,8 @@ def model(problem: Problem, data: Data) -> pm.Model:
         sigma, kappa = scale_variables(problem)
         if isinstance(prior.shape, Diagonal):
             slopes = pm.Normal.dist(mu=mean(prior), sigma=width(prior, kappa), shape=len(prior))
-        else:  # The slopes are μ + L·delta, since Σ = LLᵀ would square L's condition number.
-            slopes = pm.Normal.dist(mu=0.0, sigma=kappa, shape=len(prior))
+        else:
+            slopes = correlated_normal(prior, kappa)
         beta = coefficients(problem, slopes)
         pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
     return model

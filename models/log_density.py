@@ -7,37 +7,29 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from twinreg.problem.problem import Problem
-
 from .sampler.coordinates import Coordinates, Point
 
 # For a handful of evaluations, PyTensor's interpreter is done long before its compiler would be.
 INTERPRETED = "FAST_COMPILE"
 
 
-def values_at(model: pm.Model, problem: Problem, point: Point, xp: Any = np) -> dict[str, Any]:
+def values_at(model: pm.Model, point: Point, xp: Any = np) -> dict[str, Any]:
     """The model's free variables at one point, on the scale on which PyMC samples them."""
     values = {"beta": point.beta} | {f"{n}_log__": xp.log(x) for n, x in point.scales.items()}
-    for block in problem.blocks:
-        values[block.name] = point.beta[0 if block.name == "intercept" else block.columns]
-    if point.delta is not None:
-        values["delta"] = point.delta[np.isin(problem.merged_prior.columns, problem.slopes.columns)]
     return {variable.name: values[variable.name] for variable in model.value_vars}
 
 
-def log_density_at(
-    model: pm.Model, problem: Problem, point: Point, terms: list[Any] | None = None
-) -> Any:
+def log_density_at(model: pm.Model, point: Point, terms: list[Any] | None = None) -> Any:
     """The model's log density, or some of its terms, at a symbolic point."""
-    values = values_at(model, problem, point, pt)
+    values = values_at(model, point, pt)
     swaps = {x: x.type.filter_variable(values[x.name]) for x in model.value_vars}
     return graph_replace(model.logp(terms), swaps, strict=False)
 
 
-def in_coordinates(model: pm.Model, problem: Problem, coordinates: Coordinates) -> pm.Model:
+def in_coordinates(model: pm.Model, coordinates: Coordinates) -> pm.Model:
     """The same log density, reached through coordinates that do not depend on units."""
     with pm.Model() as moved:
         point = coordinates.point(pm.Flat("u", shape=coordinates.size), pt)
-        pm.Potential("textbook", log_density_at(model, problem, point))
+        pm.Potential("textbook", log_density_at(model, point))
         pm.Potential("coordinates", point.correction)
     return moved

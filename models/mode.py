@@ -28,7 +28,7 @@ _NEWTON_STEPS = 2
 def smooth_mode(model: pm.Model, problem: Problem) -> Array:
     """In whitened coordinates the Hessian is −I, so a Newton step is the gradient itself."""
     coordinates = gaussian_form.coordinates(problem)
-    gradient = in_coordinates(model, problem, coordinates).compile_dlogp(mode=INTERPRETED)
+    gradient = in_coordinates(model, coordinates).compile_dlogp(mode=INTERPRETED)
     u = np.zeros(coordinates.size)
     for _ in range(_NEWTON_STEPS):
         u += gradient({"u": u})
@@ -43,7 +43,7 @@ def kinked_mode(model: pm.Model, problem: Problem) -> Array:
         rows = np.zeros((len(block), len(kinked)))
         rows[:, block.columns] = block.shape.solve(np.eye(len(block))).T / block.multiplier(known)
         A = np.vstack([A, rows])
-    likelihood, prior = (_gradient(model, problem, x) for x in (model.observed_RVs, model.free_RVs))
+    likelihood, prior = (_gradient(model, x) for x in (model.observed_RVs, model.free_RVs))
     rate = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
 
     def smooth(beta: Array) -> Array:
@@ -64,10 +64,10 @@ def kinked_mode(model: pm.Model, problem: Problem) -> Array:
     return np.where(beta * signs < 0, 0.0, beta)
 
 
-def _gradient(model: pm.Model, problem: Problem, terms: list[Any]) -> Callable[[Array], Array]:
+def _gradient(model: pm.Model, terms: list[Any]) -> Callable[[Array], Array]:
     """The gradient in β of some terms of the log density."""
     beta = pt.dvector("coefficients")
-    total = log_density_at(model, problem, Point(beta, {}), terms)
+    total = log_density_at(model, Point(beta, {}), terms)
     gradient = pt.grad(total, beta, disconnected_inputs="ignore")
     return pm.compile([beta], gradient, mode=INTERPRETED, on_unused_input="ignore")
 

@@ -40,7 +40,7 @@ def gap_on_rows(
 
 def _log_density(model: pm.Model, problem: Problem, points: Point, chunks: Iterable[Rows]) -> Array:
     """The textbook model's log density at each point, with the rows passed through in blocks."""
-    values = [values_at(model, problem, points.select(i)) for i in range(_POINTS)]
+    values = [values_at(model, points.select(i)) for i in range(_POINTS)]
     prior, likelihood = (
         model.compile_fn(
             model.logp(terms), inputs=model.value_vars, mode=INTERPRETED, on_unused_input="ignore"

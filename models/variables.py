@@ -17,8 +17,6 @@ from twinreg.problem.problem import Problem
 
 from .scales import as_float64
 
-_DIMS = {"slopes": "slope", "flat_slopes": "flat_slope"}
-
 
 @dataclass(frozen=True, eq=False)
 class Data:
@@ -63,79 +61,91 @@ def width(block: Block, kappa: Any) -> Any:
     )
 
 
+def correlated_normal(block: Block, kappa: Any) -> Any:
+    """MvNormal(μ, L, κ) is μ + Lδ, with δ ~ N(0, κ²I).
+
+    `pm.MvNormal` would form LLᵀ, which squares the condition number.
+    """
+    size = len(block)
+    inverse, log_det = block.shape.solve(np.eye(size)).T, block.shape.log_det
+
+    def dist(mu: Any, L: Any, kappa: Any, _: Any) -> Any:
+        return mu + L @ pm.Normal.dist(0.0, kappa, shape=size)
+
+    def logp(value: Any, mu: Any, _: Any, kappa: Any) -> Any:
+        return pm.logp(pm.Normal.dist(0.0, kappa), inverse @ (value - mu)).sum() - log_det
+
+    return pm.CustomDist.dist(
+        mu := mean(block),
+        block.shape.matrix,
+        pt.as_tensor(kappa, dtype="float64"),
+        dist=dist,
+        logp=logp,
+        support_point=lambda *_: pt.as_tensor(block.mean),
+        signature=f"({'p' * mu.ndim}),(p,p),()->(p)",
+        class_name="MvNormal",
+    )
+
+
 def coefficients(problem: Problem, slopes: Any) -> Any:
     """Add `beta` to the current model, given the unnamed distribution of `problem.slopes`.
 
-    If every prior is proper, `beta` is itself the free variable. Were it a function of others,
-    `pm.sample_posterior_predictive` would miss those in our draws and take them from the prior.
+    `beta` is the free variable, and its named parts are functions of it. Our draws hold `beta`
+    alone, and `pm.sample_posterior_predictive` would take any other free variable from its prior.
     """
     model = pm.modelcontext(None)
     parts = {
-        block: slopes if block is problem.slopes else _other_prior(block, model)
+        block: slopes if block is problem.slopes else _other_prior(block, block.multiplier(model))
         for block in problem.blocks
         if len(block)
     }
-    if not problem.flat.any():
-        return _joint(model, parts)
-    beta = pt.concatenate([_named(model, problem, *part) for part in parts.items()])
-    columns = np.concatenate([block.columns for block in parts])
-    in_order = (np.diff(columns) > 0).all()
-    return pm.Deterministic("beta", beta if in_order else beta[np.argsort(columns)], dims="coef")
+    if problem.flat.all():
+        prior = pm.Flat.dist(shape=len(problem.flat))
+    else:
+        prior = next(iter(parts.values())) if len(parts) == 1 else _joint(parts)
+    beta = model.register_rv(prior, "beta", dims=("coef",))
+    if problem.flat.any():
+        _name_parts(model, problem, beta)
+    return beta
 
 
-def _other_prior(block: Block, model: pm.Model) -> Any:
-    """The intercept's prior, or that of slopes which were left flat."""
-    shape = () if block.name == "intercept" else len(block)
+def _other_prior(block: Block, kappa: Any) -> Any:
+    """Of the intercept, or of slopes that keep a flat or Gaussian prior beside the others'."""
     if block.family == FLAT:
-        return pm.Flat.dist(shape=shape)
-    if block.family == GAUSSIAN:
-        return pm.Normal.dist(mean(block), width(block, block.multiplier(model)), shape=shape)
-    raise NotImplementedError(f"The {block.name} cannot have a {block.family.name} prior.")
-
-
-def _named(model: pm.Model, problem: Problem, block: Block, prior: Any) -> Any:
-    """A block as a free variable of its own."""
-    if (dim := _DIMS.get(block.name)) is None:
-        return model.register_rv(prior, block.name)[None]
-    model.add_coord(dim, [problem.coef_names[j] for j in block.columns])
+        return pm.Flat.dist(shape=len(block))
+    if block.family != GAUSSIAN:
+        raise NotImplementedError(f"A {block.family.name} prior must be that of `problem.slopes`.")
     if isinstance(block.shape, Diagonal):
-        return model.register_rv(prior, block.name, dims=(dim,))
-    return _in_units(block, model.register_rv(prior, "delta", dims=(dim,)))
+        return pm.Normal.dist(mean(block), width(block, kappa), shape=len(block))
+    return correlated_normal(block, kappa)
 
 
-def _in_units(block: Block, value: Any) -> Any:
-    """The coefficients of a block, from the value of its variable."""
-    if isinstance(block.shape, Diagonal):
-        return pt.atleast_1d(value)
-    return block.mean + block.shape.apply(value)
-
-
-def _joint(model: pm.Model, parts: dict[Block, Any]) -> Any:
-    """Independent blocks, in the order of the coefficients, as one free variable."""
-    dense = [block for block in parts if not isinstance(block.shape, Diagonal)]
-    if len(parts) == 1 and not dense and (only := next(iter(parts.values()))).ndim:
-        return model.register_rv(only, "beta", dims=("coef",))
+def _joint(parts: dict[Block, Any]) -> Any:
+    """Independent blocks as one distribution, in the order of the coefficients."""
+    order = np.argsort(np.concatenate([block.columns for block in parts]))
 
     def join(*values: Any) -> Any:
-        return pt.concatenate([_in_units(*part) for part in zip(parts, values, strict=False)])
+        return pt.concatenate(values[: len(parts)])[order]
 
     def logp(beta: Any, *priors: Any) -> Any:
-        total = -sum(block.shape.log_det for block in dense)
-        for block, prior in zip(parts, priors, strict=True):
-            value = beta[block.columns]
-            if block in dense:
-                value = block.shape.solve(np.eye(len(block))).T @ (value - block.mean)
-            total += pm.logp(prior, value if prior.ndim else value[0]).sum()
-        return total
+        pairs = zip(parts, priors, strict=True)
+        return sum(pm.logp(prior, beta[block.columns]).sum() for block, prior in pairs)
 
-    inputs = ",".join(f"(k{i})" if prior.ndim else "()" for i, prior in enumerate(parts.values()))
-    return pm.CustomDist(
-        "beta",
+    return pm.CustomDist.dist(
         *parts.values(),
         dist=join,
         logp=logp,
-        support_point=lambda *_: pt.as_tensor(np.concatenate([block.mean for block in parts])),
-        signature=f"{inputs}->(p)",
-        class_name="Affine" if dense else "Joint",
-        dims="coef",
+        support_point=lambda *_: join(*(block.mean for block in parts)),
+        signature=",".join(f"(k{i})" for i in range(len(parts))) + "->(p)",
+        class_name="Joint",
     )
+
+
+def _name_parts(model: pm.Model, problem: Problem, beta: Any) -> None:
+    first, names = int(problem.has_intercept), np.array(problem.names)
+    if problem.has_intercept:
+        pm.Deterministic("intercept", beta[0])
+    for dim, chosen in (("slope", ~problem.flat_slopes), ("flat_slope", problem.flat_slopes)):
+        if chosen.any():
+            model.add_coord(dim, names[chosen].tolist())
+            pm.Deterministic(f"{dim}s", beta[first + np.flatnonzero(chosen)], dims=dim)

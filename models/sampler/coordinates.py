@@ -148,19 +148,17 @@ class Point(NamedTuple):
 
     Attributes:
         scales: σ and τ by name.
-        delta: δ, as `FlatDirections` defines it.
         correction: what turns the log density of (δ, β_flat, log σ, log τ) into that of u.
     """
 
     beta: Any
     scales: Scales
-    delta: Any = None
     correction: Any = None
 
     def select(self, which: Any) -> "Point":
         """Some of the draws."""
         scales = {name: values[which] for name, values in self.scales.items()}
-        return Point(self.beta[which], scales, self.delta[which], self.correction[which])
+        return Point(self.beta[which], scales, self.correction[which])
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,4 +199,4 @@ class Coordinates:
             parts.append(directions.flat_given(delta, sigma * noise))
         order = np.argsort(np.argsort(directions.flat, kind="stable"))
         beta = xp.concatenate(parts, axis=-1)[..., order]
-        return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, delta, correction)
+        return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, correction)

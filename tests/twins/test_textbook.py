@@ -21,8 +21,7 @@ def test_the_log_density_is_the_textbooks(prior, slopes):
     model = tr.Regression(X, Y, prior=prior, sigma=tr.HalfNormal(3), weights=WEIGHTS).to_pymc()
     beta, sigma, scale = np.array([1.0, -0.5, 0.25]), 0.9, 1.7
     point = {
-        "intercept": 2.0,
-        "slopes": beta,
+        "beta": np.append(2.0, beta),
         "sigma_log__": np.log(sigma),
         "scale_log__": np.log(scale),
     }
@@ -41,8 +40,7 @@ def test_variables_have_the_names_and_dims_of_the_draws():
     assert model.named_vars_to_dims["beta"] == ("coef",)
     assert model.named_vars_to_dims["y"] == ("obs",)
     assert model.coords["coef"] == ("Intercept", "x0", "x1", "x2")
-    assert isinstance(model["slopes"].owner.op, pm.Laplace)
-    assert {"sigma", "scale"} <= {variable.name for variable in model.free_RVs}
+    assert {variable.name for variable in model.free_RVs} == {"beta", "sigma", "scale"}
     assert "scale" not in regression("weak").to_pymc().named_vars
 
 
@@ -54,8 +52,7 @@ def test_a_printed_model_reads_like_its_formula():
     assert printed(prior=tr.Laplace(tr.HalfCauchy(1))) >= {
         "sigma ~ HalfCauchy(2)",
         "scale ~ HalfCauchy(1)",
-        "intercept ~ Flat()",
-        "slopes ~ Laplace(0, scale)",
+        "beta ~ Joint(Flat(), Laplace(0, scale))",
         "y ~ Normal(f(X, beta), sigma)",
     }
     assert "beta ~ Normal(0.5, 3)" in printed(prior=tr.Normal(0.5, 3), intercept=None)
@@ -108,6 +105,29 @@ def test_pymc_predicts_from_our_draws_and_not_from_the_prior(priors):
     )
     for terms in (z := (y - expected["mean"]) / expected["sd"], z**2 - 1):
         assert abs(terms.mean()) < 4.5 * stats.sem(terms)
+
+
+@pytest.mark.parametrize("freeze", [{}, {"freeze_vars": ["beta"]}])
+@pytest.mark.parametrize(
+    "name",
+    ["flat", "weak", "normal, a flat column", "normal, learned", "laplace, normal intercept"],
+)
+def test_pymc_reads_every_part_of_beta_from_our_draws(name, freeze):
+    reg = regression(name)
+    tree, model = reg.solve().to_datatree(20, 1, groups="log_likelihood"), reg.to_pymc()
+    beta, flat = tree.posterior["beta"].to_numpy(), reg.problem.flat[1:]
+    parts = {"intercept": beta[..., 0], "slopes": beta[..., 1:][..., ~flat], "beta": beta}
+    parts["flat_slopes"] = beta[..., 1:][..., flat]
+    parts = {part: values for part, values in parts.items() if part in model.named_vars}
+    options = {"progressbar": False, "compile_kwargs": {"mode": INTERPRETED}}
+    with model:
+        added = [pm.Deterministic(f"twice_{part}", 2 * model[part]).name for part in parts]
+        found = pm.sample_posterior_predictive(tree, var_names=added, **freeze, **options)
+        pointwise = pm.compute_log_likelihood(tree, extend_inferencedata=False, **options)
+    assert len(parts) > 2 or not reg.problem.flat.any()
+    for part, values in parts.items():
+        np.testing.assert_allclose(found["posterior_predictive"][f"twice_{part}"], 2 * values)
+    np.testing.assert_allclose(pointwise["y"], tree.log_likelihood["y"], rtol=1e-7)
 
 
 def test_a_joint_prior_has_its_density_and_its_draws():

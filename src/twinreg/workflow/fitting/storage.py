@@ -56,7 +56,7 @@ def save(post: SolvedModel, path: PathLike) -> None:
         for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=True):
             file.create_variable(name, dimensions, "<f8", data=array)
     with replacing(path, model.inputs) as temporary:
-        temporary.write_bytes(contents.getbuffer())
+        temporary.write_bytes(contents.getvalue())
 
 
 def read_saved(path: PathLike) -> SolvedModel:
