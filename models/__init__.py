@@ -1,6 +1,7 @@
 """Twin two: the same models in PyMC. Each call goes to the module of the problem's family."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -27,19 +28,26 @@ def _module(problem: Problem) -> ModuleType:
     return problem.family.module_in(__name__)
 
 
-def textbook_model(problem: Problem, rows: Rows, labels: Any = None) -> pm.Model:
-    """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`."""
-    return _module(problem).model(problem, Data.of(problem, rows, labels))
+def textbook_model(
+    problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = True
+) -> pm.Model:
+    """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`; or else the line, as `mu`."""
+    with _module(problem).model(problem, Data.of(problem, rows, labels), likelihood) as model:
+        if not likelihood:
+            pm.Deterministic("mu", model["X"] @ model["beta"], dims="obs")
+    return model
 
 
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) -> nuts.Run:
     """NUTS on the textbook model of these rows, or without them on the family's fast form."""
-    form = _module(problem).fast_form
+    form, shifted = _module(problem).fast_form, problem.at_origin
     if rows is None:
-        return nuts.sample_fast_form(problem, form, settings)
-    coordinates = form.coordinates(problem)
-    model = in_coordinates(textbook_model(problem, rows), coordinates)
-    return nuts.sample_model(model, coordinates, settings)
+        run = nuts.sample_fast_form(shifted, form, settings)
+    else:
+        coordinates = form.coordinates(shifted)
+        model = in_coordinates(textbook_model(shifted, problem.rows_at_origin(rows)), coordinates)
+        run = nuts.sample_model(model, coordinates, settings)
+    return replace(run, points=run.points._replace(beta=problem.from_origin(run.points.beta)))
 
 
 def find_mode(problem: Problem) -> Array:
@@ -50,9 +58,9 @@ def find_mode(problem: Problem) -> Array:
             f"find_map needs {unknown} as a number, not a prior. Give one, or use solve().mode, "
             "which sets it to its posterior median."
         )
-    module = _module(problem)
-    data = Data(*problem.compressed_rows(), None, {"coef": problem.coef_names})
-    return np.asarray(module.find_mode(module.model(problem, data), problem))
+    module, shifted = _module(problem), problem.at_origin
+    data = Data(*shifted.compressed_rows(), None, {"coef": problem.coef_names})
+    return problem.from_origin(module.find_mode(module.model(shifted, data), shifted))
 
 
 def density_gap(problem: Problem, run: nuts.Run, chunks: Iterable[Rows]) -> tuple[float, float]:

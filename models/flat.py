@@ -15,13 +15,15 @@ from .scales import scale_variables
 from .variables import Data, coefficients, noise_sd
 
 
-def model(problem: Problem, data: Data) -> pm.Model:
+def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
     with pm.Model(coords=data.coords) as model:
         X, response, weights = data.variables()
         sigma, _ = scale_variables(problem)
         slopes = pm.Flat.dist(shape=len(problem.slopes))
         beta = coefficients(problem, slopes)
-        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+        if likelihood:
+            sd = noise_sd(sigma, weights)
+            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
     return model
 
 

@@ -17,7 +17,7 @@ from .scales import scale_variables
 from .variables import Data, coefficients, correlated_normal, mean, noise_sd, width
 
 
-def model(problem: Problem, data: Data) -> pm.Model:
+def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
     prior = problem.slopes
     with pm.Model(coords=data.coords) as model:
         X, response, weights = data.variables()
@@ -27,7 +27,9 @@ def model(problem: Problem, data: Data) -> pm.Model:
         else:
             slopes = correlated_normal(prior, kappa)
         beta = coefficients(problem, slopes)
-        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+        if likelihood:
+            sd = noise_sd(sigma, weights)
+            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
     return model
 
 

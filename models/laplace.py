@@ -16,14 +16,16 @@ from .scales import scale_variables
 from .variables import Data, coefficients, noise_sd, width
 
 
-def model(problem: Problem, data: Data) -> pm.Model:
+def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
     prior = problem.slopes
     with pm.Model(coords=data.coords) as model:
         X, response, weights = data.variables()
         sigma, kappa = scale_variables(problem)
         slopes = pm.Laplace.dist(mu=0.0, b=width(prior, kappa), shape=len(prior))
         beta = coefficients(problem, slopes)
-        pm.Normal("y", mu=X @ beta, sigma=noise_sd(sigma, weights), observed=response, dims="obs")
+        if likelihood:
+            sd = noise_sd(sigma, weights)
+            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
     return model
 
 

@@ -102,7 +102,7 @@ def coefficients(problem: Problem, slopes: Any) -> Any:
     if problem.flat.all():
         prior = pm.Flat.dist(shape=len(problem.flat))
     else:
-        prior = next(iter(parts.values())) if len(parts) == 1 else _joint(parts)
+        prior = next(iter(parts.values())) if len(parts) == 1 else _joint(problem, parts)
     beta = model.register_rv(prior, "beta", dims=("coef",))
     if problem.flat.any():
         _name_parts(model, problem, beta)
@@ -120,15 +120,15 @@ def _other_prior(block: Block, kappa: Any) -> Any:
     return correlated_normal(block, kappa)
 
 
-def _joint(parts: dict[Block, Any]) -> Any:
+def _joint(problem: Problem, parts: dict[Block, Any]) -> Any:
     """Independent blocks as one distribution, in the order of the coefficients."""
     order = np.argsort(np.concatenate([block.columns for block in parts]))
 
     def join(*values: Any) -> Any:
-        return pt.concatenate(values[: len(parts)])[order]
+        return problem.from_origin(pt.concatenate(values[: len(parts)])[order])
 
     def logp(beta: Any, *priors: Any) -> Any:
-        pairs = zip(parts, priors, strict=True)
+        pairs, beta = zip(parts, priors, strict=True), problem.to_origin(beta)
         return sum(pm.logp(prior, beta[block.columns]).sum() for block, prior in pairs)
 
     return pm.CustomDist.dist(

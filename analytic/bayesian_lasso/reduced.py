@@ -12,6 +12,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.priors.laplace import LAPLACE
 from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.shapes import Shape, block_diagonal
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.system import LeastSquaresSystem
 
@@ -22,7 +23,7 @@ from ..linear_algebra import project_out
 class Reduced:
     """p(y | x, σ) = exp(log_constant) σ^(−df) exp(−(‖z − Ax‖² + rss)/2σ²), x_j ~ Laplace(κ).
 
-    The coefficients are β[shrunk] = mean + widths·x and β[free] = fit − coupling·x + σ·noise·e,
+    The coefficients are β[shrunk] = mean + Lx and β[free] = fit − coupling·x + σ·noise·e,
     where e is standard normal.
 
     Attributes:
@@ -41,7 +42,7 @@ class Reduced:
     n_gaussian: int
     shrunk: np.ndarray
     mean: Array
-    widths: Array
+    shape: Shape
     free: np.ndarray
     fit: Array
     coupling: Array
@@ -51,6 +52,10 @@ class Reduced:
     def priors(self) -> tuple[ScalePrior, ScalePrior]:
         """The priors of σ and τ."""
         return self.problem.sigma, self.problem.scale
+
+    @property
+    def widths(self) -> Array:
+        return self.shape.widths
 
     @property
     def relative(self) -> bool:
@@ -120,7 +125,7 @@ class Reduced:
         """For each row c, the terms of cᵀβ = base + loadingsᵀx + σ·width·e."""
         shrunk, free = C[:, self.shrunk], C[:, self.free]
         base = shrunk @ self.mean + free @ self.fit
-        loadings = shrunk * self.widths - free @ self.coupling
+        loadings = self.shape.loadings(shrunk) - free @ self.coupling
         return base, loadings, np.linalg.norm(free @ self.noise, axis=1)
 
     def join(self, shrunk: Array, free: Array) -> Array:
@@ -131,7 +136,7 @@ class Reduced:
 
     def change(self, x: Array) -> Array:
         """The change in E[β | x] for a given change in x."""
-        return self.join(x * self.widths, -x @ self.coupling.T)
+        return self.join(self.shape.apply(x), -x @ self.coupling.T)
 
     def coefficients(self, x: Array) -> Array:
         """E[β | x]."""
@@ -156,20 +161,21 @@ def reduce(problem: Problem) -> Reduced:
     gaussian = []
     for block in (block for block in problem.blocks if block.family == GAUSSIAN):
         if sigma.known or block.relative:  # Each prior acts as one more observation.
-            weights = (1.0 if block.relative else sigma.typical) / block.shape.widths
+            factor = 1.0 if block.relative else sigma.typical
+            weights = factor * block.shape.solve(np.eye(len(block))).T
             extra = np.zeros((len(block), table.shape[1]))
-            extra[np.arange(len(block)), block.columns] = weights
-            extra[:, -1] = weights * block.mean
+            extra[:, block.columns], extra[:, -1] = weights, weights @ block.mean
             # Householder QR is more accurate with the larger rows first.
-            larger = weights.max() > np.abs(table[:, block.columns]).max()
+            larger = np.abs(weights).max() > np.abs(table[:, block.columns]).max()
             table = np.vstack([extra, table] if larger else [table, extra])
-            rows, log_constant = rows + len(block), log_constant + np.log(weights).sum()
+            rows += len(block)
+            log_constant += len(block) * math.log(factor) - block.shape.log_det
         else:
             gaussian.append(block)
 
     blocks = [*gaussian, problem.slopes]
     shrunk = np.concatenate([block.columns for block in blocks])
-    widths = np.concatenate([block.shape.widths for block in blocks])
+    shape = block_diagonal([block.shape for block in blocks])
     free = np.setdiff1d(np.arange(len(problem.coef_names)), shrunk)
     mean = problem.prior_mean[shrunk]
     table[:, -1] -= table[:, shrunk] @ mean
@@ -180,7 +186,7 @@ def reduce(problem: Problem) -> Reduced:
         A = np.where(np.linalg.norm(A, axis=0) > rounding[shrunk], A, 0.0)
         left = LeastSquaresSystem.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
         A, z, rss = left.R, left.z, rss + left.rss
-    A, z = _graded(A * widths, z)
+    A, z = _graded(shape.loadings(A), z)
     rows -= len(free)
     log_constant -= np.log(np.abs(np.diag(triangle))).sum() + rows * math.log(math.tau) / 2
     return Reduced(
@@ -193,10 +199,10 @@ def reduce(problem: Problem) -> Reduced:
         n_gaussian=sum(map(len, gaussian)),
         shrunk=shrunk,
         mean=mean,
-        widths=widths,
+        shape=shape,
         free=free,
         fit=fit[:, -1],
-        coupling=fit[:, :-1] * widths,
+        coupling=shape.loadings(fit[:, :-1]),
         noise=triangular_inverse(triangle),
     )
 

@@ -70,7 +70,7 @@ class Directions:
         # Where a dense prior shrinks little, means are measured from least squares, γ = u/d, and
         # not from the prior mean, γ = 0. The rounding error of L then touches only the shrinkage.
         self._to_least_squares = None
-        dense = not (isinstance(self._prior.shape, Diagonal) or self._prior.relative)
+        dense = not (isinstance(self._prior.shape, Diagonal) or self._prior.relative or flat.any())
         if dense and not self.any_unidentified and (np.abs(self.u) < 10 * self.d).all():
             estimate = linalg.solve_triangular(self._design, target, check_finite=False)
             self._to_least_squares = estimate - self._prior.mean

@@ -74,9 +74,7 @@ class Gibbs(LaplaceSolution):
         reduced, root = self.reduced, self._root
         noise = np.linalg.norm(reduced.noise, axis=1)
         free = np.sum((root @ reduced.coupling.T) ** 2, axis=0) + self.noise_variance * noise**2
-        sd = reduced.join(
-            np.sqrt(np.einsum("ij,ij->j", root, root)) * reduced.widths, np.sqrt(free)
-        )
+        sd = reduced.join(np.linalg.norm(reduced.shape.apply(root), axis=0), np.sqrt(free))
         mean = reduced.coefficients(self.centre)
 
         def standardised(some: slice) -> Array:

@@ -1,5 +1,6 @@
 """A model stated once, and its two twins."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from twinreg.common.errors import whole
@@ -33,6 +34,7 @@ class Regression:
     Args:
         prior: on the slopes: `Flat()`, `Normal(…)` or `Laplace(…)`. The default is
             `Normal.weak()`, or `Normal.learned()` if no residual degrees of freedom are left.
+            A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
         weights: precisions, as values or a column's name. Known errors are
@@ -46,7 +48,7 @@ class Regression:
         formula: Any = None,
         data: Any = None,
         *,
-        prior: Prior | None = None,
+        prior: Prior | Mapping[str, Prior] | None = None,
         sigma: float | ScalePrior = _JEFFREYS,
         intercept: Flat | Normal | bool | None = _FLAT,
         weights: Any = None,
@@ -76,11 +78,14 @@ class Regression:
         """The analytic twin. The seed matters only where the method is Gibbs sampling."""
         return Posterior(self.model, whole("seed", seed, least=0))
 
-    def to_pymc(self) -> "pm.Model":
-        """The model as a textbook writes it, to read and to extend."""
+    def to_pymc(self, likelihood: bool = True) -> "pm.Model":
+        """The model as a textbook writes it, to read and to extend.
+
+        With `likelihood=False` it has the line as `mu`, and no `y`, so that you can add your own.
+        """
         from twinreg.workflow.twin_check.sampling import to_pymc
 
-        return to_pymc(self.model)
+        return to_pymc(self.model, likelihood)
 
     def sample(
         self,

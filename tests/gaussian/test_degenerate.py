@@ -142,7 +142,7 @@ def test_a_row_of_leverage_one_has_no_leave_one_out():
     ("arguments", "message"),
     [
         ({"prior": tr.Normal(sd={"xx": 1, "u": 1})}, "'xx'.*Did you mean 'x'"),
-        ({"prior": tr.Normal(sd={"x": 1})}, "must name every column: add 'u'"),
+        ({"prior": tr.Normal(cov={"x": {"x": 1}})}, "must name every column: add 'u'"),
         ({"prior": tr.Normal(sd=[1, 2, 3])}, "3 values.*2 columns"),
         ({"prior": tr.Normal(cov=[[1, 2], [2, 1]])}, "positive definite"),
         ({"prior": tr.Normal(cov=[[1, 0.5], [0, 1]])}, "symmetric"),

@@ -41,7 +41,8 @@ def test_propriety_and_tails_follow_the_density(design):
     H, y = DESIGNS[design]
     summary = compute_stats(Rows(H, y))
     for sigma, prior in itertools.product(SIGMAS, PRIORS):
-        problem = apply_priors(StatedPriors.of(prior, True, sigma), summary, "ab")
+        stated = StatedPriors.of(prior, True, sigma)
+        problem = apply_priors(stated, stated.columns(summary, "ab"))
         axes = [[0.0] if given == 1 else np.arange(-80.0, 81) for given in (sigma, prior.sd)]
         s, t = np.meshgrid(*axes, indexing="ij")
         with np.errstate(over="ignore"):

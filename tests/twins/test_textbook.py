@@ -130,6 +130,21 @@ def test_pymc_reads_every_part_of_beta_from_our_draws(name, freeze):
     np.testing.assert_allclose(pointwise["y"], tree.log_likelihood["y"], rtol=1e-7)
 
 
+def test_another_likelihood_counts_the_data_once():
+    reg = tr.Regression(X, Y, prior=tr.Normal(sd=2), sigma=tr.HalfNormal(3))
+    with reg.to_pymc(likelihood=False) as model:
+        assert not model.observed_RVs
+        pm.StudentT("y", nu=4, mu=model["mu"], sigma=model["sigma"], observed=model["response"])
+    beta, sigma = np.array([2.0, 1.0, -0.5, 0.25]), 0.9
+    expected = (
+        stats.t(4, 2 + X @ beta[1:], sigma).logpdf(Y).sum()
+        + stats.norm(0, 2).logpdf(beta[1:]).sum()
+        + stats.halfnorm(scale=3).logpdf(sigma)
+    )
+    logp = model.compile_logp(jacobian=False, mode=INTERPRETED)
+    assert logp({"beta": beta, "sigma_log__": np.log(sigma)}) == pytest.approx(expected, rel=1e-9)
+
+
 def test_a_joint_prior_has_its_density_and_its_draws():
     cov = np.array([[2, 0.6, -0.3], [0.6, 1, 0.2], [-0.3, 0.2, 0.5]])
     beta, stated = np.array([2.0, 1.0, -0.5, 0.25]), {"intercept": tr.Normal(1, 3), "sigma": 1}

@@ -103,7 +103,9 @@ def comparison(table: pd.DataFrame, by: str = "elpd", *, ax: Axes | None = None)
         reason = table.attrs.get("reason", "")
         raise InputError(f"These evidences cannot be compared: use by='elpd'. {reason}")
     ax, positions = look.axes(ax, (6.0, 1.0 + 0.32 * len(table))), np.arange(len(table))
-    behind = (table[by] - table[by].max()).to_numpy()
+    fractional = table.attrs.get("log_fractional_evidence") if by == "log_evidence" else None
+    scores = table[by] if fractional is None else pd.Series([fractional[i] for i in table.index])
+    behind = (scores - scores.max()).to_numpy()
     ax.axvline(0, color=look.GREY, linewidth=0.8)
     if by == "elpd":
         for errors, width in ((2, 1.0), (1, 3.0)):
@@ -123,7 +125,9 @@ def comparison(table: pd.DataFrame, by: str = "elpd", *, ax: Axes | None = None)
                 va="center",
                 size="small",
             )
-        ax.set_xlabel("log evidence less the best, and probability")
+        ax.set_xlabel(
+            f"log {'fractional ' * bool(fractional)}evidence less the best, and probability"
+        )
     ax.scatter(behind, positions, color=np.where(behind == 0, look.RED, look.BLUE), zorder=3)
     look.rows_of(ax, list(table.index))
     return ax

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_ORDERS
 from twinreg.problem.priors.blocks import SIGMA, Block
-from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal
-from twinreg.problem.priors.prior import Columns
-from twinreg.problem.priors.scales import Known, ScalePrior
+from twinreg.problem.priors.by_term import REST, ByTerm
+from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
 from twinreg.problem.propriety import impropriety
@@ -25,45 +24,58 @@ def formulate(
     stats: SufficientStats,
     names: Sequence[str],
     repeated_rows: Callable[[], Iterable[object]] = tuple,
+    terms: Callable[[], Terms] = dict,
 ) -> Problem:
     """The Problem, unless its posterior is improper. `repeated_rows` names those for a refusal."""
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
-    problem = apply_priors(stated, stats, names)
+    problem = apply_priors(stated, stated.columns(stats, names, terms))
+    _require_one_multiplier(problem)
     _require_comparable_sizes(problem)
     if (refusal := impropriety(problem, repeated_rows)) is not None:
         raise InputError(refusal)
     return problem
 
 
-def apply_priors(stated: StatedPriors, stats: SufficientStats, names: Sequence[str]) -> Problem:
+def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     """The blocks are the intercept, the slopes with a proper prior, and the flat slopes."""
-    sigma = stated.sigma if isinstance(stated.sigma, ScalePrior) else Known(stated.sigma)
-    intercept = stated.intercept
-    columns = Columns(names, stats, intercept is not None, sigma)
-    blocks, scales = stated.slopes_prior(stats).apply(columns)
+    stats, intercept = columns.stats, stated.intercept
+    blocks, scales = stated.slopes_prior(columns).apply(columns)
     flat = np.arange(stats.p + columns.intercept) >= columns.intercept
     for block in blocks:
         flat[block.columns] = False
     if flat.any() or not blocks:
-        blocks.append(_flat_block("flat_slopes", np.flatnonzero(flat)))
+        blocks.append(flat_block(np.flatnonzero(flat)))
     if isinstance(intercept, Normal):
         mean, sd = np.array([intercept.mean]), Diagonal(np.array([intercept.sd]))
         multipliers = (SIGMA,) if intercept.relative else ()
-        blocks.insert(0, Block("intercept", np.arange(1), GAUSSIAN, mean, sd, multipliers))
+        blocks.insert(0, Block(np.arange(1), GAUSSIAN, mean, sd, multipliers))
     elif intercept is not None:
-        blocks.insert(0, _flat_block("intercept", np.arange(1)))
-    return Problem(stats, tuple(names), columns.intercept, tuple(blocks), {SIGMA: sigma} | scales)
+        blocks.insert(0, flat_block(np.arange(1)))
+    scales = {SIGMA: columns.sigma} | scales
+    origin = stats.x_mean if isinstance(intercept, Normal) and intercept.at_means else None
+    return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
-def _flat_block(name: str, columns: NDArray[np.intp]) -> Block:
-    return Block(name, columns, FLAT, np.zeros(len(columns)), Diagonal(np.ones(len(columns))))
+def _require_one_multiplier(problem: Problem) -> None:
+    if problem.shares_multiplier:
+        return
+    if len({block.relative for block in problem.proper_blocks}) > 1:
+        raise InputError(
+            "The proper priors, the default's included, must all have the same relative=. Give "
+            "each term one such prior, or Flat()."
+        )
+    raise InputError(
+        "A learned scale cannot stand beside a fixed prior, such as the default. Give the scale "
+        'as a number, or leave the other slopes flat with ".": Flat().'
+    )
 
 
-def cautions(stated: StatedPriors, problem: Problem) -> Iterator[str]:
-    """What the user should be warned of."""
+def cautions(stated: StatedPriors, prior: Prior, problem: Problem) -> Iterator[str]:
+    """What the user should be warned of. `prior` is the slopes', with the default chosen."""
     stats, system = problem.stats, problem.system
-    if (weak := stated.slopes_prior(stats) == Normal.weak()) and not system.full_rank:
+    rest = prior.priors.get(REST) if isinstance(prior, ByTerm) else prior
+    if (weak := rest == Normal.weak()) and not system.full_rank:
         yield (
             f"{collinearity_message(problem.names, system.collinear(), problem.has_intercept)} "
             "The data cannot separate their effects, so these intervals come from the prior. "

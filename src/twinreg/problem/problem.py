@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales
-from twinreg.problem.priors.gaussian import FLAT
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales, join_blocks
+from twinreg.problem.priors.gaussian import FLAT, flat_block
 from twinreg.problem.priors.scales import Known, ScalePrior
-from twinreg.problem.priors.shapes import block_diagonal
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import LeastSquaresSystem
 
@@ -47,6 +48,8 @@ class Problem:
         names: the columns of H.
         blocks: the prior of β. Each coefficient is in one block, and the intercept is in the first.
         scale_priors: of σ and of each scale that a block names.
+        origin: x₀, if the intercept's block is the prior of α = β₀ + x₀ᵀβ and not of β₀. Solvers
+            are then given `at_origin`.
     """
 
     stats: SufficientStats
@@ -54,6 +57,7 @@ class Problem:
     has_intercept: bool
     blocks: tuple[Block, ...]
     scale_priors: Mapping[str, ScalePrior]
+    origin: Array | None = None
 
     # The data
 
@@ -84,6 +88,29 @@ class Problem:
         """ȳ − x̄ᵀβ: the intercept that least squares pairs with these slopes."""
         return np.asarray(self.stats.y_mean - slopes @ self.stats.x_mean)
 
+    @cached_property
+    def at_origin(self) -> "Problem":
+        """The same model in the columns H − x₀, whose intercept is α."""
+        if self.origin is None:
+            return self
+        shift = self.stats.shift - np.append(self.origin, 0.0)
+        return replace(self, stats=replace(self.stats, shift=shift, refinement=None), origin=None)
+
+    def rows_at_origin(self, rows: Rows) -> Rows:
+        return rows if self.origin is None else replace(rows, H=rows.H - self.origin)
+
+    def to_origin(self, beta: Any, sign: float = 1.0) -> Any:
+        """Coefficients along the last axis, with α for β₀. It takes PyTensor's symbols too."""
+        if self.origin is None:
+            return beta
+        return (
+            beta + (beta[..., 1:] @ (sign * self.origin))[..., None] * np.eye(1, len(self.flat))[0]
+        )
+
+    def from_origin(self, beta: Any) -> Any:
+        """The inverse of `to_origin`."""
+        return self.to_origin(beta, -1.0)
+
     # The scales
 
     @property
@@ -109,7 +136,7 @@ class Problem:
 
     @property
     def slopes(self) -> Block:
-        """The block of the prior that was stated for the slopes."""
+        """The first block of slopes. Any others are flat or Gaussian."""
         return self.blocks[self.has_intercept]
 
     @property
@@ -169,37 +196,51 @@ class Problem:
         return mean
 
     @cached_property
-    def merged_prior(self) -> Block:
-        """The proper blocks as one, under a single multiplier κ, for solvers that take one scale.
+    def shares_multiplier(self) -> bool:
+        """Whether all the proper blocks have one κ, once a known τ is taken into their shapes."""
+        ignored = {SCALE} if self.scale.known else set()
+        return len({frozenset(block.scale_names) - ignored for block in self.proper_blocks}) <= 1
 
-        A block without τ is divided by it, so τ must then be known. The family is the slopes'.
-        """
-        blocks = self.proper_blocks
-        scales = max((block.scale_names for block in blocks), key=len, default=())
-        lacking = {name for block in blocks for name in {*scales} - {*block.scale_names}}
-        if {*scales} - {SIGMA, SCALE} or lacking - {SCALE} or (lacking and not self.scale.known):
+    @cached_property
+    def merged_prior(self) -> Block:
+        """The proper blocks as one, of the slopes' family, for solvers that take a single κ."""
+        if not self.shares_multiplier:
             raise NotImplementedError("These blocks do not share one multiplier.")
-        shapes = [
-            b.shape if b.scale_names == scales else b.shape.scaled(1 / self.scale.typical)
-            for b in blocks
+        blocks = self.proper_blocks or [flat_block(np.arange(0))]
+        names = max((block.scale_names for block in blocks), key=len)
+        factors = [
+            1.0 if block.scale_names == names else 1 / self.scale.typical for block in blocks
         ]
-        columns = np.flatnonzero(~self.flat)
-        mean = self.prior_mean[columns]
-        return Block("proper", columns, self.family, mean, block_diagonal(shapes), scales)
+        blocks = [
+            b if x == 1 else replace(b, shape=b.shape.scaled(x))
+            for b, x in zip(blocks, factors, strict=True)
+        ]
+        return replace(join_blocks(blocks), family=self.family, scale_names=names)
 
     def penalty(self, scales: Scales) -> Any:
         """The `L1` or `L2` whose minimiser is the mode given these scales, in the data's units.
 
         It covers the slopes. With a Normal intercept, an L2 covers all the coefficients in their
-        order, and an L1 holds the intercept's part in `.intercept`.
+        order, and an L1 holds the intercept's part in `.intercept`. That part acts on α.
         """
-        first, lam = int(self.has_intercept), np.zeros(len(self.names))
+        first = int(self.has_intercept)
+        lam: Array = np.zeros(len(self.names))
         if self.noise_free:
             return self.family.penalty(lam, lam)
-        if (strength := self.slopes.strength(scales)).ndim == 2:
-            lam = strength
-        else:
-            lam[self.slopes.columns - first] = strength
+        blocks = [block for block in self.blocks[first:] if block.family.proper]
+        if any(block.family != self.family for block in blocks):
+            raise InputError(
+                "The slopes' priors are of different families, so no single L1 or L2 has their "
+                "mode."
+            )
+        strengths = [block.strength(scales) for block in blocks]
+        if any(strength.ndim == 2 for strength in strengths):
+            lam = np.diag(lam)
+        for block, strength in zip(blocks, strengths, strict=True):
+            columns = block.columns - first
+            lam[np.ix_(columns, columns) if strength.ndim == 2 else (columns,) * lam.ndim] = (
+                strength
+            )
         intercept = None
         if self.has_intercept and (block := self.blocks[0]).family.proper:
             intercept = block.family.penalty(block.strength(scales), block.mean)
@@ -234,7 +275,7 @@ class Problem:
             return True
         slopes = self.prior_mean[1:].copy()
         slopes[self.flat_slopes] = self.flat_system.solution
-        gap = self.intercept_for(slopes) - self.prior_mean[0]
+        gap = self.at_origin.intercept_for(slopes) - self.prior_mean[0]
         return bool(abs(gap) * self.stats.total_weight**0.5 <= self.flat_system.rounding[-1])
 
     @cached_property

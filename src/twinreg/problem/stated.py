@@ -4,16 +4,18 @@ import importlib
 import inspect
 import math
 import pkgutil
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from twinreg.common.errors import InputError, is_number, positive
 from twinreg.problem import priors
+from twinreg.problem.priors.by_term import ByTerm, completed
 from twinreg.problem.priors.gaussian import Flat, Normal
-from twinreg.problem.priors.prior import Prior
+from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.scales import (
     Jeffreys,
     Known,
@@ -33,7 +35,7 @@ def prior_classes() -> dict[str, Any]:
             importlib.import_module(module.name), inspect.isclass
         )
         if issubclass(member, Prior | ScalePrior) and not inspect.isabstract(member)
-        if member is not Known and not name.startswith("_")
+        if member not in (Known, Prior) and not name.startswith("_")
     }
 
 
@@ -48,8 +50,13 @@ class StatedPriors:
     @staticmethod
     def of(prior: Any, intercept: Any, sigma: Any) -> "StatedPriors":
         """Check everything that can be checked without the data."""
+        if isinstance(prior, Mapping):
+            prior = ByTerm(prior)
         if not isinstance(prior, Prior | None):
-            raise InputError(f"prior must be Flat(), Normal(…) or Laplace(…), not {prior!r:.60}.")
+            raise InputError(
+                "prior must be Flat(), Normal(…), Laplace(…) or a dict of those by term, "
+                f"not {prior!r:.60}."
+            )
         if sigma is None:
             sigma = Jeffreys()
         elif is_number(sigma):
@@ -64,10 +71,20 @@ class StatedPriors:
     def maximises_evidence(self) -> bool:
         return self.prior is not None and self.prior.maximises_evidence
 
-    def slopes_prior(self, stats: SufficientStats) -> Prior:
-        """`prior`, or else `weak()` unless that has almost no residual degrees of freedom."""
-        if self.prior is not None:
-            return self.prior
+    def columns(
+        self, stats: SufficientStats, names: Sequence[str], terms: Callable[[], Terms] = dict
+    ) -> Columns:
+        """All the slopes of a design, for a prior to be applied to."""
+        sigma = self.sigma if isinstance(self.sigma, ScalePrior) else Known(self.sigma)
+        return Columns(names, np.arange(stats.p), stats, self.intercept is not None, sigma, terms)
+
+    def slopes_prior(self, columns: Columns) -> Prior:
+        """`prior`, with the default wherever it is silent."""
+        default = partial(self._default, columns.stats)
+        return default() if self.prior is None else completed(self.prior, default, columns)
+
+    def _default(self, stats: SufficientStats) -> Prior:
+        """`weak()`, unless that has almost no residual degrees of freedom."""
         intercept = self.intercept is not None
         system, n = stats.system(intercept), stats.n
         # Rows that repeat exactly add degrees of freedom but no information, so more are ignored.
@@ -84,7 +101,7 @@ class StatedPriors:
 
     def _compatible(self) -> "StatedPriors":
         prior, intercept = self.prior, self.intercept
-        if not isinstance(intercept, Normal) or isinstance(prior, Flat):
+        if not isinstance(intercept, Normal) or isinstance(prior, Flat | ByTerm):
             return self
         if prior is not None and prior.learns_scale:
             raise InputError(
@@ -107,7 +124,7 @@ def _intercept(given: Any) -> Flat | Normal | None:
         width = given.var if given.sd is None else given.sd
         if isinstance(width, float) and isinstance(given.mean, float):
             sd = math.sqrt(width) if given.sd is None else width
-            return Flat() if sd == math.inf else Normal(given.mean, sd, relative=given.relative)
+            return Flat() if sd == math.inf else replace(given, sd=sd, var=None)
     raise InputError(
         f"intercept must be Flat(), None, or Normal(mean, sd) with two numbers, not {given!r:.80}."
     )

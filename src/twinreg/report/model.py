@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from twinreg.common.errors import InputError
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.report.verdicts import joined
@@ -72,7 +73,11 @@ def _meaning(post: SolvedModel) -> str:
 
 
 def _penalty(post: SolvedModel) -> str:
-    problem, penalty = post.problem, post.problem.penalty(post.solution.median_scales)
+    problem = post.problem
+    try:
+        penalty = problem.penalty(post.solution.median_scales)
+    except InputError as error:
+        return f"None. {error}"
     if not np.any(penalty.lam):
         return "None: the most probable coefficients are those of least squares."
     text = f"{penalty.title.capitalize()}: the most probable coefficients minimise RSS + {penalty}."

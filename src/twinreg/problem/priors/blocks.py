@@ -2,8 +2,8 @@
 
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import mul
 from types import ModuleType
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinreg.common.types import Array
-from twinreg.problem.priors.shapes import Shape
+from twinreg.problem.priors.shapes import Shape, block_diagonal
 
 SIGMA, SCALE = "sigma", "scale"
 
@@ -69,7 +69,6 @@ class Block:
         scale_names: those of the scales whose product is κ.
     """
 
-    name: str
     columns: NDArray[np.intp]
     family: Family
     mean: Array
@@ -83,6 +82,11 @@ class Block:
     def relative(self) -> bool:
         """Whether the prior's width is a multiple of σ."""
         return SIGMA in self.scale_names
+
+    def given(self, name: str, value: float) -> "Block":
+        """The same block, with one of its scales known and taken into its shape."""
+        names = tuple(other for other in self.scale_names if other != name)
+        return replace(self, shape=self.shape.scaled(value), scale_names=names)
 
     def multiplier(self, scales: Scales) -> Any:
         """κ."""
@@ -103,3 +107,11 @@ class Block:
     def strength(self, scales: Scales) -> Array:
         """The λ of this block's penalty."""
         return self.family.strength(scales[SIGMA], self.multiplier(scales), self.shape)
+
+
+def join_blocks(blocks: Sequence[Block]) -> Block:
+    """Blocks with one multiplier as one, of the first's family, in the order of the columns."""
+    columns = np.concatenate([block.columns for block in blocks])
+    order, mean = np.argsort(columns), np.concatenate([block.mean for block in blocks])
+    shape = block_diagonal([block.shape for block in blocks], order)
+    return replace(blocks[0], columns=columns[order], mean=mean[order], shape=shape)

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from twinreg.common.errors import InputError, positive, whole
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import Family
+from twinreg.problem.priors.blocks import Block, Family
 from twinreg.problem.priors.penalties import (
     Penalty,
     checked_strength,
@@ -132,7 +133,6 @@ class Flat(ScalePrior, Prior):
     upper_index = -1.0
     conjugate = (-0.5, 0.0)
     form = LogDensityForm(slope=1.0)
-    _width = None
 
     def log_density_of_log(self, t: Any) -> Any:
         return t
@@ -140,9 +140,6 @@ class Flat(ScalePrior, Prior):
     def penalty(self, sigma: float = 1.0) -> L2:
         """`L2(0)`: the mode is least squares."""
         return L2(0.0)
-
-    def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
-        return np.zeros(len(columns.names)), Diagonal(np.full(len(columns.names), np.inf))
 
     def __str__(self) -> str:
         return "flat"
@@ -160,6 +157,7 @@ class Normal(Prior):
         cov: Σ itself.
         relative: multiply the standard deviations by σ.
         standardize: divide the standard deviation of column j by that column's own, s_j.
+        at_means: for the intercept, put the prior on the line at the columns' means, not at 0.
     """
 
     mean: Any = 0.0
@@ -169,6 +167,7 @@ class Normal(Prior):
     cov: Any = None
     relative: bool = False
     standardize: bool = False
+    at_means: bool = False
 
     family = GAUSSIAN
 
@@ -224,6 +223,8 @@ class Normal(Prior):
         return self.cov == WEAK or super()._needs_data
 
     def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
+        if self.at_means:
+            raise InputError("at_means is for the intercept's prior, not the slopes'.")
         names = columns.names
         mean = in_column_order("The prior's mean", self.mean, names)
         if self.sd is not None:
@@ -233,12 +234,16 @@ class Normal(Prior):
         if self.cov != WEAK:
             return mean, Dense(_cholesky(in_column_order("The prior's cov", self.cov, names)))
         weak = weak_shape(columns.stats, columns.intercept, columns.sigma)
-        return mean, weak or Diagonal(np.full(len(names), np.inf))
+        if weak is None:
+            return super()._mean_and_shape(columns)
+        return mean, weak if len(names) == columns.stats.p else weak.marginal(columns.chosen)
 
     def __repr__(self) -> str:
         return "Normal.weak()" if self.cov == WEAK else super().__repr__()
 
     def __str__(self) -> str:
+        if self.at_means:
+            return f"{replace(self, at_means=False)}, at the columns' means"
         if self.cov == WEAK:
             return "N(0, S_yy (HᵀWH)⁻¹)"
         if self.cov is not None:
@@ -275,3 +280,7 @@ def _cholesky(cov: Array) -> Array:
 
 
 _WEAK_PRIOR = Normal(cov=WEAK)
+
+
+def flat_block(columns: NDArray[np.intp]) -> Block:
+    return Block(columns, FLAT, np.zeros(len(columns)), Diagonal(np.ones(len(columns))))

@@ -1,12 +1,12 @@
 """What every prior on the slopes does: it checks its arguments, and becomes blocks."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing, positive
 from twinreg.common.types import Array
@@ -19,17 +19,26 @@ from twinreg.problem.stats.sufficient import SufficientStats
 
 EVIDENCE = "evidence"
 
+# The positions among the columns of H of each term of a formula.
+type Terms = Mapping[str, Sequence[int]]
+
 
 class Columns(NamedTuple):
-    """What a prior on the slopes is applied to."""
+    """The slopes that a prior is applied to.
+
+    Attributes:
+        names, chosen: their names, and their positions among the columns of H.
+    """
 
     names: Sequence[str]
+    chosen: NDArray[np.intp]
     stats: SufficientStats
     intercept: bool
     sigma: ScalePrior
+    terms: Callable[[], Terms] = dict
 
 
-class Prior(ABC):
+class Prior:
     """A prior on the slopes as the user states it. Subclasses are frozen dataclasses."""
 
     family: ClassVar[Family]
@@ -37,13 +46,13 @@ class Prior(ABC):
     standardize: bool = False
 
     @property
-    @abstractmethod
     def _width(self) -> Any:
         """The width as stated: numbers, a scale prior or "evidence". None if there is none."""
+        return None
 
-    @abstractmethod
     def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
         """Before any standardising, and apart from `_scale`. An infinite width means flat."""
+        return np.zeros(len(columns.names)), Diagonal(np.full(len(columns.names), np.inf))
 
     @property
     def maximises_evidence(self) -> bool:
@@ -68,13 +77,15 @@ class Prior(ABC):
 
     def apply(self, columns: Columns) -> tuple[list[Block], dict[str, ScalePrior]]:
         """The blocks for the columns that are not left flat, and the priors of their scales."""
-        positions = np.arange(len(columns.names)) + columns.intercept
+        positions = columns.chosen + columns.intercept
         mean, shape = self._mean_and_shape(columns)
         flat = np.isinf(shape.widths) if isinstance(shape, Diagonal) else positions < 0
         if flat.all():
             return [], {}
         if self.standardize:
-            spreads = column_spreads(columns.stats, columns.names, columns.intercept)
+            spreads = column_spreads(
+                columns.stats, columns.names, columns.intercept, columns.chosen
+            )
             diagonal = isinstance(shape, Diagonal)
             shape = (
                 Diagonal(shape.widths / spreads)
@@ -85,7 +96,7 @@ class Prior(ABC):
             shape = Diagonal(shape.widths[~flat])
         scales = {} if self._scale is None else {SCALE: self._scale}
         multipliers = (*scales, SIGMA) if self.relative else tuple(scales)
-        block = Block("slopes", positions[~flat], self.family, mean[~flat], shape, multipliers)
+        block = Block(positions[~flat], self.family, mean[~flat], shape, multipliers)
         return [block], scales
 
     def _strengths(self, sigma: float, widths: Any) -> Any:
@@ -108,8 +119,8 @@ class Prior(ABC):
         return self.standardize or self.learns_scale
 
     def _set_checked(self, **values: Any) -> None:
-        """Check the two switches, and store them and these values on the frozen dataclass."""
-        for switch in ("relative", "standardize"):
+        """Check the switches, and store them and these values on the frozen dataclass."""
+        for switch in (f.name for f in fields(self) if f.type is bool):  # type: ignore[arg-type]
             if not isinstance(value := getattr(self, switch), bool | np.bool_):
                 raise InputError(f"{switch} must be True or False, not {value!r}.")
             values[switch] = bool(value)
@@ -131,9 +142,11 @@ class Prior(ABC):
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in given)})"
 
 
-def column_spreads(stats: SufficientStats, names: Sequence[str], intercept: bool) -> Array:
+def column_spreads(
+    stats: SufficientStats, names: Sequence[str], intercept: bool, chosen: Any = slice(None)
+) -> Array:
     """The s_j that `standardize=True` divides by. A constant column is refused."""
-    spreads = stats.spreads(intercept)
+    spreads = stats.spreads(intercept)[chosen]
     if not spreads.all():
         constant = listing(names[j] for j in np.flatnonzero(spreads == 0).tolist())
         raise InputError(f"A constant column cannot be standardised: remove {constant}.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
 from twinreg.common.types import Array
@@ -45,6 +46,10 @@ class Shape(ABC):
         """factor²·(LLᵀ)⁻¹, or its diagonal if the rest is zero."""
         half = factor * self.solve(np.eye(len(self.matrix)))
         return half @ half.T
+
+    def marginal(self, chosen: NDArray[np.intp]) -> "Shape":
+        """The shape of some coefficients of a Gaussian block: a factor of their part of LLᵀ."""
+        return Dense(np.linalg.qr(self.matrix[chosen].T, mode="r").T)
 
     def scaled(self, factor: float) -> "Shape":
         return Dense(factor * self.matrix)
@@ -95,10 +100,10 @@ class Diagonal(Shape):
         return Diagonal(factor * self._widths)
 
 
-def block_diagonal(shapes: Sequence[Shape]) -> Shape:
-    """The shape of several independent blocks, one after another."""
+def block_diagonal(shapes: Sequence[Shape], order: Any = slice(None)) -> Shape:
+    """The shape of several independent blocks: one after another, and then put in `order`."""
     if len(shapes) == 1:
         return shapes[0]
     if all(isinstance(shape, Diagonal) for shape in shapes):
-        return Diagonal(np.concatenate([[], *(shape.widths for shape in shapes)]))
-    return Dense(linalg.block_diag(*(shape.matrix for shape in shapes)))
+        return Diagonal(np.concatenate([[], *(shape.widths for shape in shapes)])[order])
+    return Dense(linalg.block_diag(*(shape.matrix for shape in shapes))[order][:, order])

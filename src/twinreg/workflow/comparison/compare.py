@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from twinreg.analytic.exact.fractional import log_fractional_evidence
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
+from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.comparison.loo import standard_error, warn_of_doubtful_rows
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -15,8 +17,9 @@ from twinreg.workflow.fitting.solved import SolvedModel
 def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     """A table of `log_evidence`, `probability`, `elpd`, `elpd_diff` and `dse`, by model name.
 
-    `probability` gives the models equal prior probability. Where their improper priors
-    differ it is NaN, with the reason in a warning and in `attrs["reason"]`. `elpd_diff` is
+    `probability` gives the models equal prior probability. If no prior was stated it comes from
+    the fractional evidence, as `attrs["note"]` says. Where improper priors differ it is NaN,
+    with the reason in a warning and in `attrs["reason"]`. `elpd_diff` is
     against the best model, so it is 0 or less, and `dse` is its standard error. If the responses
     are different transforms of one column, every density is put on that column's scale.
     """
@@ -51,8 +54,12 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
         [post.solution.log_evidence + np.sum(jacobians[name]) for name, post in fits.items()]
     )
 
-    reason = _why_no_probability(fits, one_response)
-    odds = np.exp(evidence - evidence.max()) if reason is None else np.full(len(fits), np.nan)
+    reason, scores = _why_no_probability(fits, one_response), evidence
+    one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
+    fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
+    if one_response and fractional:
+        reason, scores = _fractional_evidence(fits)
+    odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
     table = pd.DataFrame(
         {
             "log_evidence": evidence,
@@ -66,7 +73,35 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     if reason is not None:
         table.attrs["reason"] = f"There is no probability: {reason}."
         warn(table.attrs["reason"])
+    elif fractional:
+        table.attrs["note"] = (
+            "No prior was stated, so probability comes from the fractional evidence, not from "
+            "log_evidence."
+        )
+        table.attrs["log_fractional_evidence"] = dict(zip(fits, scores.tolist(), strict=True))
     return table
+
+
+def _has_default_priors(post: SolvedModel) -> bool:
+    return post.model.stated.prior is None and not isinstance(post.model.stated.intercept, Normal)
+
+
+def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, Array]:
+    """Why there is none, or else each model's, from the least fraction that suits them all."""
+    problems = {name: post.problem for name, post in fits.items()}
+    n, undefined = next(iter(problems.values())).stats.n, np.full(len(fits), np.nan)
+    # Training takes a row for each coefficient, and enough more to make σ's posterior proper.
+    extra = max(1 + max(0.0, -x.sigma.upper_index) for x in problems.values())
+    for name, problem in problems.items():
+        if problem.residual_df <= extra:
+            return (
+                f"no prior was stated, and {name!r} has too few residual degrees of freedom "
+                f"({problem.residual_df}) for fractional evidence. Compare by elpd, or state priors"
+            ), undefined
+        if problem.noise_free:
+            return f"{name!r} fits exactly, so it has no evidence", undefined
+    fraction = (n - min(problem.residual_df for problem in problems.values()) + extra) / n
+    return None, np.array([log_fractional_evidence(x, fraction) for x in problems.values()])
 
 
 def _first_mismatch(values: Mapping[str, Array]) -> str | None:

@@ -66,7 +66,7 @@ def prior_draws(
         slopes[..., problem.flat_slopes] = problem.flat_system.solution
     if problem.flat_intercept:
         beta[..., 0] = problem.intercept_for(slopes)
-    return Draws(beta, scales)
+    return Draws(problem.from_origin(beta), scales)
 
 
 def held_fixed(problem: Problem, sigma: float) -> str:
@@ -87,7 +87,11 @@ def log_prior(problem: Problem, draws: Draws, name: str) -> Array:
     """The log prior density of one scale, or of `beta` given the scales."""
     if name == "beta":
         return np.sum(
-            [b.log_density(draws.beta, draws.scales) for b in problem.proper_blocks], axis=0
+            [
+                b.log_density(problem.to_origin(draws.beta), draws.scales)
+                for b in problem.proper_blocks
+            ],
+            axis=0,
         )
     t = np.log(draws.scales[name])
     return problem.scale_priors[name].log_density_of_log(t) - t

@@ -1,6 +1,7 @@
 """A model joined to its data: what a Regression and its Posterior have in common."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.problem.formulate import cautions, formulate
-from twinreg.problem.priors.blocks import SCALE, SIGMA
+from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.problem import Problem
@@ -72,12 +73,12 @@ class ModelAndData:
         most_leverage: float | None = None,
     ) -> "ModelAndData":
         """`found_scale` is an evidence scale that need not be searched for again."""
-        problem = formulate(stated, stats, design.names, lambda: _repeated_rows(data))
+        problem = formulate(
+            stated, stats, design.names, lambda: _repeated_rows(data), lambda: design.term_columns
+        )
         if stated.maximises_evidence and SCALE in problem.scale_priors:
             if problem.noise_free:  # The limit is the same at every scale, so it has none.
-                problem = problem.with_proper_blocks(
-                    lambda b: replace(b, scale_names=(SIGMA,) * b.relative)
-                )
+                problem = problem.with_proper_blocks(lambda b: b.given(SCALE, 1.0))
             else:
                 problem = problem.given(scale=found_scale or analytic.best_scale(problem))
         leverage_limit = LeverageLimit(design, stats, data, most_leverage)
@@ -86,15 +87,17 @@ class ModelAndData:
         inputs = () if data is None else tuple(data.paths)
         return ModelAndData(stated, design, dropped, problem, data, inputs, leverage_limit)
 
-    @property
+    @cached_property
     def prior(self) -> Prior:
         """The slopes' prior, with the default chosen."""
-        return self.stated.slopes_prior(self.problem.stats)
+        design = self.design
+        columns = self.stated.columns(self.problem.stats, design.names, lambda: design.term_columns)
+        return self.stated.slopes_prior(columns)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user was warned of."""
-        return tuple(cautions(self.stated, self.problem))
+        return tuple(cautions(self.stated, self.prior, self.problem))
 
     def rows(self, data: Any = None) -> Dataset:
         """The fitted rows, from `data` or from the source, checked against the fit."""

@@ -21,12 +21,13 @@ from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree
 
 
-def to_pymc(model: ModelAndData) -> pm.Model:
+def to_pymc(model: ModelAndData, likelihood: bool) -> pm.Model:
     data = _fitted_data(model)
     rows = data.rows
     # Only a weighted fit has weights, or `pm.set_data` would need them for every new X.
     rows = replace(rows, weights=rows.w if model.design.weighted else None)
-    return models.textbook_model(model.problem, rows, obs_labels(data, rows.source_positions))
+    labels = obs_labels(data, rows.source_positions)
+    return models.textbook_model(model.problem, rows, labels, likelihood)
 
 
 def sample(model: ModelAndData, **options: Any) -> xr.DataTree:

@@ -1,0 +1,140 @@
+"""Different priors for different terms or columns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from twinreg.common.errors import InputError, listing, suggestion
+from twinreg.problem.priors.blocks import SCALE, Block, Family, join_blocks
+from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
+from twinreg.problem.priors.prior import Columns, Prior, Terms
+from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.values import ByName, in_column_order
+
+REST = "."
+
+
+@dataclass(frozen=True, repr=False)
+class ByTerm(Prior):
+    """A prior for each term or column that is named, and under "." one for the rest."""
+
+    priors: Any
+
+    def __post_init__(self) -> None:
+        for name, prior in self.priors.items():
+            if not isinstance(prior, Prior) or isinstance(prior, ByTerm):
+                raise InputError(
+                    f"The prior of {name!r} must be Flat(), Normal(…) or Laplace(…), "
+                    f"not {prior!r:.60}."
+                )
+        object.__setattr__(self, "priors", ByName({str(k): v for k, v in self.priors.items()}))
+        object.__setattr__(self, "relative", any(x.relative for x in self.priors.values()))
+
+    @property
+    def maximises_evidence(self) -> bool:
+        return any(prior.maximises_evidence for prior in self.priors.values())
+
+    @property
+    def learns_scale(self) -> bool:
+        return any(prior.learns_scale for prior in self.priors.values())
+
+    def apply(self, columns: Columns) -> tuple[list[Block], dict[str, ScalePrior]]:
+        """Only a learned width is a scale. Blocks of one family and multiplier are joined."""
+        groups: dict[tuple[Family, tuple[str, ...]], list[Block]] = {}
+        scales: dict[str, ScalePrior] = {}
+        for name, chosen in columns_named(self.priors, columns.names, columns.terms).items():
+            prior, names = self.priors[name], [columns.names[j] for j in chosen]
+            blocks, own = prior.apply(columns._replace(names=names, chosen=chosen))
+            if own and not prior.learns_scale:
+                blocks, own = [block.given(SCALE, own[SCALE].typical) for block in blocks], {}
+            if own and scales:
+                raise InputError(
+                    "Only one entry of the prior can learn its scale. Give the others a number."
+                )
+            scales |= own
+            for block in blocks:
+                groups.setdefault((block.family, block.scale_names), []).append(block)
+        return sorted(map(join_blocks, groups.values()), key=lambda b: b.family == GAUSSIAN), scales
+
+    def __repr__(self) -> str:
+        return repr(self.priors)
+
+    def __str__(self) -> str:
+        return "; ".join(
+            f"{'the rest' if name == REST else name}: {'weak' if x == Normal.weak() else x}"
+            for name, x in self.priors.items()
+        )
+
+
+def completed(prior: Prior, default: Callable[[], Prior], columns: Columns) -> Prior:
+    """The prior, with the default for the columns that its dicts leave out."""
+    if not isinstance(prior, ByTerm):
+        prior = _from_dicts(prior, columns)
+    if not isinstance(prior, ByTerm) or REST in prior.priors:
+        return prior
+    named = sum(map(len, columns_named(prior.priors, columns.names, columns.terms).values()))
+    return prior if named == len(columns.names) else ByTerm({**prior.priors, REST: default()})
+
+
+def _from_dicts(prior: Prior, columns: Columns) -> Prior:
+    """`Normal(sd={"x": 2})` as `{"x": Normal(sd=2)}`, unless its dicts name every column."""
+    dicts = {
+        key: value
+        for key, value in vars(prior).items()
+        if isinstance(value, ByName) and key != "cov" and value.keys() != set(columns.names)
+    }
+    changes = {}
+    for key, values in dicts.items():
+        chosen = columns_named(values, columns.names, columns.terms)
+        changes[key] = {columns.names[j]: values[name] for name in chosen for j in chosen[name]}
+    means = changes.pop("mean", None)
+    if means is not None:
+        prior = replace(prior, mean=dict.fromkeys(columns.names, 0.0) | means)  # type: ignore[type-var]
+    for key, widths in changes.items():
+        if len(widths) == len(columns.names):
+            return replace(prior, **{key: widths})  # type: ignore[type-var]
+        if without := [name for name in means or () if name not in widths]:
+            raise InputError(f"The prior gives {listing(without)} a mean, but no {key}. Add one.")
+        mean = in_column_order("The prior's mean", getattr(prior, "mean", 0.0), columns.names)
+        own = [{"mean": x} if hasattr(prior, "mean") else {} for x in mean]
+        return ByTerm(
+            {
+                name: replace(prior, **{key: widths[name]}, **own[j])  # type: ignore[type-var]
+                for j, name in enumerate(columns.names)
+                if name in widths
+            }
+        )
+    return prior
+
+
+def columns_named(
+    keys: Iterable[str], names: Sequence[str], terms: Callable[[], Terms]
+) -> dict[str, NDArray[np.intp]]:
+    """The columns that each key names, whatever its spacing. "." names those that are left."""
+    known: dict[str, Sequence[int]] = {**terms(), **{name: [j] for j, name in enumerate(names)}}
+    loosely = {_unspaced(name): name for name in known}
+    owner, found = np.full(len(names), None), {}
+    for key in sorted(keys, key=lambda key: key == REST):
+        if key == REST:
+            found[key] = np.flatnonzero(np.equal(owner, None))  # type: ignore[call-overload]
+            continue
+        if (name := key if key in known else loosely.get(_unspaced(key))) is None:
+            hint = "Use intercept=." if key == "Intercept" else suggestion(key, known)
+            raise InputError(
+                f"The prior names {key!r}, which is no term or column of the design. {hint}"
+            )
+        found[key] = np.array(known[name], np.intp)
+        for j in known[name]:
+            if owner[j] is not None:
+                raise InputError(
+                    f"{names[j]!r} has two priors, under {owner[j]!r} and {key!r}. Remove one."
+                )
+            owner[j] = key
+    return found
+
+
+def _unspaced(name: str) -> str:
+    return "".join(name.split())
