@@ -43,6 +43,7 @@ nav:
       - laplace.md
       - penalties.md
   - Results:
+      - effects.md
       - twin-check.md
       - comparing.md
       - cross-validation.md

@@ -13,7 +13,7 @@ from twinreg.problem.priors.blocks import Scales
 from twinreg.problem.problem import Problem
 
 from .marginals import Marginal
-from .solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
+from .solution import Distributions, Draws, LeftOut, Marginals, Solution, without_missing_moments
 
 
 class Recentred(Solution):
@@ -49,10 +49,13 @@ class Recentred(Solution):
         """The same combinations, as weights on α and the slopes."""
         return C - C[:, :1] * np.append(0.0, cast(Array, self.problem.origin))
 
-    def combinations(self, C: Array) -> Marginals:
+    def combinations(self, C: Array) -> Distributions:
         return self._inner.combinations(self._on_alpha(C))
 
-    def _combinations(self, C: Array, noises: Sequence[Array]) -> Sequence[Marginals]:
+    def combinations_mcse(self, C: Array) -> Array:
+        return self._inner.combinations_mcse(self._on_alpha(C))
+
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> Sequence[Distributions]:
         return self._inner._combinations(self._on_alpha(C), noises)
 
     @cached_property

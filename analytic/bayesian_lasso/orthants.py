@@ -115,7 +115,7 @@ class Combinations:
         at = np.asarray(levels)
         found = np.tile(self.mean, (len(at), 1))
         rising, falling = self._density.quantiles(at), self._density.quantiles(1 - at)
-        for i in np.flatnonzero(self.sd):
+        for i in np.flatnonzero(self.sd).tolist():
             loading = self._loadings[i]
             # One x_j alone has a kink, at which inverting its characteristic function is slow.
             if np.count_nonzero(loading) == 1 and not self._noise[i]:
@@ -127,7 +127,7 @@ class Combinations:
 
     def above(self, thresholds: Array) -> Array:
         found = (self.mean > thresholds).astype(float)
-        for i in np.flatnonzero(self.sd):
+        for i in np.flatnonzero(self.sd).tolist():
             found[i] = 1 - self._cdf(i)((thresholds[i] - self.mean[i]) / self.sd[i])
         return np.clip(found, 0, 1)
 

@@ -186,7 +186,7 @@ class Posterior(SolvedModel):
         weights: Any = None,
         **read_options: Any,
     ) -> "xr.DataArray":
-        """Joint draws over `draw` and `obs`: of new observations, or without `noise` of the line."""
+        """Joint draws over `draw` and `obs`: of new observations, or else of the line."""
         return prediction.predicted_draws(self, new, draws, noise, seed, weights, **read_options)
 
     def design_matrix(self, new: Any = None, **read_options: Any) -> pd.DataFrame:
@@ -200,7 +200,7 @@ class Posterior(SolvedModel):
 
     @property
     def r2(self) -> RSquared:
-        """Var(line)/(Var(line) + σ²) over the fitted rows, like `sigma`. It is sampled: see `mcse`."""
+        """Var(line)/(Var(line) + σ²) over the fitted rows: like `sigma`, with an `mcse`."""
         return r_squared(self)
 
     def dataset(self, data: Any = None) -> Dataset:

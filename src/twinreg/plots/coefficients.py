@@ -92,12 +92,15 @@ def forest(
     title = "difference per sd, or per level" if standardize else "coefficient"
     null: float | None = 0.0
     prior_only: set[str] = set()
-    for one in (one for one in fits.values() if isinstance(one, Estimates)):
+    for one in (asked := [one for one in fits.values() if isinstance(one, Estimates)]):
         title, null = look.text(one.heading, 60), one.null
         prior_only.update(compress(one.labels, one.prior_only))
     upright = len(names) > MAX_NAMED
     height = 3.8 if upright else 1.0 + len(names) * (0.16 + 0.12 * len(fits))
-    ax, place_of = look.axes(ax, (6.0, height)), {name: k for k, name in enumerate(names)}
+    ax, place_of = (
+        look.axes(ax, (7.5 if asked else 6.0, height)),
+        {name: k for k, name in enumerate(names)},
+    )
     if null is not None:
         (ax.axhline if upright else ax.axvline)(null, color=look.GREY, linewidth=0.8)
     for k, (label, (own, values)) in enumerate(intervals.items()):
@@ -121,9 +124,7 @@ def forest(
         ax.set_xticks(ticks, [look.text(names[j], 12) for j in ticks], size="small")
         ax.set_ylabel(title)
     else:
-        look.rows_of(
-            ax, names, most=36 if all(isinstance(one, SolvedModel) for one in fits.values()) else 56
-        )
+        look.rows_of(ax, names, most=56 if asked else 36)
         ax.set_xlabel(title)
     look.legend(ax)
     return ax

@@ -56,9 +56,9 @@ def checked_value(design: Design, name: str, value: Any) -> Any:
         with contextlib.suppress(ValueError):
             if not pd.isna(date := pd.to_datetime(value, format="ISO8601")):
                 return date
-    elif kind == "number" and (is_number(value) or isinstance(value, bool | np.bool_)):
-        if math.isfinite(value):
-            return float(value)
+    numeric = is_number(value) or isinstance(value, bool | np.bool_)
+    if kind == "number" and numeric and math.isfinite(value):
+        return float(value)
     wanted = "dates, such as 2024-12-31" if kind == "date" else "finite numbers"
     raise InputError(f"{name!r} takes {wanted}, not {value!r:.60}.")
 

@@ -50,7 +50,7 @@ class Averages:
         return {key: first[key] + (rows - rows[0]) for key, rows in changes.items()}
 
     def of_terms_in(self, names: Iterable[str], measure: Measure) -> ByGroup:
-        """Averages in the columns made from these predictors. The others are equal, but arbitrary."""
+        """Right in the columns made from these predictors. The others cancel in a difference."""
         terms = {term: reads for term, reads in self._terms.items() if reads & {*names}}
         return self._average(measure, self.settings, terms)
 
@@ -123,12 +123,12 @@ class Averages:
     def _over_grid(
         self, measure: Measure, terms: dict[str, set[str]], settings: list[Setting]
     ) -> Array:
-        """Each term is averaged over the levels of its own categories, with numbers at their means."""
+        """Each term over the levels of its own categories, with numbers at their means."""
         population, fixed = self.population, settings[0].keys()
         needed = set().union(*terms.values()) - fixed
         means = {n: population.mean(n) for n in needed if not population.is_category(n)}
         base = self.population.any_row | means
-        by_categories = defaultdict(list)
+        by_categories: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for term, reads in terms.items():
             by_categories[tuple(sorted(reads - fixed - means.keys()))] += self._columns(term)
         found = measure(pd.DataFrame([base | setting for setting in settings]))

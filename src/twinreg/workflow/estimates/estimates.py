@@ -1,7 +1,7 @@
 """Estimates: some named quantities with their joint posterior."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,23 +37,13 @@ class Estimates(Printed):
     facts: Facts
     null: float | None = 0.0
 
-    def __post_init__(self) -> None:
-        for note in self.notes:
-            warn(note)
-
     def __len__(self) -> int:
         return len(self.index)
 
     @property
     def labels(self) -> list[str]:
         """Each quantity's name as one text."""
-        return [
-            ", ".join(
-                shown_value(value) if name is None else f"{name} = {shown_value(value)}"
-                for name, value in zip(self.index.names, key, strict=True)
-            )
-            for key in (self.index if self.index.nlevels > 1 else zip(self.index))
-        ]
+        return _labels(self.index)
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """`mean sd median lower upper p_positive`. For a ratio, the last is P(ratio > 1)."""
@@ -84,17 +74,20 @@ class Estimates(Printed):
             raise InputError("differences() needs at least two quantities, and there is one.")
         require_room(self.quantities.fit, math.comb(len(self), 2))
         first, second = np.triu_indices(len(self), 1)
-        plain = self.index.nlevels == 1 and all(isinstance(key, str) for key in self.index)
-        names = list(self.index) if plain else self.labels
-        return replace(
-            self,
-            quantities=self.quantities.differences(first, second),
-            index=pd.Index(
-                [contrast(names[i], names[j]) for i, j in zip(first, second, strict=True)]
-            ),
-            heading=f"Differences between {self.heading[0].lower()}{self.heading[1:]}",
-            null=0.0,
+        index, facts = self.index, self.facts
+        shared = [k for k in range(index.nlevels) if len(index.unique(k)) == 1]
+        if 0 < len(shared) < index.nlevels:  # What every row has in common is said once.
+            varying = [k for k in range(index.nlevels) if k not in shared]
+            facts = [("of", _labels(index.droplevel(varying))[0]), *facts]
+            index = index.droplevel(shared)
+        names = list(index) if index.inferred_type == "string" else _labels(index)
+        found = Estimates(
+            self.quantities.differences(first, second),
+            pd.Index([contrast(names[i], names[j]) for i, j in zip(first, second, strict=True)]),
+            f"Differences between {self.heading[0].lower()}{self.heading[1:]}",
+            facts,
         )
+        return with_warnings(found)
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -138,7 +131,7 @@ class Estimates(Printed):
         names = listing(np.array(self.labels, dtype=object)[marked], most=4)
         cause = "There are more columns than rows."
         if len(problem.coef_names) <= problem.stats.n:
-            cause = "A cell is empty, or a term is aliased: " + collinearity_message(
+            cause = "A cell is empty, or a term is aliased. " + collinearity_message(
                 problem.names, problem.system.collinear(), problem.has_intercept
             )
         return [f"The data cannot determine {names}: only the prior does. {cause}"]
@@ -165,6 +158,12 @@ class Estimates(Printed):
         return self.shown(0.95)
 
 
+def with_warnings(estimates: Estimates) -> Estimates:
+    for note in estimates.notes:
+        warn(note)
+    return estimates
+
+
 def contrast(first: str, second: str, sign: str = "-") -> str:
     """The name of a difference, or of a ratio."""
     names = (f"({name})" if " " in name or name[:1] == "-" else name for name in (second, first))
@@ -175,6 +174,16 @@ def require_room(fit: SolvedModel, count: int) -> None:
     most = min(_MAX_QUANTITIES, _MAX_MATRIX_CELLS // len(fit.problem.coef_names))
     if count > most:
         raise InputError(f"That makes {count:,} quantities. Ask for at most {most:,} at a time.")
+
+
+def _labels(index: pd.Index) -> list[str]:
+    return [
+        ", ".join(
+            shown_value(value) if name is None else f"{name} = {shown_value(value)}"
+            for name, value in zip(index.names, key, strict=True)
+        )
+        for key in (index if index.nlevels > 1 else zip(index))
+    ]
 
 
 def _threshold(name: str, value: Any, default: float) -> float:

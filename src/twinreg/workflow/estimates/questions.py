@@ -15,7 +15,7 @@ from twinreg.workflow.data.predictors import checked_name, checked_value, shown_
 from twinreg.workflow.display.facts import Facts
 from twinreg.workflow.estimates.averages import Averages, ByGroup, grid
 from twinreg.workflow.estimates.design_rows import factors_of, is_stepped, line, slope
-from twinreg.workflow.estimates.estimates import Estimates, contrast, require_room
+from twinreg.workflow.estimates.estimates import Estimates, contrast, require_room, with_warnings
 from twinreg.workflow.estimates.population import Population
 from twinreg.workflow.fitting.quantities import BackTransformed, Linear, Quantities
 from twinreg.workflow.fitting.response_scale import Logarithm, response_scale
@@ -44,7 +44,9 @@ def combine(fit: SolvedModel, weights: Any) -> Estimates:
                 )
             row[place[name]] += weight
     index = pd.Index([_sum_text(one) for one in sums])
-    return Estimates(Linear(fit, C, np.zeros(len(C))), index, "Combinations of coefficients", [])
+    return with_warnings(
+        Estimates(Linear(fit, C, np.zeros(len(C))), index, "Combinations of coefficients", [])
+    )
 
 
 def means(
@@ -77,7 +79,7 @@ def means(
         quantities = BackTransformed(fit, linear, scale, np.ones(len(linear)))
         facts.append(("scale", f"the expected {scale.label} at the average of {design.response}"))
     heading = f"Means of {scale.label if scale else design.response}"
-    return Estimates(quantities, index, heading, facts, null=None)
+    return with_warnings(Estimates(quantities, index, heading, facts, null=None))
 
 
 def effect(
@@ -114,10 +116,14 @@ def effect(
     index, linear = _index(keys, [*groups, *fixed, None]), _linear(fit, found)
     facts = _facts(population, groups, balanced)
     if not scale:
-        return Estimates(linear, index, f"Effects of {name} on {design.response}", facts)
+        return with_warnings(
+            Estimates(linear, index, f"Effects of {name} on {design.response}", facts)
+        )
     ratios = BackTransformed(fit, linear, replace(scale, shift=0.0), np.zeros(len(linear)))
     response = f"{scale.label} + {scale.shift:g}" if scale.shift else scale.label
-    return Estimates(ratios, index, f"Effects of {name} on {response}, as ratios", facts, null=1.0)
+    return with_warnings(
+        Estimates(ratios, index, f"Effects of {name} on {response}, as ratios", facts, null=1.0)
+    )
 
 
 def _compared(population: Population, name: str, values: Any, fixed: Values) -> list[Any] | None:
@@ -237,4 +243,5 @@ def _sum_text(weights: Mapping[str, float]) -> str:
         f"{'-' if weight < 0 else '+'} {f'{abs(weight):g}*' * bool(abs(weight) != 1)}{name}"
         for name, weight in weights.items()
     )
-    return " ".join(terms).removeprefix("+ ")
+    text = " ".join(terms)
+    return text[0].strip("+") + text[2:]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from twinreg.analytic.exact.mixture import Mixture
 from twinreg.common.errors import InputError, equal_tails, listing, warn
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
@@ -29,6 +30,7 @@ class Bands:
 
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         self.fit, self.levels = fit, equal_tails(prob)
+        self.block_rows = block_rows(fit.problem.stats.p)
 
     def at(self, H: Array, weights: Array) -> list[Array]:
         line, observation = self.fit.solution.predict(H, weights)
@@ -45,12 +47,15 @@ class BackTransformedBands(Bands):
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         super().__init__(fit, prob)
         self._scale = response_scale(fit.design)
+        self.block_rows = min(self.block_rows, 512)  # A row may mix thousands of nodes.
 
     def at(self, H: Array, weights: Array) -> list[Array]:
         fit, levels = self.fit, [0.5, *self.levels]
         line = Linear(fit, fit.problem.with_ones(H), np.zeros(len(H)))
-        expected = BackTransformed(fit, line, self._scale, 1 / weights)
         observation = fit.solution.predict(H, weights)[1]
+        # Where the observation's band is read from draws, exact ends would cost far more than it.
+        sampled = not isinstance(observation, Mixture)
+        expected = BackTransformed(fit, line, self._scale, 1 / weights, sampled)
         return [*expected.quantiles(levels), *self._scale.inverse(observation.quantiles(levels))]
 
 
@@ -69,7 +74,7 @@ def predictions(
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     bands = (BackTransformedBands if back_transform else Bands)(post, prob)
-    size, leverage_limit = block_rows(post.problem.stats.p), post.model.leverage_limit
+    size, leverage_limit = bands.block_rows, post.model.leverage_limit
     limit_known = not np.isnan(leverage_limit.largest)
     unweighted = 0
 

@@ -135,6 +135,7 @@ class BackTransformed(Quantities):
     line: Linear
     scale: ResponseScale
     noise: Array
+    sampled: bool = False
 
     def __len__(self) -> int:
         return len(self.line)
@@ -149,7 +150,7 @@ class BackTransformed(Quantities):
 
     @property
     def exact(self) -> bool:
-        return self.line.exact
+        return self.line.exact and not self.sampled
 
     @cached_property
     def _known_variance(self) -> Array | None:
@@ -201,17 +202,19 @@ class BackTransformed(Quantities):
             return (special.ndtr((high - loc) / sd) - special.ndtr((low - loc) / sd)) @ mu.weights
 
     def _by_inversion(self, levels: Sequence[float]) -> Array:
-        """By Bonferroni's inequality, the quantiles of μ and σ at a third of the tail bracket it."""
+        """The quantiles of μ and σ at a third of the tail bracket the root, by Bonferroni."""
         tail = min(*levels, 1 - max(levels)) / 3
         mu = self.line.quantiles([tail, 1 - tail])
         sigma = self.fit.solution.sigma.quantile(np.array([tail, 1 - tail]))
         extremes = np.array([np.clip(0, *mu), np.abs(mu).max(axis=0)])
         low, high = self.scale.expected(extremes, np.outer(sigma**2, self.noise))
+
+        def excess(at: Array, which: Array, level: Array) -> Array:
+            return self._cdf(at.ravel(), which.ravel().astype(int)).reshape(at.shape) - level
+
+        arguments = np.arange(len(self)), np.array(levels)[:, None]
         found = elementwise.find_root(
-            lambda at, which, level: self._cdf(at, which.astype(int)) - level,
-            (low, high),
-            args=(np.arange(len(self)), np.array(levels)[:, None]),
-            tolerances={"fatol": 1e-10},
+            excess, (low, high), args=arguments, tolerances={"fatol": 1e-10}
         )
         return np.where(np.isnan(found.x), low, found.x)  # A constant has no bracket.
 
