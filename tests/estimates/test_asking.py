@@ -43,7 +43,7 @@ def test_every_source_gives_the_same_answer(ask, post, trial, tmp_path):
         ask(saved, data=tmp_path / "trial.csv", decimal=","),
     ):
         assert_frame_equal(found.summary(), expected, rtol=1e-7)
-    with pytest.raises(tr.InputError, match="needs the rows.*data="):
+    with pytest.raises(tr.InputError, match=r"needs the rows.*data="):
         ask(saved)
 
 

@@ -80,7 +80,7 @@ def test_the_expected_response_is_integrated_over_sigma(response, rows, trial):
     table, (inverse, line_at) = trial.head(rows), SCALES[response]
     fit, new = wls(f"np.{response} ~ x", table, weights=table.w).fit(), table.head(2)
     found = flat(f"{response} ~ x", table, weights="w").predict(new, 0.9, back_transform=True)
-    classical = fit.get_prediction(new, weights=new.w.to_numpy()).summary_frame(0.1)
+    classical = fit.get_prediction().summary_frame(0.1).head(2)
     ends = classical[["mean", "obs_ci_lower", "obs_ci_upper"]]
     assert_allclose(found[["median", "lower", "upper"]], inverse(ends))
     variance = stats.invgamma(fit.df_resid / 2, scale=fit.ssr / 2)

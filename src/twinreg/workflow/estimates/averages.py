@@ -93,19 +93,21 @@ class Averages:
             for name in self.by
         ]
         keys = list(dict.fromkeys([*self.by, *sorted(reads - fixed)]))
-        few_numbers = sum(not population.is_category(name) for name in keys) <= 2
+        # Numbers seldom repeat, so looking for repeats pays only if it saves many evaluations.
+        numbers = sum(not population.is_category(name) for name in keys)
+        merge_repeats = numbers <= (2 if len(settings) > 2 else 0)
         free = [name for name in population.fit.design.predictors if name not in fixed]
         sums: dict[tuple[Any, ...], Any] = defaultdict(float)
         counts: dict[tuple[Any, ...], float] = defaultdict(float)
         for frame in population.frames([*free, *self.by]):
             weights = np.ones(len(frame))
-            if few_numbers:
+            if merge_repeats:
                 frame, weights = _distinct(frame, keys)
             size = 1 + _BLOCK_CELLS // len(population.fit.problem.coef_names)
             for start in range(0, len(frame), size):
                 block, w = frame.iloc[start : start + size], weights[start : start + size]
                 codes = _group_codes(block, self.by)
-                adding = sparse.csr_array((w, (codes, np.arange(len(w)))))
+                adding = sparse.csr_array((w, (codes, np.arange(len(w))))) if self.by else w[None]
                 totals = np.stack([adding @ measure(_with(block, s)) for s in settings], axis=1)
                 firsts = np.unique(codes, return_index=True)[1]
                 for row, total, count in zip(firsts, totals, adding.sum(axis=1), strict=True):

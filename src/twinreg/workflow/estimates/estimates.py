@@ -1,6 +1,7 @@
 """Estimates: some named quantities with their joint posterior."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -177,13 +178,19 @@ def require_room(fit: SolvedModel, count: int) -> None:
 
 
 def _labels(index: pd.Index) -> list[str]:
-    return [
-        ", ".join(
-            shown_value(value) if name is None else f"{name} = {shown_value(value)}"
-            for name, value in zip(index.names, key, strict=True)
-        )
-        for key in (index if index.nlevels > 1 else zip(index))
-    ]
+    """Numbers are rounded, unless two names would then be the same."""
+
+    def spelled(show: Callable[[Any], str]) -> list[str]:
+        return [
+            ", ".join(
+                show(value) if name is None else f"{name} = {show(value)}"
+                for name, value in zip(index.names, key, strict=True)
+            )
+            for key in (index if index.nlevels > 1 else zip(index))
+        ]
+
+    short = spelled(shown_value)
+    return short if len(set(short)) == len(short) else spelled(str)
 
 
 def _threshold(name: str, value: Any, default: float) -> float:
