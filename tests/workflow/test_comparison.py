@@ -17,7 +17,7 @@ def fit(formula, table=D, **arguments):
 
 def test_the_table_matches_arviz():
     X, y, _ = sample_data(n=80)
-    fits = {f"first {p}": fit(X[:, :p], y) for p in (1, 3, 2)}
+    fits = {f"first {p}": fit(X[:, :p], y, prior=tr.Normal.weak()) for p in (1, 3, 2)}
     table = tr.compare(fits)
     peer = az.compare({name: post.loo() for name, post in fits.items()}, round_to="none")
     columns = ["elpd", "elpd_diff", "dse"]
