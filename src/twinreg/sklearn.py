@@ -4,12 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.problem.priors.prior import Prior
 from twinreg.regression import Regression
+from twinreg.tables.sources.frames import as_frame
 from twinreg.workflow.fitting.prediction import block_rows
 
 
@@ -18,10 +22,15 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
 
     `fit` takes `weights`, which are precisions. They are not called `sample_weight`, by which
     scikit-learn means repeated rows: a weight of 2 halves a row's noise variance instead.
+    They may be the name of a column of X, which is then not a feature.
+
+    X is read as `Regression` reads it, so dates count days. A missing or masked value is refused.
+    The rows of X and y are paired by position, and a Series of weights must have the index of y,
+    or of X if y has none.
 
     Args:
         prior: as for `Regression`, like `sigma` and `intercept`. None is the default of each.
-        random_state: an int, which matters only where the method is Gibbs sampling.
+        random_state: an int or a `RandomState`, which matters only for Gibbs sampling.
 
     Attributes:
         posterior_: the whole `Posterior`.
@@ -35,7 +44,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         *,
         sigma: Any = None,
         intercept: Any = True,
-        random_state: int | None = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.prior = prior
         self.sigma = sigma
@@ -43,7 +52,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
-        X, y = self._validated(X, y, first=True)
+        X, y = self._rows(X, y, weights, first=True)
         regression = Regression(
             X,
             y,
@@ -53,14 +62,19 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             weights=weights,
             missing="raise",
         )
-        self.posterior_ = regression.solve(self.random_state or 0)
+        seed = self.random_state or 0
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31 - 1)
+        self.posterior_ = regression.solve(seed)
         return self._with_coefficients()
 
     def partial_fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add rows. The result equals one fit to all the rows so far."""
         if not hasattr(self, "posterior_"):
             return self.fit(X, y, weights)
-        X, y = self._validated(X, y, first=False)
+        if weights is None:
+            weights = self.posterior_.design.weights_column
+        X, y = self._rows(X, y, weights, first=False)
         if weights is None and self.posterior_.design.weighted:
             weights = np.ones(len(y))
         self.posterior_ = self.posterior_.update(X, y, weights=weights, missing="raise")
@@ -69,22 +83,50 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The posterior mean, and if asked, the sd of a new observation of weight 1."""
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, dtype=np.float64)
-        mean = X @ self.coef_ + self.intercept_
-        if not return_std:
-            return mean
-        solution, size = self.posterior_.solution, block_rows(X.shape[1])
-        blocks = np.split(X, range(size, len(X), size))
-        return mean, np.concatenate([solution.predict(H, np.ones(len(H)))[1].sd for H in blocks])
+        design, solution = self.posterior_.design, self.posterior_.solution
+        X = self._checked(X, design.weights_column, first=False)
+        means, sds, size = [], [], block_rows(len(self.coef_))
+        for rows in design.encode(X, weights=1.0):
+            if not rows.complete.all():
+                raise InputError(f"X has a missing value in row {rows.index[~rows.complete][0]}.")
+            means.append(rows.H @ self.coef_ + self.intercept_)
+            if return_std:
+                blocks = np.split(rows.H, range(size, len(rows.H), size))
+                sds += [solution.predict(H, np.ones(len(H)))[1].sd for H in blocks]
+        mean = np.concatenate(means)
+        return (mean, np.concatenate(sds)) if return_std else mean
 
-    def _validated(self, X: Any, y: Any, first: bool) -> tuple[Any, Array]:
-        least = 2 if first and self.sigma is None else 1  # One row says nothing of σ.
-        X, y = validate_data(
-            self, X, y, reset=first, y_numeric=True, dtype=np.float64, ensure_min_samples=least
-        )
-        if hasattr(self, "feature_names_in_"):
-            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, X: Any, y: Any, weights: Any, first: bool) -> tuple[Any, Any]:
+        X = self._checked(X, weights, first)
+        if getattr(y, "ndim", None) != 1 and not np.ma.isMA(y):
+            y = column_or_1d(y, warn=True)
+        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series) and len(X) == len(y):
+            X = X.set_axis(y.index)
         return X, y
+
+    def _checked(self, X: Any, weights: Any, first: bool) -> Any:
+        """X after scikit-learn's checks of its shape and names, with its values unconverted."""
+        frame = X if isinstance(X, pd.DataFrame) else None if issparse(X) else as_frame(X)
+        if frame is None:
+            least = 2 if first and self.sigma is None else 1  # One row says nothing of σ.
+            array = check_array(X, accept_sparse="csr", dtype=None, ensure_min_samples=least)
+            if array.dtype == object:  # scikit-learn expects a TypeError for a cell such as a dict.
+                array[~np.vectorize(pd.api.types.is_scalar)(array)].astype(float)
+            validate_data(self, array, reset=first, skip_check_array=True)
+            return X if np.ma.isMA(X) else array
+        features = frame
+        if isinstance(weights, str):
+            features = frame.drop(columns=weights, errors="ignore")
+        validate_data(self, features, reset=first, skip_check_array=True)
+        named = hasattr(self, "feature_names_in_") and frame.columns.inferred_type == "string"
+        if named or features.shape != frame.shape:
+            return frame
+        return frame.set_axis(range(frame.shape[1]), axis=1)  # scikit-learn goes by position.
 
     def _with_coefficients(self) -> Self:
         spread = self.posterior_.solution.coefficients
