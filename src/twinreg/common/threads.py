@@ -15,15 +15,22 @@ _worker = threading.local()
 
 
 def cores() -> int:
-    """How many cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """How many threads may run: no more than the cores, BLAS's threads or OMP_NUM_THREADS.
+
+    `threadpool_limits` and joblib's workers state their limits through the last two.
+    """
+    limits = [pool["num_threads"] for pool in _blas().info()]
+    limits.append(
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    )
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    limits.append(int(outermost) if outermost.isdecimal() else None)
+    return min(filter(None, limits), default=1)
 
 
 @cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -33,8 +40,9 @@ def all_cores() -> Iterator[int]:
         yield 1
         return
     try:
-        with _controller().limit(limits=1, user_api="blas"):
-            yield cores()
+        allowed = cores()  # Before BLAS is limited, which would count as the user's limit.
+        with _blas().limit(limits=1):
+            yield allowed
     finally:
         _cores_in_use.release()
 

@@ -1,0 +1,32 @@
+import threading
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+from twinreg.common.threads import all_cores, in_parallel
+
+
+@pytest.fixture(autouse=True)
+def eight_cores(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("variable", "blas", "expected"),
+    [("", 3, 3), ("2", 3, 2), ("1,4", 3, 1), ("4", 1, 1), ("0", 3, 3), ("many", 3, 3)],
+)
+def test_the_tightest_limit_holds(variable, blas, expected, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    with threadpool_limits(blas), all_cores() as workers:
+        assert workers == expected
+
+
+def test_work_stays_on_the_calling_thread_only_while_it_is_limited():
+    def threads():
+        return set(in_parallel(lambda _: threading.get_ident(), range(4)))
+
+    with threadpool_limits(2):
+        with threadpool_limits(1):
+            assert threads() == {threading.get_ident()}
+        assert threading.get_ident() not in threads()
