@@ -9,8 +9,11 @@ MAX_DRAWN_CELLS = 1_000_000_000
 MAX_COMPARED_COLUMNS = 3_000
 # Numbers that twinreg itself holds at once, when it expands a formula or gathers a stream.
 MAX_CELLS = 1 << 29
-# Between the sizes that the priors, σ and the data give the response. Squares must not overflow.
+# Between the sizes of the response and a column, and between the sizes that the priors, σ and the
+# data give the response. Squares must not overflow.
 MAX_ORDERS = 120
+# Between 1 and the size that any of those gives a coefficient, whose variance must be a float.
+MAX_COEFFICIENT_ORDERS = 140
 MAX_LEVELS = 10_000
 MAX_FORMULA_CHARACTERS = 1_000_000
 MAX_FORMULA_DEPTH = 50

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
-from twinreg.common.limits import MAX_ORDERS
+from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_ORDERS
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal
 from twinreg.problem.priors.prior import Columns
@@ -101,4 +101,11 @@ def _require_comparable_sizes(problem: Problem) -> None:
         raise InputError(
             f"The priors, σ and the data differ in size by more than {MAX_ORDERS} orders of "
             "magnitude. State the priors in the data's units, or use Flat() for no prior."
+        )
+    extremes = [sizes.min(), sizes.max()] if len(sizes) else []
+    coefficients = np.subtract.outer(extremes, columns[np.isfinite(columns)])
+    if (np.abs(coefficients) > MAX_COEFFICIENT_ORDERS).any():
+        raise InputError(
+            "The priors, σ and the data put a coefficient or its sd more than "
+            f"{MAX_COEFFICIENT_ORDERS} orders of magnitude from 1: change units."
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from twinreg.common.errors import InputError, NotFiniteError
+from twinreg.common.limits import MAX_ORDERS
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
@@ -31,7 +32,26 @@ def compute_stats(rows: Rows) -> SufficientStats:
     for j in np.flatnonzero(sizes < 1 / LARGEST_VALUE):
         if (rows.y if j == width - 1 else rows.H[:, j]).any():
             raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
+    _require_comparable_units(sizes, stats.total_weight)
     return stats
+
+
+def _require_comparable_units(sizes: Array, total_weight: float) -> None:
+    """A slope has the size of y over its column, and a mean that of a column over the ones.
+
+    Both get squared, so each must keep to the range that the values do.
+    """
+    orders = np.log10(np.where(sizes > 0, sizes, np.nan))
+    if (np.abs(orders - np.log10(total_weight) / 2) > MAX_ORDERS).any():
+        raise InputError(
+            f"Values beyond 1e±{MAX_ORDERS} are too large or too small, whatever their weights: "
+            "change units."
+        )
+    if (np.abs(orders - orders[-1]) > MAX_ORDERS).any():
+        raise InputError(
+            f"The response and a predictor differ in size by more than {MAX_ORDERS} orders of "
+            "magnitude: change units."
+        )
 
 
 def _require_finite(rows: Rows) -> None:
