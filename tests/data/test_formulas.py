@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.interpolate import BSpline
 
 from twinreg.common.errors import InputError, TwinregWarning
 from twinreg.formula.design import Design
@@ -38,6 +39,17 @@ AS_IN_FORMULAIC = [
     "poly(x, 2, raw=True)",
     "bs(x, df=6)",
     "bs(x, knots=[3, 4], degree=2):b",
+    "bs(x, df=5, include_intercept=True)",
+    "0 + bs(x, df=5, include_intercept=True) + a",
+    "0 + a + bs(x, df=5, include_intercept=True)",
+    "a*bs(x, df=5, include_intercept=True)",
+    "a:bs(x, df=5, include_intercept=True)",
+    "z:bs(x, df=5, include_intercept=True)",
+    "bs(x, df=5, lower_bound=2.5, upper_bound=4, extrapolation='clip')",
+    "bs(x, df=5, lower_bound=2.5, upper_bound=4, extrapolation='zero')",
+    "cr(x, df=5, lower_bound=2.5, upper_bound=4)",
+    "cr(x, df=3) + cc(z, df=2, constraints='center')",
+    "C((x > 3) & ~(z > 3))",
     "cr(x, df=4)",
     "cr(x, df=4, constraints='center')",
     "cc(x, df=4)",
@@ -171,6 +183,14 @@ def test_the_jacobian_of_a_transformed_response(response, slope, frame):
         ("y ~ log(poly(x, 2))", "several columns"),
         ("y ~ C(a, contr.treatment('mars'))", "'mars' is none of"),
         ("y ~ x + polynomial(x, degree=2)", "two columns called 'x'"),
+        ("y ~ I(k & 1)", "do not work on bits"),
+        ("y ~ C(2 | k)", "do not work on bits"),
+        ("y ~ cr(x, df=2)", "df of at least 3"),
+        ("y ~ cr(x, df=1, constraints='center')", "df of at least 2"),
+        ("y ~ cr(x, knots=[])", "1 or more knots"),
+        ("y ~ cc(x, df=2)", "df of at least 3"),
+        ("y ~ cc(x, knots=[3, 3])", "2 or more knots"),
+        ("y ~ cr(k, knots=[4, 6])", "a knot lies on a bound"),
         ("y ~ lgo(x)", "Did you mean 'log'"),
         ("y ~ I(__import__('os'))", "no function '__import__'"),
         ("y ~ np.load(x)", "no function 'load'"),
@@ -233,3 +253,39 @@ def test_a_damaged_design_is_refused(change, frame):
     assert Design.from_json(saved).names == ("a[T.japan]", "a[T.usa]", "scale(x)")
     with pytest.raises(InputError, match="damaged"):
         Design.from_json(saved | change)
+
+
+@pytest.mark.parametrize("terms", ["floor(x)", "k - 4 + (b == 'no')", "k * (x > 3)", "abs(k - 6)"])
+def test_a_computed_number_has_a_level_for_each_value(terms, frame):
+    values = eval(terms, {"floor": np.floor}, dict(frame.items()))
+    expected = pd.get_dummies(values, drop_first=True)
+    assert_allclose(Dataset.open(f"y ~ C({terms})", frame).rows.H, expected)
+
+
+def test_the_documented_differences_from_formulaic(frame):
+    def columns(terms):
+        return Dataset.open(f"y ~ {terms}", frame).rows.H
+
+    x, z = frame.x, frame.z
+    assert_allclose(columns("I((x > 3) + (z > 3))")[:, 0], (x > 3).astype(int) + (z > 3))
+    assert_allclose(columns("I(k & (x > 3))")[:, 0], x > 3)
+    bounds = "lower_bound=2.5, upper_bound=4"
+    inner = np.quantile(x[x.between(2.5, 4)], [1 / 3, 2 / 3])
+    splines = BSpline(np.r_[[2.5] * 4, inner, [4] * 4], np.eye(6), 3)
+    assert_allclose(columns(f"bs(x, df=5, {bounds})"), splines(x)[:, 1:], atol=1e-10)
+    centred = columns(f"cr(x, df=4, {bounds}, constraints='center', extrapolation='zero')")
+    assert_allclose(centred.mean(axis=0), 0, atol=1e-14)
+
+
+def test_a_saved_design_keeps_the_columns_that_it_was_fitted_with():
+    complete = "bs(x, degree=1, include_intercept=True)"
+    states = {
+        complete: {"knots": [], "lower_bound": 0.0, "upper_bound": 4.0},
+        "C(k * x)": {"levels": ["False", "True"]},
+    }
+    saved = {"formula": f"y ~ {complete} + C(k * x) + I(k & 1)", "dot": [], "kinds": {}}
+    design = Design.from_json(saved | {"intercept": True, "states": states})
+    assert design.names == (f"{complete}[1]", f"{complete}[2]", "C(k * x)[T.True]", "I(k & 1)")
+    assert_allclose(
+        encoded(design, {"x": [1, 2], "k": [2, 0]}), [[0.75, 0.25, 1, 1], [0.5, 0.5, 0, 0]]
+    )

@@ -9,6 +9,8 @@ import pandas as pd
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.expressions import (
+    COMPARISONS,
+    LOGICAL,
     Call,
     Column,
     Constant,
@@ -48,7 +50,11 @@ def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd
     if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values
     numbers = evaluate_numbers(inner, typed, states)
-    is_boolean = isinstance(inner, Call) and getattr(inner.function, "types", [""])[0].endswith("?")
+    # A saved fit may have these two levels for any expression, and must go on being read by them.
+    levels = {*states.get(factor.label, {}).get("levels", ())}
+    is_boolean = isinstance(inner, Call) and (
+        inner.function in (*COMPARISONS, *LOGICAL) or bool(levels and levels <= {"False", "True"})
+    )
     return as_labels(numbers.astype(bool) if is_boolean else numbers)
 
 

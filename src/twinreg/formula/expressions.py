@@ -68,6 +68,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+LOGICAL = (np.logical_not, np.logical_and, np.logical_or)
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _TREATMENT = ("contr.treatment", "Treatment")
 
@@ -108,6 +110,17 @@ def columns_in(*expressions: Expression) -> list[str]:
     """The columns that the expressions read, each once, in order of appearance."""
     parts = (part for expression in expressions for part in walk(expression))
     return list(dict.fromkeys(part.name for part in parts if isinstance(part, Column)))
+
+
+def refuse_bit_masks(*expressions: Expression) -> None:
+    """Refuse `k & 1`, which in Python picks a bit of k, and here would only test k for 0."""
+    for part in (part for expression in expressions for part in walk(expression)):
+        operands = part.arguments if isinstance(part, Call) and part.function in LOGICAL else ()
+        if any(isinstance(operand, Constant) for operand in operands):
+            raise InputError(
+                f"In {part.label!r}, & and | join conditions and do not work on bits. Write a "
+                "comparison, such as k % 2 == 1 or k != 0."
+            )
 
 
 @contextmanager
@@ -198,8 +211,7 @@ class _Builder:
     def apply(self, label: str, function: Callable[..., Any], nodes: list[ast.expr]) -> Expression:
         arguments = tuple(self.build(node) for node in nodes)
         constants = [argument.value for argument in arguments if isinstance(argument, Constant)]
-        compares = function in (np.equal, np.not_equal, np.less, np.less_equal, np.greater,
-                                np.greater_equal) and len(constants) == 1  # fmt: skip
+        compares = function in COMPARISONS and len(constants) == 1
         if not all(
             isinstance(value, int | float | (str if compares else int)) for value in constants
         ):

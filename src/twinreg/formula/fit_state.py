@@ -9,7 +9,15 @@ import numpy as np
 
 from twinreg.common.errors import InputError
 from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels
-from twinreg.formula.expressions import Call, Column, Expression, columns_in, naming_errors, walk
+from twinreg.formula.expressions import (
+    Call,
+    Column,
+    Expression,
+    columns_in,
+    naming_errors,
+    refuse_bit_masks,
+    walk,
+)
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
 from twinreg.tables.chunk import Notation
@@ -56,6 +64,7 @@ def fit_states(
     factors: Sequence[Expression], kinds: dict[str, Kind], notation: Notation, map_reduce: MapReduce
 ) -> States:
     """Fit every stateful part. Each pass serves all the parts whose arguments are fitted."""
+    refuse_bit_masks(*factors)
     states: States = {}
     parts = stateful_parts(factors, kinds)
     unfinished = {part: _start_fitting(part, kinds, notation) for part in parts}

@@ -13,7 +13,7 @@ from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers
 from twinreg.formula.expressions import Call, Expression, columns_in, naming_errors
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, label_of_term
-from twinreg.formula.transforms import Transform
+from twinreg.formula.transforms import SPANS_INTERCEPT, Transform
 from twinreg.tables.sources.source import require_few_columns
 from twinreg.tables.typed_chunk import TypedChunk
 
@@ -64,7 +64,8 @@ class Layout:
 
     def _coded(self, factor: Expression, reduced: bool, typed: TypedChunk) -> Array:
         if (levels := _levels(factor, self.states)) is None:
-            return evaluate_numbers(factor, typed, self.states).reshape(len(typed), -1)
+            values = evaluate_numbers(factor, typed, self.states)
+            return values.reshape(len(typed), -1)[:, int(reduced) :]
         codes = level_codes(
             factor.label, evaluate_labels(factor, typed, self.states), levels, typed
         )
@@ -86,7 +87,7 @@ def _names(factor: Expression, reduced: bool, states: States) -> list[str]:
     if isinstance(factor, Call) and isinstance(factor.function, Transform):
         inputs = [argument.label for argument in factor.arguments]
         with naming_errors(factor.label):
-            return factor.function.names(factor.label, inputs, states[factor.label])
+            return factor.function.names(factor.label, inputs, states[factor.label])[reduced:]
     return [factor.label]
 
 
@@ -96,7 +97,11 @@ def _codings(term: Term, spanned: set[frozenset[Expression]], states: States) ->
     A category with all its levels spans the constant and its contrasts. So a term splits into one
     product for each subset of its categories, and those not yet spanned are then recombined.
     """
-    categories = [factor for factor in term if _levels(factor, states) is not None]
+    categories = [
+        factor
+        for factor in term
+        if states.get(factor.label, {}).keys() & {"levels", SPANS_INTERCEPT}
+    ]
     codings: list[_Coding] = []
     for size in range(len(categories) + 1):
         for chosen in combinations(categories, size):

@@ -10,7 +10,14 @@ from twinreg.common.limits import MAX_KNOTS
 from twinreg.common.types import Array
 from twinreg.formula.bases import at_most
 from twinreg.formula.quantiles import quantiles
-from twinreg.formula.transforms import Fitting, State, Transform, min_and_max, numbered
+from twinreg.formula.transforms import (
+    SPANS_INTERCEPT,
+    Fitting,
+    State,
+    Transform,
+    min_and_max,
+    numbered,
+)
 
 
 class _Spline(Transform):
@@ -53,7 +60,8 @@ class _Spline(Transform):
         return np.column_stack(list(columns.values()))
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
-        return numbered(label, self.apply(np.array([[state["lower_bound"]]]), state).shape[1])
+        count = self.apply(np.array([[state["lower_bound"]]]), state).shape[1]
+        return numbered(label, count, first=0 if SPANS_INTERCEPT in state else 1)
 
 
 class BSpline(_Spline):
@@ -75,10 +83,12 @@ class BSpline(_Spline):
             raise TypeError
 
     def fit(self, dimension: int) -> Fitting:
-        return self.place_knots(self.degree + self.complete, distinct=False)
+        state = yield from self.place_knots(self.degree + self.complete, distinct=False)
+        return state | {SPANS_INTERCEPT: True} if self.complete else state
 
     def apply(self, x: Array, state: State) -> Array:
-        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
+        knots = {key: value for key, value in state.items() if key != SPANS_INTERCEPT}
+        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **knots)
 
 
 class NaturalSpline(_Spline):
@@ -100,9 +110,14 @@ class NaturalSpline(_Spline):
         self.centred = constraints == "center"
 
     def fit(self, dimension: int) -> Fitting:
-        state = yield from self.place_knots(
-            (1 if self.function == "cc" else 2) - self.centred, True
-        )
+        ends = 1 if self.function == "cc" else 2
+        # With fewer knots, formulaic's cr fails and its cc is not a cyclic spline.
+        least = 3 - self.centred
+        if (self.df or len({*self.knots}) + ends - self.centred) < least:
+            raise InputError(f"it needs df of at least {least}, or {3 - ends} or more knots.")
+        state = yield from self.place_knots(ends - self.centred, distinct=True)
+        if {*state["knots"]} & {state["lower_bound"], state["upper_bound"]}:
+            raise InputError("a knot lies on a bound. Lower df, or give only the inner knots.")
         if not self.centred:
             return state
         sums = yield lambda x: np.append(self.apply(x, state).sum(axis=0), len(x)), operator.add

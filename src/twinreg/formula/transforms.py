@@ -20,6 +20,9 @@ type Fitting = Generator[Aggregation, Any, State]
 """A generator that fits a transform. For each pass over the data it yields an Aggregation and is
 sent the result for all the rows. It returns the state, which JSON can hold."""
 
+SPANS_INTERCEPT = "spans_intercept"
+"""In the state of columns that add up to 1. Like a category, they lose the first if need be."""
+
 
 class Transform:
     """From input columns x, (n, d), to the columns of one factor."""
