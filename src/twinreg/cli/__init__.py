@@ -10,7 +10,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Parameter
 
 from twinreg.cli import choosing, example, fitting
-from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.common.errors import InputError, TwinregWarning, one_line
 
 app = App(
     name="twinreg",
@@ -29,7 +29,7 @@ for order, command in enumerate(_COMMANDS):
 
 
 def _say(kind: str, message: Any) -> None:
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    print(f"{kind}: {one_line(str(message)).strip()}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

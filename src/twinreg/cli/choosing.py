@@ -6,7 +6,7 @@ from typing import Literal
 from twinreg.cli.options import FITTING, PRIORS, Fitting, Priors
 from twinreg.cli.output import print_json
 from twinreg.common.errors import InputError, whole
-from twinreg.workflow.display.facts import rows_text
+from twinreg.workflow.display.facts import rows_text, table_text
 
 
 def cv(
@@ -97,4 +97,4 @@ def compare(
     else:
         print(f"Rows: {rows_text(first.stats.n, first.design, first.dropped)}\n")
         formats = dict.fromkeys(table, "{:z,.1f}".format) | {"probability": "{:.3g}".format}
-        print(table.rename_axis(None).to_string(formatters=formats, col_space=8))
+        print(table_text(table.rename_axis(None), formatters=formats, col_space=8))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from twinreg.cli.options import FITTING, PRIORS, READING, Fitting, Priors, Reading
 from twinreg.cli.output import posterior_json, print_json, write_table
-from twinreg.common.errors import InputError, equal_tails
+from twinreg.common.errors import InputError, equal_tails, printable
 from twinreg.common.files import destination
 
 if TYPE_CHECKING:
@@ -41,12 +41,15 @@ def fit(
         seed: For Gibbs sampling and the twin check.
     """
     from twinreg.regression import Regression
+    from twinreg.workflow.twin_check.agreement import require_checkable
 
     equal_tails(prob)
     outputs = [destination(path, [file]) for path in (report, save) if path is not None]
     if len(set(outputs)) < len(outputs):
         raise InputError("--report and --save name the same file.")
     regression = Regression(formula, file, **priors.keywords(), **reading.keywords())
+    if check:
+        require_checkable(regression.problem)
     post = regression.solve(seed)
     if save is not None:
         post.save(save)
@@ -63,7 +66,7 @@ def fit(
     if report is not None:
         post.report(report, check=False if agreement is None else agreement)
     if outputs and not json:
-        print(f"\nWrote {' and '.join(str(path) for path in (report, save) if path)}.")
+        print(f"\nWrote {' and '.join(printable(str(path)) for path in (report, save) if path)}.")
     return int(agreement is not None and not agreement.ok)
 
 
@@ -123,7 +126,8 @@ def update(
         print_json(posterior_json(post, prob))
     else:
         _print(post, prob)
-        print(f"\nWrote {save}." if save else "\nNothing was saved: add --save FILE to keep this.")
+        outcome = f"Wrote {save}." if save else "Nothing was saved: add --save FILE to keep this."
+        print(f"\n{printable(outcome)}")
 
 
 def _print(post: "Posterior", prob: float) -> None:

@@ -16,13 +16,25 @@ _OWN_FRAMES = (
     f"{Path(__file__).parent.parent}{os.sep}",
     *(str(module.__file__).removesuffix(".py") for module in (contextlib, functools)),
 )
+# Control codes, line separators, and the marks that reverse the direction of text.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text with each control character as its escape, so that a terminal does not obey it."""
+    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    """`printable`, for text that may be wrapped, such as a formula or an array's repr."""
+    return printable(re.sub(r"\s*\n\s*", " ", text))
 
 
 class InputError(ValueError):
     """The input is invalid or has no solution. The message gives the cause and a remedy."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(re.sub(r"\s*\n\s*", " ", message))  # An array's repr spans lines.
+        super().__init__(one_line(message))
 
 
 class TwinregWarning(UserWarning):
@@ -31,7 +43,7 @@ class TwinregWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a TwinregWarning, attributed to the first caller outside the package."""
-    warnings.warn(message, TwinregWarning, skip_file_prefixes=_OWN_FRAMES)
+    warnings.warn(one_line(message), TwinregWarning, skip_file_prefixes=_OWN_FRAMES)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

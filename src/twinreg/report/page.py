@@ -22,7 +22,7 @@ from twinreg.workflow.display.facts import coefficient_table, title
 from twinreg.workflow.display.rounding import counted, rounded, width_of
 from twinreg.workflow.fitting.description import advice
 from twinreg.workflow.fitting.solved import SolvedModel, summary_table
-from twinreg.workflow.twin_check.agreement import Agreement
+from twinreg.workflow.twin_check.agreement import Agreement, require_checkable
 
 MAX_TABLE_ROWS = 2000
 _STRONGEST_SHOWN = 20
@@ -35,6 +35,8 @@ def write_report(
     """`check` is whether to run the twin check, or one that has been run."""
     if not isinstance(check, Agreement | bool | np.bool_):
         raise InputError(f"check must be True, False or the result of check(), not {check!r:.60}.")
+    if check and not isinstance(check, Agreement) and not post.problem.noise_free:
+        require_checkable(post.problem)
     destination(path, post.model.inputs)
     rows = post.model.rows(data)
     inputs = (*post.model.inputs, *rows.paths)

@@ -1,11 +1,12 @@
 """Facts about a result, as (label, text), and their layout as text and as HTML."""
 
 import html
+from typing import Any
 
 import pandas as pd
 
 from twinreg.analytic.marginals import Marginal, PointMass
-from twinreg.common.errors import equal_tails
+from twinreg.common.errors import equal_tails, one_line, printable
 from twinreg.formula.design import Design
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.display.rounding import counted, probability, rounded, width_of
@@ -16,7 +17,7 @@ type Facts = list[tuple[str, str]]
 
 
 def title(design: Design) -> str:
-    return design.formula or f"{design.response} ~ {counted(len(design.names), 'column')}"
+    return one_line(design.formula or f"{design.response} ~ {counted(len(design.names), 'column')}")
 
 
 def rows_text(n: int, design: Design, dropped: Dropped) -> str:
@@ -25,7 +26,7 @@ def rows_text(n: int, design: Design, dropped: Dropped) -> str:
         causes = [f"{name} {count:,}" for name, count in dropped.by_column.items()]
         causes = causes[:8] + ["…"] * (len(causes) > 8)
         text += f"; {dropped.incomplete:,} dropped as incomplete ({', '.join(causes)})"
-    return text + (
+    return printable(text) + (
         f"; {dropped.zero_weight:,} dropped with weight 0" if dropped.zero_weight else ""
     )
 
@@ -48,11 +49,22 @@ def coefficient_table(summary: pd.DataFrame, prob: float = 0.95) -> pd.DataFrame
             [*(rounded(v, width) for v in (mean, sd, lower, upper)), probability(positive)]
         )
     ends = [f"{100 * level:g}%" for level in equal_tails(prob)]
-    return pd.DataFrame(cells, list(summary.index), ["mean", "sd", *ends, "P(>0)"])
+    return pd.DataFrame(cells, list(map(printable, summary.index)), ["mean", "sd", *ends, "P(>0)"])
+
+
+def table_text(table: pd.DataFrame, **style: Any) -> str:
+    """A table for a terminal. Text is escaped first, so that the columns line up."""
+
+    def shown(value: Any) -> Any:
+        return printable(value) if isinstance(value, str) else value
+
+    table = table.apply(lambda column: column.map(shown) if column.dtype.kind == "O" else column)
+    table = table.rename(index=shown, columns=shown).rename_axis(index=shown, columns=shown)
+    return table.to_string(**style)
 
 
 def fact_lines(facts: Facts) -> str:
-    return "\n".join(f"  {label:<10} {text}" for label, text in facts)
+    return "\n".join(printable(f"  {label:<10} {text}") for label, text in facts)
 
 
 def fact_table(facts: Facts) -> str:

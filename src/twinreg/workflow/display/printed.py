@@ -4,7 +4,15 @@ from abc import ABC, abstractmethod
 
 import pandas as pd
 
-from twinreg.workflow.display.facts import MAX_ROWS_SHOWN, Facts, fact_lines, fact_table, html_block
+from twinreg.common.errors import one_line
+from twinreg.workflow.display.facts import (
+    MAX_ROWS_SHOWN,
+    Facts,
+    fact_lines,
+    fact_table,
+    html_block,
+    table_text,
+)
 
 _STYLE = {"float_format": "{:.6g}".format, "max_rows": MAX_ROWS_SHOWN}
 
@@ -15,8 +23,8 @@ class Printed(ABC):
 
     def __repr__(self) -> str:
         heading, facts, table = self._shown()
-        text = f"{heading}\n{fact_lines(facts)}"
-        return f"{text}\n\n{table.to_string(col_space=8, **_STYLE)}" if len(table) else text
+        text = f"{one_line(heading)}\n{fact_lines(facts)}"
+        return f"{text}\n\n{table_text(table, col_space=8, **_STYLE)}" if len(table) else text
 
     def _repr_html_(self) -> str:
         heading, facts, table = self._shown()

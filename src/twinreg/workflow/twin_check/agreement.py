@@ -13,6 +13,8 @@ from scipy import special
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_COMPARED_COLUMNS
 from twinreg.common.types import Array
+from twinreg.problem.problem import Problem
+from twinreg.workflow.display.facts import table_text
 from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.statistics import Analytic, Comparison, Sample
 
@@ -113,7 +115,8 @@ class Agreement:
         if self.table.empty:
             return self.verdict
         facts, style = self._display()
-        return f"{self.verdict}\n{facts} The largest differences:\n{self._worst.to_string(**style)}"
+        table = table_text(self._worst, **style)
+        return f"{self.verdict}\n{facts} The largest differences:\n{table}"
 
     def _repr_html_(self) -> str:
         facts, style = self._display()
@@ -135,15 +138,7 @@ def agree(post: SolvedModel, draws: Any) -> Agreement:
     """
     if not hasattr(post, "solution"):
         raise InputError("agree takes the Posterior from solve() first, and then the draws.")
-    if post.problem.noise_free:
-        raise InputError(
-            "The fit is exact, so its posterior is a point: there is nothing to check."
-        )
-    if (p := len(post.problem.coef_names)) > MAX_COMPARED_COLUMNS:
-        raise InputError(
-            f"agree compares every pair of at most {MAX_COMPARED_COLUMNS:,} coefficients, "
-            f"not {p:,}. Check a model with fewer columns."
-        )
+    require_checkable(post.problem)
     group = posterior_group(draws)
     scales = tuple(name for name in post.problem.unknown_scales if name in group)
     columns = [coefficients(group["beta"], post.problem.coef_names)]
@@ -153,6 +148,19 @@ def agree(post: SolvedModel, draws: Any) -> Agreement:
     return agree_on_array(
         analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging)))
     )
+
+
+def require_checkable(problem: Problem) -> None:
+    """Refuse a problem whose twins cannot be compared, whatever the draws."""
+    if problem.noise_free:
+        raise InputError(
+            "The fit is exact, so its posterior is a point: there is nothing to check."
+        )
+    if (p := len(problem.coef_names)) > MAX_COMPARED_COLUMNS:
+        raise InputError(
+            f"The twin check compares every pair of at most {MAX_COMPARED_COLUMNS:,} "
+            f"coefficients, not {p:,}. Check a model with fewer columns."
+        )
 
 
 def agree_on_array(analytic: Analytic, chains: Array, divergences: int = 0) -> Agreement:

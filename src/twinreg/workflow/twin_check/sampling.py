@@ -18,7 +18,7 @@ from twinreg.workflow.data.fitted_rows import obs_labels
 from twinreg.workflow.draws.datatree import TreePlan
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
-from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree
+from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree, require_checkable
 
 
 def to_pymc(model: ModelAndData) -> pm.Model:
@@ -45,6 +45,7 @@ def check(model: ModelAndData, *, seed: int = 0, **options: Any) -> Agreement:
 
     Unless `draws` is given, a run with too few effective draws is repeated at greater length.
     """
+    require_checkable(model.problem)
     post = SolvedModel(model, whole("seed", seed, least=0))
     options = {"groups": (), "seed": seed, **options}
     tree, run = _sample(model, **options)
