@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.common.limits import MAX_ORDERS
+from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_ORDERS
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
@@ -113,4 +113,11 @@ def _require_comparable_sizes(problem: Problem) -> None:
         raise InputError(
             f"The priors, σ and the data differ in size by more than {MAX_ORDERS} orders of "
             "magnitude. State the priors in the data's units, or use Flat() for no prior."
+        )
+    extremes = [sizes.min(), sizes.max()] if len(sizes) else []
+    coefficients = np.subtract.outer(extremes, columns[np.isfinite(columns)])
+    if (np.abs(coefficients) > MAX_COEFFICIENT_ORDERS).any():
+        raise InputError(
+            "The priors, σ and the data put a coefficient or its sd more than "
+            f"{MAX_COEFFICIENT_ORDERS} orders of magnitude from 1: change units."
         )
