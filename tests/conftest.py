@@ -8,6 +8,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers already fill the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def core_count(monkeypatch):
+    """Two threads on any machine. Under the limit above, threaded code would go untested."""
+    monkeypatch.setattr("twinreg.common.threads.cores", lambda: 2)
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of outside truth: NIST, posteriordb, published results and everyday files."""

@@ -7,7 +7,8 @@ from twinreg.common.threads import all_cores, in_parallel
 
 
 @pytest.fixture(autouse=True)
-def eight_cores(monkeypatch):
+def core_count(monkeypatch):
+    """Replaces the usual fixture, so that the limits are read."""
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
