@@ -8,7 +8,7 @@ from cyclopts import Group, Parameter
 
 from twinreg.cli.options import FITTING, PRIORS, Fitting, Priors
 from twinreg.cli.output import print_json
-from twinreg.common.errors import InputError, equal_tails
+from twinreg.common.errors import InputError, equal_tails, one_line
 
 if TYPE_CHECKING:
     from twinreg.posterior import Posterior
@@ -156,7 +156,7 @@ def _value(post: "Posterior", name: str, text: str) -> Any:
 
 
 def _print(estimates: "Estimates", question: Question) -> None:
-    from twinreg.workflow.display.facts import fact_lines
+    from twinreg.workflow.display.facts import fact_lines, table_text
     from twinreg.workflow.display.rounding import probability
 
     if question.differences:
@@ -188,4 +188,4 @@ def _print(estimates: "Estimates", question: Question) -> None:
         ends = zip("><", (question.above, question.below), strict=True)
         name = ", ".join(f"{sign}{end:g}" for sign, end in ends if end is not None)
         table[f"P({name})"] = list(map(probability, chances))
-    print(f"{heading}\n{fact_lines(facts)}\n\n{table.to_string(col_space=8)}")
+    print(f"{one_line(heading)}\n{fact_lines(facts)}\n\n{table_text(table, col_space=8)}")
