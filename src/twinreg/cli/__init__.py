@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from twinreg.cli import choosing, example, fitting
+from twinreg.cli import choosing, example, fitting, questions
 from twinreg.common.errors import InputError, TwinregWarning, one_line
 
 app = App(
@@ -21,7 +21,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _COMMANDS: list[Any] = [
-    *(fitting.fit, fitting.predict, fitting.update),
+    *(fitting.fit, questions.effect, questions.means, fitting.predict, fitting.update),
     *(choosing.cv, choosing.compare, example.example),
 ]
 for order, command in enumerate(_COMMANDS):

@@ -77,6 +77,7 @@ def predict(
     *,
     output: Path | None = None,
     prob: float = 0.95,
+    back_transform: bool = False,
     reading: Reading = READING,
 ) -> None:
     """Predict from a saved fit: one row of CSV for each row of a table, in order.
@@ -86,13 +87,15 @@ def predict(
         file: A table with the predictors' columns.
         output: Write to this .csv or .parquet file instead of printing.
         prob: The probability that each band holds.
+        back_transform: Undo a log or square root of the response.
     """
     from twinreg.posterior import load
     from twinreg.workflow.fitting.prediction import predictions
 
     if output is not None:
         destination(output, [fit, file])
-    write_table(predictions(load(fit), file, prob, **reading.keywords()), output)
+    parts = predictions(load(fit), file, prob, back_transform=back_transform, **reading.keywords())
+    write_table(parts, output)
 
 
 def update(
