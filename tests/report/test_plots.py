@@ -164,7 +164,15 @@ def test_the_comparison_is_measured_from_the_best(table):
     points = tr.plots.comparison(compared).collections[-1].get_offsets()
     np.testing.assert_allclose(points[:, 0], compared["elpd_diff"])
     behind = tr.plots.comparison(compared, "log_evidence").collections[-1].get_offsets()[0, 0]
-    assert behind == pytest.approx(-compared["log_evidence"].diff().iloc[1])
+    assert behind == pytest.approx(-np.log(compared["probability"]).diff().iloc[1])
+
+
+def test_an_intercept_at_the_means_is_drawn_where_its_prior_is(table):
+    intercept = tr.Normal(50, 100, at_means=True)
+    post = tr.Regression("y ~ I(x + 40)", table, intercept=intercept).solve()
+    posterior, prior = tr.plots.prior_posterior(post, "Intercept").lines
+    assert np.median(posterior.get_xdata()) == pytest.approx(table.y.mean(), abs=0.01)
+    np.testing.assert_allclose(prior.get_ydata(), stats.norm(50, 100).pdf(prior.get_xdata()))
 
 
 def test_names_are_never_read_as_mathematics(table):

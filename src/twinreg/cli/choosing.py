@@ -93,8 +93,17 @@ def compare(
     table, first = comparison.compare(fits), opened[0]
     if json:
         models = table.to_dict("index")
-        print_json({"n": first.stats.n, "models": models, "reason": table.attrs.get("reason")})
+        print_json(
+            {
+                "n": first.stats.n,
+                "models": models,
+                "reason": table.attrs.get("reason"),
+                "note": table.attrs.get("note"),
+            }
+        )
     else:
         print(f"Rows: {rows_text(first.stats.n, first.design, first.dropped)}\n")
         formats = dict.fromkeys(table, "{:z,.1f}".format) | {"probability": "{:.3g}".format}
         print(table_text(table.rename_axis(None), formatters=formats, col_space=8))
+        if "note" in table.attrs:
+            print(f"\n{table.attrs['note']}")

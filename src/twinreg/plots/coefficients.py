@@ -1,6 +1,7 @@
 """The coefficients: their intervals, their priors, and draws laid over their posterior."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -167,7 +168,11 @@ def _as_density(ax: Axes, name: str) -> None:
 
 def prior_posterior(post: SolvedModel, coef: str | None = None, *, ax: Axes | None = None) -> Axes:
     """One coefficient's prior and posterior densities; by default, the first slope's."""
-    name = _chosen(post, coef)[0]
+    name = label = _chosen(post, coef)[0]
+    if _position(post, name) == 0 and post.problem.origin is not None:
+        # The prior is on the line at the means, so that is what is drawn.
+        post = SolvedModel(replace(post.model, problem=post.problem.at_origin), post.seed)
+        label += ", at the columns' means"
     values, density = _density(post, name)
     ax, width = look.axes(ax), np.ptp(values)
     ax.fill_between(values, density, color=look.BLUE, alpha=0.25, linewidth=0)
@@ -179,7 +184,7 @@ def prior_posterior(post: SolvedModel, coef: str | None = None, *, ax: Axes | No
         ax.set_ylim(top=1.08 * np.clip(prior.max(), density.max(), 2 * density.max()))
     else:
         ax.plot([], [], "--", color=look.RED, label="prior: flat")
-    _as_density(ax, name)
+    _as_density(ax, label)
     return ax
 
 
