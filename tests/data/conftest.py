@@ -38,3 +38,12 @@ def assert_stats_match():
         assert np.abs(error).max() < 1e-9
 
     return check
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write

@@ -69,15 +69,6 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(content, name="table.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return write
-
-
 def assert_clean(data):
     assert data.design.names == ("area", "city[T.São Paulo]", "city[T.Zürich]", "sold")
     assert_allclose(data.rows.H, H)

@@ -131,8 +131,8 @@ def test_faults_in_a_later_chunk_are_named(frame):
         _ = Dataset.open("y ~ x", [first, second.drop(columns="x")]).stats
     with pytest.raises(InputError, match="'x' holds 'oops' in row 60"):
         _ = Dataset.open("y ~ x", [first, second.assign(x="oops")]).stats
-    with pytest.raises(InputError, match="holds numbers, but also 'oops'"):
-        Dataset.open("y ~ x", [first[:1].assign(x="oops"), second])
+    with pytest.raises(InputError, match="'x' holds 'oops' in row 0, which is not a number"):
+        _ = Dataset.open("y ~ x", [first[:1].assign(x="oops"), second]).stats
     for count in (119, 121):
         with pytest.raises(InputError, match=f"{count} weights"):
             _ = Dataset.open("y ~ x", [first, second], weights=np.ones(count)).stats

@@ -56,6 +56,31 @@ def test_a_fit_saved_in_format_1_opens_whole(name):
     assert post.model.dropped.incomplete == expected["incomplete"]
 
 
+def test_a_fit_saved_in_format_1_is_saved_again_in_format_2(tmp_path):
+    old = tr.load(SAVED / "flat.nc")
+    old.save(tmp_path / "fit.nc")
+    with h5netcdf.File(SAVED / "flat.nc") as first, h5netcdf.File(tmp_path / "fit.nc") as second:
+        assert (first.attrs["format_version"], second.attrs["format_version"]) == (1, 2)
+    assert tr.load(tmp_path / "fit.nc").design.kinds["day"] == "date"
+    assert_frame_equal(tr.load(tmp_path / "fit.nc").summary(), old.summary())
+
+
+def test_a_fit_saved_in_format_2_keeps_its_reading(tmp_path):
+    """It is y = 0.15 + 1.94 x, from a file with decimal commas and na_values=["-999"]."""
+    (tmp_path / "new.csv").write_text("x\n1.000\n-999\n")
+    post = tr.load(SAVED / "format_2_decimal_commas.nc")
+    assert_allclose(post.predict(tmp_path / "new.csv")["mean"], [1940.15, np.nan])
+    assert post.design.legacy_encoding == "Windows-1252"
+
+
+def test_a_fit_saved_in_format_2_keeps_its_time_zone_and_precision():
+    """It is 2 before June in Berlin and 10 more after, with no effect of a float32 `a`."""
+    post = tr.load(SAVED / "format_2_time_zone.nc")
+    new = {"t": ["2024-05-31 23:59", "2024-06-01 00:00", "2024-05-31 22:00Z"], "a": [0, 0, 0]}
+    assert_allclose(post.predict(new)["mean"], [2, 12, 12])
+    assert post.problem.stats.precision.tolist() == [0, 2.0**-23, 0]
+
+
 def test_a_loaded_fit_takes_its_rows_as_data(path):
     loaded = tr.load(path)
     with pytest.raises(tr.InputError, match="data="):
@@ -98,8 +123,8 @@ def test_damage_anywhere_is_refused_or_harmless(path):
 
 def test_a_newer_format_is_refused(path):
     with h5netcdf.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(tr.InputError, match="version 2 is newer"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(tr.InputError, match="version 3 is newer"):
         tr.load(path)
 
 

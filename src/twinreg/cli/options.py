@@ -34,15 +34,16 @@ class Priors:
 @Parameter(name="*", group=_READING)
 @dataclass(frozen=True)
 class Reading:
-    """How to read a table. What is left out is worked out from the file.
+    """How to read a table. What is left out is as in the saved fit, or worked out from the file.
 
     Attributes:
         weights: The column of precisions: a row's noise variance is σ²/weight.
-        delimiter: The character between cells, or "tab".
-        encoding: The text's encoding, such as cp1252.
+        delimiter: The character between cells, "tab", or " " for any run of spaces and tabs.
+        encoding: The text's encoding, if it is neither Unicode nor Windows-1252.
         decimal: The decimal mark, "." or ",".
         date_order: For dates such as 01/02/2024.
         sheet: A workbook's sheet, by name or by number from 1.
+        names: The columns' names in order, such as x,y,err, for a file with no header.
         na_values: A further spelling of a missing value, such as -999. May be repeated.
         not_na: A usual spelling of a missing value that is data here, such as NA. May be repeated.
         case: Whether levels that differ only in letter case are one or two.
@@ -54,6 +55,7 @@ class Reading:
     decimal: str | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     sheet: str | None = None
+    names: str | None = None
     na_values: Annotated[list[str] | None, Parameter(allow_leading_hyphen=True)] = None
     not_na: list[str] | None = None
     case: Literal["fold", "keep"] | None = None

@@ -1,7 +1,9 @@
 """The Design: the mapping from a table's columns to the design matrix H."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,13 +20,18 @@ from twinreg.formula.fit_state import check_states
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
-from twinreg.tables.arrays import read_weights
-from twinreg.tables.columns import CATEGORICAL_KINDS, Kind
+from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.new_data import open_new_data
-from twinreg.tables.options import ReadOptions
+from twinreg.tables.numerals import spelled_as_missing
+from twinreg.tables.options import ReadOptions, legacy
+from twinreg.tables.reader import Reader
+from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
 from twinreg.tables.selection import Selection
+from twinreg.tables.sources.opening import open_table
 from twinreg.tables.sources.source import Source, rows_per_chunk
 from twinreg.tables.typed_chunk import Mask, TypedChunk
+
+_FILE_LAYOUT = ("delimiter", "sheet", "names")
 
 
 class NewRows(NamedTuple):
@@ -43,19 +50,28 @@ class Design:
     Attributes:
         formula: its text, or None for (X, y).
         dot: the columns that the formula's `.` stands for, or those of X.
-        kinds: the kind of each column that the model reads.
+        reading: how the fitted table was read, for each column that the model reads.
         states: levels, knots, means and the like, by the label of their factor.
         named: False where X's columns are known only by their order.
     """
 
     formula: str | None
     dot: tuple[str, ...]
-    kinds: dict[str, Kind]
+    reading: Reading
     intercept: bool
     states: States = field(default_factory=dict)
     weights_column: str | None = None
     weighted: bool = False
     named: bool = True
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return self.reading.kinds
+
+    @property
+    def legacy_encoding(self) -> str | None:
+        """The encoding of the fitted file, if it is not Unicode."""
+        return legacy(self.reading.encoding)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -160,32 +176,73 @@ class Design:
                 frame[name] = pd.array(levels, dtype="str")[codes]
         return frame
 
-    def open_new(self, new: Any, also: Sequence[str], options: ReadOptions) -> Source:
-        """New data as a source of the predictors. `also` names further columns to look for."""
-        has_formula = self.formula is not None
-        return open_new_data(
-            new,
-            list(self.predictors),
-            also,
-            options,
-            has_formula=has_formula,
-            fit_had_names=self.named,
-        )
+    def open_new(
+        self, new: Any, also: Sequence[str], read: dict[str, Any], with_response: bool = False
+    ) -> tuple[Source, ReadOptions]:
+        """New data, and the options for it: those in `read`, and else those given to the fit.
+
+        `also` names further columns to look for. The fit's delimiter, sheet and names describe
+        one file, so they apply only if the new one does not show the columns without them.
+        """
+        wanted = list(self.kinds if with_response else self.predictors)
+        fitted, explicit = self.reading.options.given, ReadOptions.of(read)
+        given = {name: getattr(explicit, name) for name in read if read[name] is not None}
+        # A level such as "NA" was data in the fit, so it is data here.
+        levels = (level for found in self.levels.values() for level in found)
+        fitted["not_na"] = (*fitted.get("not_na", ()), *spelled_as_missing(levels))
+
+        def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
+            if with_response and self.formula is not None:
+                source = open_table(new, [*wanted, *also], options)
+            else:
+                has_formula = self.formula is not None
+                source = open_new_data(
+                    new, wanted, also, options, has_formula=has_formula, fit_had_names=self.named
+                )
+            source.require(wanted)
+            return source, options
+
+        general = {name: value for name, value in fitted.items() if name not in _FILE_LAYOUT}
+        try:
+            return opened(ReadOptions(**general | given))
+        except InputError:
+            if general != fitted and isinstance(new, str | os.PathLike):
+                with suppress(InputError):
+                    return opened(ReadOptions(**fitted | given))
+            raise
 
     def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
         """Rows to predict, in chunks. `weights` defaults to the fit's column, if present."""
         column = weights if isinstance(weights, str) else self.weights_column
-        source = self.open_new(new, [column] if column else [], ReadOptions.of(read))
+        source, options = self.open_new(new, [column] if column else [], read)
+        source.keeps_blank_rows = True
         if weights is None and column in source.columns:
             weights = column
-        selection = Selection(self.predictor_kinds, weights=read_weights(weights, source))
-        source.require(selection.kinds)
-        count = 0
-        for chunk in source.chunks(list(selection.kinds), "Predicting"):
-            count += len(chunk)
-            for typed in selection.read(chunk).slices(rows_per_chunk(len(self.names))):
-                yield self._new_rows(typed)
+        stated = weights_kind(weights) | self.predictor_kinds
+        reader = Reader(source, stated, options, self.reading)
+        weights = read_weights(weights, reader.source, options)
+        selection, count = Selection(self.predictors, weights=weights), 0
+        for typed in reader.each(selection.read, "Predicting"):
+            count += len(typed)
+            yield from map(self._new_rows, typed.slices(rows_per_chunk(len(self.names))))
         selection.require_length(count)
+
+    def precision(self, by_source: dict[str, float]) -> Array | None:
+        """The relative rounding error in each column of [H, y], from that of the source columns.
+
+        A column that other terms are computed from counts as exact, as they share its error.
+        """
+        if not by_source:
+            return None
+        if self.formula is None:
+            return np.array([*(by_source.get(name, 0.0) for name in self.dot), 0.0])
+        uses = Counter(name for factor in self.factors for name in columns_in(factor))
+        precision = np.zeros(len(self.names) + 1)
+        for term in self.terms:
+            alone = [f.name for f in term if isinstance(f, Column) and uses[f.name] == 1]
+            errors = (by_source.get(name, 0.0) for name in alone if self.kinds[name] == "number")
+            precision[self.term_columns[label_of_term(term)]] = sum(errors)
+        return precision
 
     def _new_rows(self, typed: TypedChunk) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
@@ -201,17 +258,16 @@ class Design:
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
-        kinds = {name: kind for name, kind in self.kinds.items() if kind != "number"}
-        return saved | {"dot": list(self.dot), "kinds": kinds}
+        return saved | {"dot": list(self.dot), "reading": self.reading.to_json()}
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Design":
         """The inverse of `to_json`. The formula is checked as any other, and no code runs."""
         try:
-            design = replace(Design(**saved), dot=tuple(saved["dot"]), kinds=dict(saved["kinds"]))
+            design = replace(Design(**saved), dot=tuple(saved["dot"]))
             outcome = [] if design.outcome is None else [design.outcome]
-            for name in (*design.predictors, *columns_in(*outcome)):
-                design.kinds.setdefault(name, "number")
+            columns = (*design.predictors, *columns_in(*outcome))
+            design = replace(design, reading=Reading.from_json(saved["reading"], columns))
             check_states([*outcome, *design.factors], design.kinds, design.states)
             if not all(isinstance(name, str) for name in design.names):
                 raise ValueError("a column's name is not text")

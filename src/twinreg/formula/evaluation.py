@@ -18,7 +18,7 @@ from twinreg.formula.expressions import (
 )
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
-from twinreg.tables.dates import days
+from twinreg.tables.dates import parse_days
 from twinreg.tables.labels import as_labels, fold_case, label_of
 from twinreg.tables.typed_chunk import TypedChunk
 
@@ -26,6 +26,9 @@ type States = dict[str, State]
 """The fitted state of each transform and categorical factor, by its label."""
 
 _STEP = 2.0**-500
+# At a jump of these, the rounding of a float32 would decide the result.
+_DISCONTINUOUS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
+                  np.floor, np.ceil, np.sign, np.mod, np.floor_divide)  # fmt: skip
 
 
 def evaluate_numbers(expression: Expression, typed: TypedChunk, states: States) -> Array:
@@ -47,7 +50,7 @@ def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
     if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values
-    numbers = evaluate_numbers(inner, typed, states)
+    numbers = evaluate_numbers(inner, typed.in_decimals(columns_in(inner)), states)
     is_boolean = isinstance(inner, Call) and getattr(inner.function, "types", [""])[0].endswith("?")
     return as_labels(numbers.astype(bool) if is_boolean else numbers)
 
@@ -91,6 +94,8 @@ def _numeric(expression: Expression, typed: TypedChunk, states: States) -> Any:
             return function.apply(inputs, states[expression.label])
     if any(isinstance(a, Constant) and isinstance(a.value, str) for a in arguments):
         return _compare_with_text(expression, typed, states)
+    if function in _DISCONTINUOUS:
+        typed = typed.in_decimals(columns_in(expression))
     operands = [_numeric(argument, typed, states) for argument in arguments]
     values = function(*operands)
     if values.dtype == bool:  # A comparison with NaN gives NaN, not False.
@@ -105,11 +110,12 @@ def _compare_with_text(call: Any, typed: TypedChunk, states: States) -> Array:
     if isinstance(other, Column) and isinstance(labels := typed.column(other.name), pd.Categorical):
         if call.function not in (np.equal, np.not_equal):
             raise InputError(f"In {call.label!r}, compare categories with == or != only.")
-        key = fold_case if typed.chunk.notation.folds_case else str
+        key = fold_case if typed.reading.folds_case else str
         same = np.array([key(label) == key(text.value) for label in labels.categories], bool)
         return call.function(same[labels.codes], True).astype(float)
-    date = days(
-        pd.to_datetime(pd.Series([text.value]), format="ISO8601", utc=True, errors="coerce")
+    zone = next(filter(None, map(typed.reading.zones.get, columns_in(other))), None)
+    date = parse_days(
+        pd.Series([text.value]), "ISO8601", zone, lambda _: f"{call.label!r} holds {text.label}"
     )
     if np.isnan(date[0]) or "-" not in text.value:
         raise InputError(f"In {call.label!r}, {text.label} must be a number or a date, 2024-12-31.")

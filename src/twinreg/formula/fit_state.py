@@ -12,26 +12,24 @@ from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels
 from twinreg.formula.expressions import Call, Column, Expression, columns_in, naming_errors, walk
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
-from twinreg.tables.chunk import Notation
-from twinreg.tables.columns import CATEGORICAL_KINDS, Kind
+from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
 from twinreg.tables.scanner import SinglePassError
-from twinreg.tables.sources.source import Source
 from twinreg.tables.typed_chunk import TypedChunk
 
 type MapReduce = Callable[[Callable[[TypedChunk], Any], Callable[[Any, Any], Any]], Any]
 """One pass over the usable rows, given the two functions of an Aggregation."""
 
 
-def column_kinds(source: Source, factors: Sequence[Expression]) -> dict[str, Kind]:
-    """The kind of each column in the factors. One that appears only as C(column) is a label."""
-    labels: dict[str, Kind] = {}
+def stated_kinds(factors: Sequence[Expression]) -> dict[str, Kind | None]:
+    """The columns in the factors. One that appears only as C(column) is stated to be a label."""
+    labels: dict[str, Kind | None] = {}
     others: list[str] = []
     for factor in factors:
         if _is_category(factor) and isinstance(factor.arguments[0], Column):
             labels[factor.arguments[0].name] = "label"
         else:
             others += columns_in(factor)
-    return labels | source.infer_kinds(others)
+    return labels | dict.fromkeys(others)
 
 
 def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
@@ -52,13 +50,11 @@ def stateful_parts(factors: Sequence[Expression], kinds: dict[str, Kind]) -> lis
     return list({part.label: part for part in parts}.values())
 
 
-def fit_states(
-    factors: Sequence[Expression], kinds: dict[str, Kind], notation: Notation, map_reduce: MapReduce
-) -> States:
+def fit_states(factors: Sequence[Expression], reading: Reading, map_reduce: MapReduce) -> States:
     """Fit every stateful part. Each pass serves all the parts whose arguments are fitted."""
     states: States = {}
-    parts = stateful_parts(factors, kinds)
-    unfinished = {part: _start_fitting(part, kinds, notation) for part in parts}
+    parts = stateful_parts(factors, reading.kinds)
+    unfinished = {part: _start_fitting(part, reading) for part in parts}
     results: dict[Expression, Any] = {}
     while unfinished:
         aggregations: dict[Expression, Aggregation] = {}
@@ -113,11 +109,11 @@ def _is_category(factor: Expression) -> TypeGuard[Call]:
     return isinstance(factor, Call) and isinstance(factor.function, Categories)
 
 
-def _start_fitting(part: Any, kinds: dict[str, Kind], notation: Notation) -> Fitting:
+def _start_fitting(part: Any, reading: Reading) -> Fitting:
     if isinstance(part, Column):
-        return Categories().fit(part.label, kinds[part.name] == "text", notation)
+        return Categories().fit(part.label, reading.kinds[part.name] == "text", reading)
     if _is_category(part):
-        return cast(Categories, part.function).fit(part.label, False, notation)
+        return cast(Categories, part.function).fit(part.label, False, reading)
     return part.function.fit(len(part.arguments))
 
 

@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_LEVELS
 from twinreg.formula.transforms import Fitting
-from twinreg.tables.chunk import Notation
 from twinreg.tables.labels import commonest_spellings, fold_case, label_of
-from twinreg.tables.numerals import look_like_numbers
+from twinreg.tables.reading import Reading
 from twinreg.tables.typed_chunk import TypedChunk
 
 _FEW_LEVELS = 12
@@ -36,21 +34,19 @@ class Categories:
         if levels is not None and not 0 < len(levels) <= MAX_LEVELS:
             raise InputError(f"list from 1 to {MAX_LEVELS:,} levels.")
 
-    def fit(self, name: str, inferred: bool, notation: Notation) -> Fitting:
+    def fit(self, name: str, inferred: bool, reading: Reading) -> Fitting:
         """`inferred` means that the column is categorical only because it holds text."""
         levels = self.levels
         if levels is None:
             found = yield _LevelCounts.of, _LevelCounts.__add__
             if inferred:
-                _refuse_numbers(found.counts)
-            if notation.folds_case:
-                kept = commonest_spellings(
-                    name, found.counts, requested=bool(notation.options.case)
-                )
+                _refuse_quantities(found.counts)
+            if reading.folds_case:
+                kept = commonest_spellings(name, found.counts, requested=bool(reading.options.case))
                 found.counts = Counter(kept.values())
             levels = found.in_order()
         if self.base is not None:
-            j = _level_indices([self.base], levels, notation.folds_case)[0]
+            j = _level_indices([self.base], levels, reading.folds_case)[0]
             if j < 0:
                 raise InputError(f"the baseline {self.base!r} is none of {listing(levels)}.")
             levels = [levels[j], *levels[:j], *levels[j + 1 :]]
@@ -61,7 +57,7 @@ def level_codes(
     name: str, labels: pd.Categorical, levels: list[str], typed: TypedChunk
 ) -> NDArray[Any]:
     """The index of each row's level. An unknown level is refused."""
-    ignore_case = typed.chunk.notation.folds_case
+    ignore_case = typed.reading.folds_case
     codes = _level_indices(labels.categories.tolist(), levels, ignore_case)[labels.codes]
     if (codes < 0).any():
         row = int(codes.argmin())
@@ -117,15 +113,9 @@ class _LevelCounts:
             return levels
 
 
-def _refuse_numbers(counts: Counter[str]) -> None:
-    """Refuse a text column whose labels are mostly numbers, or numbers with a unit."""
+def _refuse_quantities(counts: Counter[str]) -> None:
+    """Refuse a text column whose labels are mostly numbers with a unit."""
     labels = pd.Series(sorted(counts), dtype="str")
-    numeric = look_like_numbers(pa.array(labels.tolist()))
-    if 2 * sum(counts[label] for label in labels[numeric]) > counts.total():
-        raise InputError(
-            f"it holds numbers, but also {listing(labels[~numeric], most=3) or 'text'}. Correct "
-            "that, or put the column in C() for categories."
-        )
     many = len(labels) > _FEW_LEVELS or (len(labels) > 3 and labels.str.match(r"\d+[.,]\d").any())
     if many and labels.str.fullmatch(_QUANTITY).mean() > 0.9:
         raise InputError(

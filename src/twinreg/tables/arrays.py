@@ -9,9 +9,11 @@ import pandas as pd
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_CELLS
 from twinreg.common.types import Array
-from twinreg.tables.chunk import Chunk, Notation
-from twinreg.tables.columns import infer_decimal_mark, is_numpy_number, read_column
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.columns import is_numpy_number, read_column
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.reader import Reader
+from twinreg.tables.reading import Kind
 from twinreg.tables.sources.frames import as_frame, library_of
 from twinreg.tables.sources.source import InMemory, Source, require_few_columns
 
@@ -32,7 +34,7 @@ class NamedArray(np.ndarray):
         return array[()] if return_scalar else array
 
 
-def open_matrix(X: Any, options: ReadOptions) -> tuple[InMemory, bool]:
+def open_matrix(X: Any) -> tuple[InMemory, bool]:
     """X as a table that shares its memory, and whether its columns came with names."""
     labelled = isinstance(X, pd.DataFrame | pd.Series)
     if isinstance(X, pd.Series):
@@ -52,16 +54,18 @@ def open_matrix(X: Any, options: ReadOptions) -> tuple[InMemory, bool]:
     require_few_columns(frame.shape[1])
     if not named:
         frame.columns = pd.Index([f"x{j}" for j in range(frame.shape[1])], dtype=object)
-    return InMemory(Chunk(frame, Notation(options)), labelled), named
+    return InMemory(Chunk(frame), labelled), named
 
 
-def read_vector(name: str, values: Any, source: Source) -> Array:
+def read_vector(name: str, values: Any, source: Source, options: ReadOptions) -> Array:
     """One number for each row of the source."""
     if isinstance(values, pd.Series | pd.DataFrame):
         frame = values.to_frame() if isinstance(values, pd.Series) else values
     elif (frame := as_frame(values)) is None:
         array = _as_array(name, values)
-        frame = array if is_numpy_number(array.dtype) else pd.DataFrame(array)
+        frame = (
+            array if is_numpy_number(array.dtype) and not options.na_values else pd.DataFrame(array)
+        )
     if frame.shape[1] != 1:
         raise InputError(f"{name} must have the shape (n,) or (n, 1), not {frame.shape}.")
     if source.length not in (None, len(frame)):
@@ -78,24 +82,29 @@ def read_vector(name: str, values: Any, source: Source) -> Array:
                 f"The index of {name} differs from that of the other data, so their rows may not "
                 f"match. Align them, or pass {name}.to_numpy() to pair the rows by position."
             )
-    chunk = Chunk(frame.set_axis([name], axis=1), Notation(source.notation.options))
-    infer_decimal_mark(chunk, {name: "number"})
-    return np.array(read_column(chunk, name, "number"))
+    chunk = Chunk(frame.set_axis([name], axis=1))
+    reading = Reader(InMemory(chunk), {name: "number"}, options).reading
+    return np.array(read_column(chunk, name, "number", reading))
 
 
-def read_weights(weights: Any, source: Source) -> str | Array | None:
+def weights_kind(weights: Any) -> dict[str, Kind]:
+    return {weights: "number"} if isinstance(weights, str) else {}
+
+
+def read_weights(weights: Any, source: Source, options: ReadOptions) -> str | Array | None:
     if weights is None or isinstance(weights, str):
         return weights
     if isinstance(weights, int | float | np.number):
         return np.array(weights, dtype=float)
     if not source.knows_positions:
         raise InputError("With a Dask frame, weights must be the name of one of its columns.")
-    return read_vector("weights", weights, source)
+    return read_vector("weights", weights, source, options)
 
 
 def _as_array(name: str, values: Any) -> np.ndarray:
     """The values as a two-dimensional array, with NaN for masked entries."""
     if hasattr(values, "toarray"):
+        require_few_columns(values.shape[-1] if len(values.shape) > 1 else 1)
         if values.shape[0] * values.shape[-1] > MAX_CELLS:
             raise InputError(f"As a dense array, {name} has over {MAX_CELLS:,} cells. Pass chunks.")
         values = values.toarray()

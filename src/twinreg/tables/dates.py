@@ -1,15 +1,18 @@
 """Dates and times, which enter a model as days since 1970-01-01."""
 
+import re
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from twinreg.common.errors import InputError
 from twinreg.common.types import Array
-from twinreg.tables.chunk import Notation
 from twinreg.tables.numerals import DescribeCell, matches, without_missing
 from twinreg.tables.options import option
+from twinreg.tables.reading import MIXED_OFFSETS, MisreadError, Reading
 
 _TIME = r"(?:,?[ T]+\d{1,2}:\d\d.*)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -19,6 +22,7 @@ _UNAMBIGUOUS = (
     rf"(?i)^(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|[12]\d{{3}}-(?:0[1-9]|1[0-2])|(?:[a-z]+, )?"
     rf"(?:{_DAY}[- /]{_MONTH},?[- /](?:\d{{4}}|\d\d)|{_MONTH}[- ](?:{_DAY},? )?\d{{4}})){_TIME}$"
 )
+_OFFSET = r"(?i):\d\d(?:[.,]\d+)?(?: ?[ap]m)? ?(?P<offset>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 _SECONDS_A_DAY = 86_400
 
 
@@ -35,49 +39,102 @@ def days(moments: pd.Series) -> Array:
     return since / np.timedelta64(_SECONDS_A_DAY, "s")
 
 
-def as_dates(numbers: Array) -> NDArray[np.datetime64]:
+def local_days(moments: pd.Series, zone: str | None, describe: DescribeCell) -> Array:
+    """`days` for times that have no zone, which are then in their column's."""
+    if zone is None or moments.isna().all():
+        return days(moments)
+    if zone == MIXED_OFFSETS:
+        unclear, cause = moments.notna(), "the column's times have several UTC offsets"
+    else:
+        local = moments.dt.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward")
+        unclear, cause = local.isna() & moments.notna(), f"clocks in {zone} show that time twice"
+    if unclear.any():
+        raise MisreadError(
+            f"{describe(int(unclear.argmax()))}, but {cause}. Give its offset, as in "
+            "2024-12-31 00:00+01:00."
+        )
+    return days(local)
+
+
+def as_dates(numbers: Array, zone: str | None) -> pd.DatetimeIndex:
     """The inverse of `days`, to the millisecond."""
-    return np.round(numbers * _SECONDS_A_DAY * 1e3).astype("datetime64[ms]")
+    moments = pd.DatetimeIndex(np.round(numbers * _SECONDS_A_DAY * 1e3).astype("datetime64[ms]"))
+    if zone is None:
+        return moments
+    return moments.tz_localize("UTC").tz_convert("UTC" if zone == MIXED_OFFSETS else zone)
 
 
-def read_dates(text: pa.Array, name: str, notation: Notation, describe: DescribeCell) -> Array:
+def offsets_in(text: pa.Array) -> set[str]:
+    """The UTC offsets that the cells end with, as "UTC" or "+02:00"."""
+    ends = pc.extract_regex(text.filter(matches(text, _OFFSET)), _OFFSET).flatten()[0]
+    return {
+        f"{end[:3]}:{end[3:].lstrip(':') or '00'}" if re.search("[1-9]", end) else "UTC"
+        for end in ends.unique().to_pylist()
+    }
+
+
+def order_votes(text: pa.Array) -> Counter[str]:
+    """What dates such as 01/02/2024 show about the order of day and month."""
+    text = text.filter(matches(text, _YEAR_LAST))
+    above_12 = r"(1[3-9]|[2-9]\d)"
+    patterns = {
+        "year last": "",
+        "dmy": rf"^{above_12}",
+        "mdy": rf"^\d+\D+{above_12}",
+        "dotted": r"^\d+\.",
+        "year first or last": r"^\d+- ?\d+\D+\d\d(\D|$)",
+    }
+    return Counter({key: int(matches(text, pattern).sum()) for key, pattern in patterns.items()})
+
+
+def proven_order(votes: Counter[str]) -> str | None:
+    if votes["year first or last"]:
+        return None
+    return "mdy" if votes["mdy"] else "dmy" if votes["dmy"] else None
+
+
+def usual_order(votes: Counter[str]) -> str | None:
+    """Those who write 01.02.2024 put the day first."""
+    return "dmy" if votes["dotted"] == votes["year last"] > 0 else None
+
+
+def read_dates(text: pa.Array, name: str, reading: Reading, describe: DescribeCell) -> Array:
     """A column of text as days, with NaN where one is missing."""
-    coded = without_missing(text, notation.options, among_numbers=True).dictionary_encode()
+    coded = without_missing(text, reading.options, among_numbers=True).dictionary_encode()
     codes, cells = coded.indices.fill_null(-1).to_numpy(), coded.dictionary.to_pandas()
 
-    def describe_first(chosen: NDArray[np.bool_]) -> str:
-        return describe(int((codes == chosen.argmax()).argmax()))
+    def describe_distinct(j: int) -> str:
+        return describe(int((codes == j).argmax()))
 
     if (year_last := matches(coded.dictionary, _YEAR_LAST)).any():
-        parts = cells[year_last].str.extract(_YEAR_LAST)
-        order = notation.options.date_order or notation.date_orders.get(name) or _order(parts)
-        if order is None:
-            raise InputError(
-                f"{describe_first(year_last)}, and no date there tells the day from the month. "
-                f"Pass {option('date_order', 'dmy')}, or 'mdy' or 'ymd'."
+        if (order := reading.date_orders.get(name)) is None:
+            raise MisreadError(
+                f"{describe_distinct(int(year_last.argmax()))}, and no date there tells the day "
+                f"from the month. Pass {option('date_order', 'dmy')}, or 'mdy' or 'ymd'."
             )
-        notation.date_orders[name] = order
-        cells[year_last] = _year_first(parts, order)
-    known = cells.where(look_like_dates(coded.dictionary))
-    numbers = days(pd.to_datetime(known, format="ISO8601", utc=True, errors="coerce"))
+        cells[year_last] = _year_first(cells[year_last].str.extract(_YEAR_LAST), order)
+    known = cells.where(year_last | matches(coded.dictionary, _UNAMBIGUOUS))
+    numbers = parse_days(known, "ISO8601", reading.zones.get(name), describe_distinct)
     # The general parser would swap a thirteenth month with the day.
     if (rest := np.isnan(numbers) & ~known.str.match(r"\d{4}\D(1[3-9]|[2-9]\d)").to_numpy()).any():
-        numbers[rest] = days(pd.to_datetime(known[rest], format="mixed", utc=True, errors="coerce"))
+        others = parse_days(known.where(rest), "mixed", reading.zones.get(name), describe_distinct)
+        numbers = np.where(rest, others, numbers)
     if np.isnan(numbers).any():
-        raise InputError(
-            f"{describe_first(np.isnan(numbers))}, which is not a date like the others. Write it "
-            "as 2024-12-31, or put the column in C() for categories."
+        raise MisreadError(
+            f"{describe_distinct(int(np.isnan(numbers).argmax()))}, which is not a date like the "
+            "others. Write it as 2024-12-31, or put the column in C() for categories."
         )
     return np.append(numbers, np.nan)[codes]
 
 
-def _order(parts: pd.DataFrame) -> str | None:
-    """The order of day and month, or None if the dates are ambiguous."""
-    if ((parts[1] == "-") & (parts[3].str.len() == 2)).any():
-        return None
-    if (parts[2].astype(int) > 12).any():
-        return "mdy"
-    return "dmy" if (parts[0].astype(int) > 12).any() or (parts[1] == ".").all() else None
+def parse_days(text: pd.Series, form: str, zone: str | None, describe: DescribeCell) -> Array:
+    """Text as days, or NaN if it is not in pandas' format `form`."""
+    moments = pd.to_datetime(text, format=form, utc=True, errors="coerce")
+    if zone is None:
+        return days(moments)
+    has_offset = matches(pa.array(text, pa.large_string()), _OFFSET)
+    local = local_days(moments.dt.tz_localize(None).mask(has_offset), zone, describe)
+    return np.where(has_offset, days(moments), local)
 
 
 def _year_first(parts: pd.DataFrame, order: str) -> pd.Series:

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from twinreg.common.errors import InputError, listing, warn
 from twinreg.tables import numerals
-from twinreg.tables.chunk import Notation
 from twinreg.tables.options import option
+from twinreg.tables.reading import Reading
 
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\u200e\u200f\ufeff]")
 # Codes this short often differ by case alone, as the genotypes AA, Aa and aa do.
@@ -47,25 +47,21 @@ def as_labels(values: Any) -> pd.Categorical:
         codes, distinct = pd.Categorical(values).codes, values.dtype.categories
     else:
         codes, distinct = pd.factorize(values)
+    if distinct.dtype.kind == "f":  # As NumPy's own scalars, a float32 0.1 is spelled 0.1.
+        distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
     return _relabelled(codes, [label_of(value) for value in distinct], declared)
 
 
-def clean_labels(found: pd.Categorical, name: str, notation: Notation) -> pd.Categorical:
+def clean_labels(found: pd.Categorical, reading: Reading) -> pd.Categorical:
     """A column's labels with missing-value codes as NaN, and a file's labels normalised."""
-    options, labels = notation.options, found.categories.tolist()
-    if not notation.text_or_sheet:
-        absent = {"", *options.na_values}
-        kept = [None if label.strip().lower() in absent else label for label in labels]
-        return _relabelled(found.codes, kept, found.ordered) if None in kept else found
+    options, labels = reading.options, found.categories.tolist()
+    if not reading.text_or_sheet:
+        text = pa.array(map(str.strip, labels), pa.string())
+        absent = numerals.matches(text, "^$") | numerals.is_missing_code(text, options)
+        kept = [None if gone else label for label, gone in zip(labels, absent, strict=True)]
+        return _relabelled(found.codes, kept, found.ordered) if absent.any() else found
     text = pa.array(map(clean_text, labels), pa.string())
     present = numerals.without_missing(text, options, among_numbers=False)
-    codes = numerals.matches(present, "^[A-Z]{2}$").sum()
-    undecided = "NA" in labels and "na" not in (*options.na_values, *options.not_na)
-    if undecided and codes == len(present.drop_null()) > 1:
-        raise InputError(
-            f"Column {name!r} holds 'NA' among other two-letter codes. Pass "
-            f"{option('not_na', 'NA')} if it is one of them, or else {option('na_values', 'NA')}."
-        )
     whole = present.to_pandas().str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
     return _relabelled(found.codes, whole.tolist(), ordered=False)
 

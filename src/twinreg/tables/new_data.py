@@ -36,7 +36,9 @@ def open_new_data(
         return open_table(new, [*wanted, *also], options)
     if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
         return open_table(new, wanted, options)
-    source, named = open_matrix(new, options)
+    if hasattr(new, "toarray") and new.ndim == 2:  # Refused before it is made dense.
+        _require_width(new.shape[1], wanted)
+    source, named = open_matrix(new)
     by_name = fit_had_names and not (isinstance(new, NamedArray) and new.has_default_names)
     if named and (by_name or not isinstance(new, np.ndarray | pd.Series)):
         if not fit_had_names and wanted and set(wanted).isdisjoint(source.columns):
@@ -50,13 +52,16 @@ def open_new_data(
         raise InputError(f"Pass a table with the columns {listing(wanted)}, not an array.")
     if len(wanted) == len(frame) > 1 and not hasattr(new, "columns") and np.ndim(new) == 1:
         frame = frame.T.reset_index(drop=True)
-    if wanted and frame.shape[1] != len(wanted):
-        raise InputError(
-            f"X has {frame.shape[1]:,} column(s), but the model has {len(wanted):,}: "
-            f"{listing(wanted)}."
-        )
+    _require_width(frame.shape[1], wanted)
     frame = frame.set_axis(wanted, axis=1) if wanted else frame
-    return InMemory(Chunk(frame, source.notation), source.index is not None)
+    return InMemory(Chunk(frame), source.index is not None)
+
+
+def _require_width(width: int, wanted: list[str]) -> None:
+    if wanted and width != len(wanted):
+        raise InputError(
+            f"X has {width:,} column(s), but the model has {len(wanted):,}: {listing(wanted)}."
+        )
 
 
 def _is_table(value: Any) -> bool:

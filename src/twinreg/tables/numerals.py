@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
-from twinreg.tables.chunk import Notation
 from twinreg.tables.options import ReadOptions, option
+from twinreg.tables.reading import MisreadError, Reading
 
 type DescribeCell = Callable[[int], str]
 """Given a row's index, the start of an error message that names and quotes its cell."""
@@ -22,6 +23,9 @@ MISSING |= {".", "..", "?"}
 MISSING |= {"#nv", "#n/d", "#n/b", "#i/t", "#saknas!", "#puuttuu!", "#н/д"}
 # Among words these may be levels, such as the treatment "none" or the sign "-".
 MISSING_AMONG_NUMBERS = {"none", "nil", "missing", "unknown", "-", "--", "---", "–", "—", "n.d."}
+MISSING_AMONG_NUMBERS |= MISSING
+# Spelled just so, these are words or names, such as the symbol of sodium.
+_WORDS = ("Na", "Nan", "Nat", "NAT", "nat", "Null")
 
 _GROUP_SPACE = "[ '’\u00a0\u202f\u2009]"
 _CURRENCY = "[$€£¥₹]"
@@ -43,12 +47,42 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
+def missing_codes(options: ReadOptions, decimal: str | None = None) -> Array:
+    """The numbers among `na_values`."""
+    codes = []
+    for word in options.na_values:
+        with suppress(ValueError):
+            codes.append(float(word.replace(decimal or ".", ".")))
+    return np.array(codes)
+
+
+def is_missing_code(text: pa.Array, options: ReadOptions) -> NDArray[np.bool_]:
+    """Which cells are among `na_values`, taking -999.0 for -999."""
+    given = pa.array(options.na_values, text.type)
+    found = np.asarray(pc.is_in(pc.utf8_lower(text), given)).copy()
+    # Three zeros may be thousands, which only the column's decimal mark can tell.
+    padded = matches(text, r"^-?\d+([.,](0|00|0000+))?$")
+    if len(codes := missing_codes(options)) and padded.any():
+        plain = pc.replace_substring(text.filter(padded), ",", ".")
+        found[padded] |= np.isin(pc.cast(plain, pa.float64()), codes)
+    return found
+
+
 def without_missing(text: pa.Array, options: ReadOptions, among_numbers: bool) -> pa.Array:
     """The cells trimmed, and null where they spell a missing value."""
-    spellings = MISSING | MISSING_AMONG_NUMBERS if among_numbers else MISSING
-    words = pa.array((spellings | set(options.na_values)) - set(options.not_na), text.type)
+    spellings = MISSING_AMONG_NUMBERS if among_numbers else MISSING - set(options.not_na)
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), pa.scalar(None, text.type), text)
+    absent = np.asarray(pc.is_in(pc.utf8_lower(text), pa.array(spellings, text.type)))
+    if not among_numbers:
+        absent = absent & ~np.asarray(pc.is_in(text, pa.array(_WORDS, text.type)))
+    if options.na_values:
+        absent = absent | is_missing_code(text, options)
+    return pc.if_else(absent, pa.scalar(None, text.type), text)
+
+
+def spelled_as_missing(labels: Iterable[str]) -> list[str]:
+    """Those that a file would give as missing, in the form that `not_na` takes."""
+    return sorted({label.lower() for label in labels if label and label not in _WORDS} & MISSING)
 
 
 def parse_floats(text: pa.Array) -> Array | None:
@@ -64,28 +98,36 @@ def look_like_numbers(text: pa.Array) -> NDArray[np.bool_]:
     return matches(bare, _pattern(".")) | matches(bare, _pattern(","))
 
 
-def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
-    """The commoner decimal mark among the unambiguous cells, or None if there are none."""
+def decimal_votes(columns: Iterable[pa.Array]) -> Counter[str]:
+    """How many cells prove each decimal mark, and how many are as open as "1.234" or "1,234".
+
+    Counting stops once a mark is well proven, since a cell with the other is then refused.
+    """
     votes: Counter[str] = Counter()
     for text in columns:
         marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
         for start in range(0, len(marked), 10 * _ENOUGH_VOTES):
             bare = _without_units(pc.utf8_trim_whitespace(marked.slice(start, 10 * _ENOUGH_VOTES)))
             point, comma = matches(bare, _pattern(".")), matches(bare, _pattern(","))
-            votes.update({".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())})
-            if votes.total() > _ENOUGH_VOTES:
-                return max(votes, key=votes.__getitem__)
-    return max(votes, key=votes.__getitem__) if votes.total() else None
+            for mark, fits, other in ((".", point, comma), (",", comma, point)):
+                votes[mark] += int((fits & ~other).sum())
+                votes[f"1{mark}234"] += int(matches(bare, _AMBIGUOUS % mark).sum())
+            if votes["."] + votes[","] > _ENOUGH_VOTES:
+                return +votes
+    return +votes
 
 
-def read_numbers(text: pa.Array, notation: Notation, describe: DescribeCell) -> Array:
-    """A column of text as numbers, with NaN where one is missing."""
-    options = notation.options
-    decimal = notation.decimal or notation.decimal_in_head
-    uses_point = decimal == "." or (decimal is None and notation.expects_point)
-    if uses_point and not options.na_values and (numbers := parse_floats(text)) is not None:
+def winner(votes: Counter[str]) -> str | None:
+    return max(".,", key=votes.__getitem__) if votes["."] or votes[","] else None
+
+
+def read_numbers(text: pa.Array, reading: Reading, describe: DescribeCell) -> Array:
+    """A column of text as numbers, with NaN where one is spelled as missing."""
+    decimal = reading.decimal
+    uses_point = decimal == "." or (decimal is None and reading.expects_point)
+    if uses_point and (numbers := parse_floats(text)) is not None:
         return numbers
-    text = without_missing(text, options, among_numbers=True)
+    text = without_missing(text, reading.options, among_numbers=True)
     if uses_point and (numbers := parse_floats(text)) is not None:
         return numbers
 
@@ -94,7 +136,7 @@ def read_numbers(text: pa.Array, notation: Notation, describe: DescribeCell) -> 
         decimal is None
         and (ambiguous := matches(bare, _AMBIGUOUS % ("," if uses_point else ".,"))).any()
     ):
-        raise InputError(
+        raise MisreadError(
             f"{describe(int(ambiguous.argmax()))}, whose mark may set off decimals or thousands. "
             f"Give the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}."
         )
@@ -130,18 +172,18 @@ def _require_one_unit(text: pa.Array, describe: DescribeCell) -> None:
     seen = signs.drop_null().unique().to_pylist()
     if len(seen) > 1:
         row = pc.index(signs, seen[1]).as_py()
-        raise InputError(f"{describe(row)}, but others are in {seen[0]}. Use one unit.")
+        raise MisreadError(f"{describe(row)}, but others are in {seen[0]}. Use one unit.")
     if seen == ["%"] and (plain := matches(text, "^[^%]*[1-9][^%]*$")).any():
-        raise InputError(f"{describe(int(plain.argmax()))}, but others are in %. Use one unit.")
+        raise MisreadError(f"{describe(int(plain.argmax()))}, but others are in %. Use one unit.")
 
 
 def _not_a_number(text: pa.Array, row: int, decimal: str, describe: DescribeCell) -> InputError:
     if look_like_numbers(text.slice(row, 1))[0]:
-        return InputError(
+        return MisreadError(
             f"{describe(row)}, but the table's decimal mark is {decimal!r}. Correct the cell, or "
             f"pass {option('decimal', ',' if decimal == '.' else '.')}."
         )
-    return InputError(
+    return MisreadError(
         f"{describe(row)}, which is not a number. Correct it, mark it as missing with "
         f"{option('na_values', text[row].as_py()[:40])}, or put the column in C() for categories."
     )

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from twinreg.common.errors import InputError, NotFiniteError, warn
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.dropped import Dropped
+from twinreg.tables.reader import Reader
+from twinreg.tables.reading import Reading
 from twinreg.tables.selection import Selection
-from twinreg.tables.sources.source import InMemory, Source, merged
+from twinreg.tables.sources.source import InMemory, merged
 from twinreg.tables.typed_chunk import TypedChunk
 
 
@@ -34,8 +36,8 @@ class Scanner:
         used: the number of usable rows, or None before the first pass.
     """
 
-    def __init__(self, source: Source, selection: Selection) -> None:
-        self.source, self.selection = source, selection
+    def __init__(self, reader: Reader, selection: Selection) -> None:
+        self.reader, self.source, self.selection = reader, reader.source, selection
         self.used: int | None = None
         self.dropped = Dropped()
         self.warns = True
@@ -44,7 +46,7 @@ class Scanner:
     def all_rows(self) -> TypedChunk:
         """Every row of a source in memory."""
         assert isinstance(self.source, InMemory)
-        return self.selection.read(self.source.chunk)
+        return self.selection.read(self.reader.reading, self.source.chunk)
 
     @cached_property
     def usable_rows(self) -> TypedChunk:
@@ -60,8 +62,7 @@ class Scanner:
             yield self.usable_rows
             return
         used, dropped = 0, Dropped()
-        for chunk in self.source.chunks(list(self.selection.kinds)):
-            typed, left_out = self.selection.usable(self.selection.read(chunk))
+        for typed, left_out in map(self.selection.usable, self.reader.each(self.selection.read)):
             used, dropped = used + len(typed), dropped + left_out
             if len(typed):
                 yield typed
@@ -85,7 +86,7 @@ class Scanner:
                 return result
             return compute(self.usable_rows)
         on_chunk = partial(_compute_on_chunk, self.selection, compute, detects_missing)
-        counted = self.source.map_reduce(list(self.selection.kinds), on_chunk, partial(_add, merge))
+        counted = self.reader.map_reduce(on_chunk, partial(_add, merge))
         counted = counted or _Counted(0, Dropped(), None)
         self.record_counts(counted.used, counted.dropped)
         return counted.result
@@ -131,9 +132,13 @@ def _if_complete[T](compute: Callable[[TypedChunk], T], typed: TypedChunk) -> T 
 
 
 def _compute_on_chunk(
-    selection: Selection, compute: Callable[[TypedChunk], Any], detects_missing: bool, chunk: Chunk
+    selection: Selection,
+    compute: Callable[[TypedChunk], Any],
+    detects_missing: bool,
+    reading: Reading,
+    chunk: Chunk,
 ) -> _Counted:
-    typed = selection.read(chunk)
+    typed = selection.read(reading, chunk)
     if detects_missing and (result := _if_complete(compute, typed)) is not None:
         return _Counted(len(typed), Dropped(), result)
     typed, dropped = selection.usable(typed)

@@ -1,21 +1,16 @@
 """Which columns a model reads from a table, and which rows it can use."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.columns import (
-    CATEGORICAL_KINDS,
-    Kind,
-    infer_decimal_mark,
-    read_column,
-    read_matrix,
-)
+from twinreg.tables.columns import read_column, read_matrix
 from twinreg.tables.dropped import Dropped
+from twinreg.tables.reading import CATEGORICAL_KINDS, Reading
 from twinreg.tables.typed_chunk import TypedChunk
 
 
@@ -24,40 +19,29 @@ class Selection:
     """The columns to read from each chunk, with the weights and the rule for missing values.
 
     Attributes:
-        predictors, others: the columns, with their kinds. A row is complete if it has them all.
+        predictors, others: the columns' names. A row is complete if it has them all.
         y: the whole response, if it is given apart from the table.
         weights: a column's name, one value for all rows, or one for each.
         missing: "drop" or "raise".
     """
 
-    predictors: dict[str, Kind]
-    others: dict[str, Kind] = field(default_factory=dict)
+    predictors: Sequence[str]
+    others: Sequence[str] = ()
     y: Array | None = None
     weights: str | Array | None = None
     missing: str = "drop"
 
-    @cached_property
-    def kinds(self) -> dict[str, Kind]:
-        weights: dict[str, Kind] = {self.weights: "number"} if isinstance(self.weights, str) else {}
-        return weights | self.others | self.predictors
-
-    @cached_property
-    def _numeric(self) -> dict[str, Kind]:
-        return {
-            name: kind for name, kind in self.predictors.items() if kind not in CATEGORICAL_KINDS
-        }
-
-    def read(self, chunk: Chunk) -> TypedChunk:
+    def read(self, reading: Reading, chunk: Chunk) -> TypedChunk:
         """Convert the selected columns, for every row of the chunk."""
-        infer_decimal_mark(chunk, self.kinds)
-        matrix_columns = {name: j for j, name in enumerate(self._numeric)}
+        numeric = [name for name in self.predictors if reading.kinds[name] not in CATEGORICAL_KINDS]
+        matrix_columns = {name: j for j, name in enumerate(numeric)}
         others = {
-            name: read_column(chunk, name, kind)
-            for name, kind in (self.others | self.predictors).items()
+            name: read_column(chunk, name, reading.kinds[name], reading)
+            for name in (*self.others, *self.predictors)
             if name not in matrix_columns
         }
-        matrix = read_matrix(chunk, self._numeric)
-        return TypedChunk(chunk, matrix, matrix_columns, others, self.y, self._weights(chunk))
+        matrix, weights = read_matrix(chunk, numeric, reading), self._weights(reading, chunk)
+        return TypedChunk(chunk, reading, matrix, matrix_columns, others, self.y, weights)
 
     def usable(self, typed: TypedChunk) -> tuple[TypedChunk, Dropped]:
         """The complete rows of positive weight, and the count of the others."""
@@ -87,11 +71,11 @@ class Selection:
                 f"There are {len(self.weights):,} weights for {count} rows: give one for each."
             )
 
-    def _weights(self, chunk: Chunk) -> Array | None:
+    def _weights(self, reading: Reading, chunk: Chunk) -> Array | None:
         if self.weights is None:
             return None
         if isinstance(self.weights, str):
-            weights = np.asarray(read_column(chunk, self.weights, "number"))
+            weights = np.asarray(read_column(chunk, self.weights, "number", reading))
         elif self.weights.ndim == 0:
             weights = np.full(len(chunk), self.weights)
         else:

@@ -1,19 +1,21 @@
 """A chunk whose columns have been converted to floats and labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.columns import Kind, Values
+from twinreg.tables.columns import Values, short_float
 from twinreg.tables.dates import as_dates
+from twinreg.tables.reading import Kind, Reading
 
 type Mask = NDArray[np.bool_]
 
@@ -31,6 +33,7 @@ class TypedChunk:
     """
 
     chunk: Chunk
+    reading: Reading
     matrix: Array
     matrix_columns: dict[str, int]
     others: dict[str, Values]
@@ -44,6 +47,19 @@ class TypedChunk:
     def column(self, name: str) -> Any:
         j = self.matrix_columns.get(name)
         return self.others[name] if j is None else self.matrix[:, j]
+
+    def in_decimals(self, names: Iterable[str]) -> "TypedChunk":
+        """With any float32 among these columns as the decimals that it prints as, such as 0.1."""
+        decimals = {
+            name: pa.array(self.column(name).astype("f4")).cast("string").cast("f8").to_numpy()
+            for name in names
+            if short_float(self.chunk.frame[name].dtype) is not None
+            and self.column(name).dtype == np.float64
+        }
+        if not decimals:
+            return self
+        kept = {name: j for name, j in self.matrix_columns.items() if name not in decimals}
+        return replace(self, matrix_columns=kept, others=self.others | decimals)
 
     def where(self, row: int) -> str:
         return self.chunk.where(row if self.rows is None else self.rows[row])
@@ -77,7 +93,7 @@ class TypedChunk:
         frame = pd.DataFrame(self.matrix, columns=list(self.matrix_columns))
         for name, kind in kinds.items():
             if kind == "date":
-                frame[name] = as_dates(self.column(name))
+                frame[name] = as_dates(self.column(name), self.reading.zones.get(name))
             elif kind != "number":
                 frame[name] = pd.array(np.asarray(self.column(name), dtype=object), dtype="str")
         return frame[list(kinds)].set_axis(self.positions)

@@ -26,6 +26,7 @@ class SufficientStats:
         factor: F, with FᵀF = Σ w(a − ā)(a − ā)ᵀ for the rows a of [H, y]. It has
             min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
         refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
+        precision: the relative rounding error of each column of [H, y] beyond float64's, if any.
     """
 
     n: int
@@ -35,6 +36,7 @@ class SufficientStats:
     offset: Array
     factor: Array
     refinement: Refinement | None = None
+    precision: Array | None = None
     _systems: dict[bool, LeastSquaresSystem] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -71,9 +73,10 @@ class SufficientStats:
 
         One part is the data's own rounding, and the other is that of the factorisation.
         """
-        own = 2 * np.sqrt(self.sums_of_squares(centred=False))
+        norms = np.sqrt(self.sums_of_squares(centred=False))
         growth = 16 * np.sqrt(max(self.p, min(self.n, 10_000)))
-        return np.finfo(float).eps * (own + growth * np.sqrt(self.sums_of_squares(centred)))
+        double = np.finfo(float).eps * (2 * norms + growth * np.sqrt(self.sums_of_squares(centred)))
+        return double if self.precision is None else double + self.precision * norms
 
     def constant(self, centred: bool) -> np.ndarray:
         """Which columns of [H, y] do not vary (or, uncentred, are zero)."""
@@ -111,6 +114,7 @@ class SufficientStats:
         weights = np.array([part.total_weight for part in parts])
         shift = parts[int(weights.argmax())].shift
         means = np.array([(part.shift - shift) + part.offset for part in parts])
+        precisions = [part.precision for part in parts if part.precision is not None]
         offset, between = centre(means, weights)
         return SufficientStats(
             n=sum(part.n for part in parts),
@@ -119,6 +123,7 @@ class SufficientStats:
             shift=shift,
             offset=offset,
             factor=compress(np.vstack([between, *(part.factor for part in parts)])),
+            precision=np.max(precisions, axis=0) if precisions else None,
         )
 
 

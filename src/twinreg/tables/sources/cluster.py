@@ -10,17 +10,19 @@ import pandas as pd
 
 from twinreg.common.errors import InputError
 from twinreg.common.progress import progress
-from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.sources.source import Advance, Partition, Source, merged
 
 try:
     import dask
     import distributed
+    from dask.optimization import cull
 except ImportError:
     raise InputError("This needs Dask. Install twinreg[dask].") from None
 
 _MERGE_FAN_IN = 8
+_MAX_REPEATED_WORK = 1.3
 _CONNECT_SECONDS = 10
 
 
@@ -29,13 +31,13 @@ class _Distributed(Source):
 
     address: str | None = None
 
-    def delayed_partitions(self, names: list[str]) -> list[Any]:
+    def delayed_partitions(self, names: list[str], client: Any) -> list[Any]:
         """Each `Partition` as a delayed value."""
         raise NotImplementedError
 
     def peek[T](self, names: list[str], function: Callable[[Chunk], T]) -> Generator[T]:
         with _client(self.address) as client:
-            for part in self.delayed_partitions(names):
+            for part in self.delayed_partitions(names, client):
                 for first, last in ((0, 1), (1, None)):  # One chunk is nearly always enough.
                     task = _task(partial(_peek, function, first, last), part)
                     yield from task.compute(scheduler=client)
@@ -43,14 +45,14 @@ class _Distributed(Source):
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        tasks = [
-            _task(partial(_map_reduce, compute, merge), part)
-            for part in self.delayed_partitions(names)
-        ]
-        while len(tasks) > 1:
-            groups = batched(tasks, _MERGE_FAN_IN)
-            tasks = [_task(partial(merged, merge=merge), list(group)) for group in groups]
         with _client(self.address) as client:
+            tasks = [
+                _task(partial(_map_reduce, compute, merge), part)
+                for part in self.delayed_partitions(names, client)
+            ]
+            while len(tasks) > 1:
+                groups = batched(tasks, _MERGE_FAN_IN)
+                tasks = [_task(partial(merged, merge=merge), list(group)) for group in groups]
             return _compute(tasks[0], client) if tasks else None
 
 
@@ -59,14 +61,14 @@ class OnCluster(_Distributed):
 
     def __init__(self, source: Source, address: str) -> None:
         self.source, self.address = source, address
-        self.columns, self.notation = source.columns, source.notation
-        self.length, self.size, self.paths = source.length, source.size, source.paths
-        self.label_columns = source.label_columns
+        self.length, self.size = source.length, source.size
+        self.described_as(source)
 
     def partitions(self, names: list[str]) -> Sequence[Partition]:
+        self.source.keeps_blank_rows = self.keeps_blank_rows
         return self.source.partitions(names)
 
-    def delayed_partitions(self, names: list[str]) -> list[Any]:
+    def delayed_partitions(self, names: list[str], client: Any) -> list[Any]:
         return [dask.delayed(partition, traverse=False) for partition in self.partitions(names)]
 
 
@@ -75,25 +77,37 @@ class DaskFrame(_Distributed):
 
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self.frame = frame.rename(columns={c: str(c) for c in frame.columns if c != str(c)})
-        self.columns, self.notation = list(self.frame.columns), Notation(options)
+        self.columns = list(self.frame.columns)
+        self._persisted: dict[tuple[str, ...], list[Any]] = {}
         self.address, self.size = options.scheduler, frame.npartitions
 
     def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._fetch, names)]
 
-    def delayed_partitions(self, names: list[str]) -> list[Any]:
-        return [_task(partial(_as_partition, self.notation), p) for p in self._frames(names)]
+    def delayed_partitions(self, names: list[str], client: Any) -> list[Any]:
+        return [_task(_as_partition, frame) for frame in self._frames(names, client)]
 
-    def _frames(self, names: list[str]) -> list[Any]:
-        return self.frame[names].to_delayed()
+    def _frames(self, names: list[str], client: Any) -> list[Any]:
+        """The partitions, persisted if they share their upstream tasks, as after a shuffle."""
+        if tuple(names) in self._persisted:
+            return self._persisted[tuple(names)]
+        frames = self.frame[names].to_delayed()
+        graph = dict(frames[0].dask)
+        ends = [frames[0], frames[len(frames) // 2], frames[-1]]
+        alone = max(len(cull(graph, [frame.key])[0]) for frame in ends)
+        if alone * len(frames) > _MAX_REPEATED_WORK * len(graph):
+            frames = list(dask.persist(*frames, scheduler=client))
+            if client is None:  # A client of our own closes after the pass, and frees them.
+                self._persisted[tuple(names)] = frames
+        return frames
 
     def _fetch(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         """Bring the partitions to this process one by one, for results with a value per row."""
         start = 0
         with _client(self.address) as client:
-            for partition in self._frames(names):
+            for partition in self._frames(names, client):
                 frame = partition.compute(scheduler=client)
-                yield Chunk(frame, self.notation, start)
+                yield Chunk(frame, start)
                 start += len(frame)
                 advance(1)
 
@@ -102,8 +116,8 @@ def _task(function: Callable[[Any], Any], argument: Any) -> Any:
     return dask.delayed(function, traverse=False)(argument)
 
 
-def _as_partition(notation: Notation, frame: pd.DataFrame) -> Partition:
-    return lambda advance: [Chunk(frame, notation)]
+def _as_partition(frame: pd.DataFrame) -> Partition:
+    return lambda advance: [Chunk(frame)]
 
 
 def _peek[T](

@@ -1,12 +1,12 @@
 """Delimited text: in memory when small, and otherwise read in chunks."""
 
-import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import BinaryIO, TextIO
 
 import chardet
 import numpy as np
@@ -15,213 +15,224 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from twinreg.common.errors import InputError
-from twinreg.tables.chunk import Chunk, Notation
+from twinreg.common.errors import InputError, warn
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.columns import repeated_header
+from twinreg.tables.numerals import matches
 from twinreg.tables.options import ReadOptions, option
-from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, find_header, refuse_totals
-from twinreg.tables.sources.source import Advance, InMemory, Partition, Source, require_few_columns
+from twinreg.tables.sources.dialect import Dialect, cell_reader
+from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, refuse_totals
+from twinreg.tables.sources.source import Advance, Partition, Source, require_few_columns
 
 SMALL_BYTES = 1 << 25
 SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
-_SNIFFED_WIDTH = 1000
-_DELIMITERS = ",;\t|"
-# Rare for tables, and chardet takes short Western files for them.
-_EXCLUDED_ENCODINGS = ("big5hkscs", "cp1006", "iso8859-16")
-_END = "\x1e"
-
-
-def open_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> Source:
-    source = Delimited(path, wanted, options)
-    if not source.small or options.scheduler:
-        return source
-    (chunk,) = source.chunks(source.columns)
-    return InMemory(chunk)
+_LONGEST_ROW = 1 << 26
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+# Lines that stand for the end of a segment and for a comment.
+_END, _COMMENT = "\x1e", "\x1d"
 
 
 class Delimited(Source):
     """A delimited file. Every cell is read as text, and columns are converted later."""
 
+    text_or_sheet = True
+    delimiter: str
+
     def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
-            start = stream.read(SMALL_BYTES)
+            start = stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS)
         self.small = len(start) < SMALL_BYTES
         self._content = start if self.small else None  # A pipe cannot be opened again.
-        self.size = path.stat().st_size if path.suffix not in (".gz", ".bz2", ".zst") else None
-        self.encoding = options.encoding or chardet.detect(
-            start,
-            max_bytes=SMALL_BYTES,
-            prefer_superset=True,
-            exclude_encodings=_EXCLUDED_ENCODINGS,
-        ).get("encoding")
-        if self.encoding is None:
-            raise InputError(f"{path.name!r} is not text. Save it as CSV, xlsx or Parquet.")
+        self.size = None if path.suffix in _COMPRESSIONS else path.stat().st_size
+        self.encoding = options.encoding or self._encoding_of(start)
         with self._text() as text:
-            lines = self._head(text)
-        self.delimiter = options.delimiter or _delimiter(lines, wanted)
-        reader = self._reader(lines)
-        try:
-            head = [(row, reader.line_num) for row in reader]
-        except csv.Error as error:
-            raise self._malformed(error) from None
-        rows = [row for row, _ in head]
-        if (header := find_header(rows, wanted)) is None:
-            raise InputError(f"{path.name!r} is empty.")
-        require_few_columns(len(header.names) - 2)
-        self.columns, self._header_row, self._skip = header.names, header.row, head[header.row][1]
-        if _has_row_names(rows[header.row + 1 :], len(header.names)):
-            self.columns = ["", *header.names]
-        decimal = decimal_in(rows[header.row + 1 :])
-        expects_point = self.delimiter in ", " or len(self.columns) == 1
-        if self.delimiter == decimal:  # A quoted "1,2" may be a list, so the mark is unknown.
-            expects_point, decimal = False, None
-        self.notation = Notation(
-            options, text_or_sheet=True, expects_point=expects_point, decimal_in_head=decimal
-        )
+            lines = text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
+        lines = [re.sub("[\udc80-\udcff]", "?", s) if not s.isascii() else s for s in lines]
+        self._dialect = dialect = Dialect.of(lines, wanted, options)
+        if dialect.header.fault:
+            raise InputError(f"{path.name!r} {dialect.header.fault}")
+        if dialect.bare_row_numbers:
+            warn(
+                f"Each row of {path.name!r} has one cell more than its header. The first is taken "
+                "for a row number, as R writes it. If it is data, add the name that is missing."
+            )
+        self.columns, self.delimiter = dialect.header.names, dialect.delimiter
+        require_few_columns(len(self.columns) - 2)
+        self.decimal_in_head = decimal_in(dialect.rows)
+        self.expects_point = self.delimiter in ", " or len(self.columns) == 1
+        if self.delimiter == self.decimal_in_head:  # A quoted "1,2" may be a list.
+            self.expects_point, self.decimal_in_head = False, None
 
     def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
 
-    def _bytes(self) -> pa.NativeFile:
-        name = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(self.path.suffix)
-        return pa.input_stream(self.path.open("rb"), compression=name)
+    def _bytes(self) -> BinaryIO:
+        compression = _COMPRESSIONS.get(self.path.suffix)
+        return io.BufferedReader(pa.input_stream(self.path.open("rb"), compression=compression))
 
-    def _text(self) -> TextIO:
+    def _encoding_of(self, data: bytes) -> str:
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        if found["encoding"] is None:
+            raise InputError(
+                f"{self.path.name!r} is not text in a usual encoding. Save it as CSV, xlsx or "
+                f"Parquet, or name its encoding, as in {option('encoding', 'utf-16-le')}."
+            )
+        return found["encoding"]
+
+    @contextmanager
+    def _text(self) -> Iterator[TextIO]:
         stream = self._bytes() if self._content is None else io.BytesIO(self._content)
-        return io.TextIOWrapper(stream, "utf-8" if self.encoding == "ascii" else self.encoding)
-
-    def _head(self, text: TextIO) -> list[str]:
+        # After a head of ASCII, other bytes are kept until their encoding is known.
+        errors = "surrogateescape" if self.encoding == "ascii" else "strict"
         try:
-            return text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
+            with io.TextIOWrapper(stream, self.encoding, errors) as text:
+                yield text
         except UnicodeError:
-            raise self._undecodable() from None
+            raise InputError(
+                f"{self.path.name!r} is not all in one known encoding. Name its encoding, as in "
+                f"{option('encoding', 'cp1250')}."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {self.path.name!r}: {error.strerror or error}."
+            ) from None
 
-    def _segments(self, text: TextIO) -> Iterator[str]:
-        """The text after the header, in parts that end at a line break outside quotes."""
+    def _segments(self) -> Iterator[tuple[str, str | None]]:
+        """The text after the header in parts that end a line, each with its encoding."""
         size = -1 if self.small else SEGMENT_CHARACTERS * min(16, 1 + len(self.columns) // 1000)
-        try:
-            for _ in range(self._skip):
+        encoding = None if self.encoding == "ascii" else self.encoding
+        with self._text() as text:
+            for _ in self._dialect.preamble:
                 text.readline()
             while segment := text.read(size) + text.readline():
+                # Ending outside quotes, as far as their count tells, lets Arrow parse the part.
                 parts, quotes = [segment], segment.count('"')
                 while quotes % 2 and len(parts) < 1000 and (line := text.readline()):
                     parts.append(line)
                     quotes += line.count('"')
-                yield "".join(parts)
-        except UnicodeError:
-            raise self._undecodable() from None
-        except OSError as error:
-            raise self._malformed(error) from None
+                segment = "".join(parts)
+                if self.encoding == "ascii" and not segment.isascii():
+                    data = segment.encode("ascii", "surrogateescape")
+                    segment = data.decode(encoding := encoding or self._encoding_of(data))
+                yield segment, encoding
 
     def _read(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         wanted = set(names)
         indices = [j for j, name in enumerate(self.columns) if name in wanted]
-        line, start, table = self._header_row + 2, 0, None
-        with self._text() as text:
-            segments = self._segments(text)
-            segment: str | None = next(segments, "")
-            while segment is not None:
-                following = next(segments, None)
-                table = self._parse(segment if following else segment.rstrip("\n\x1a"), line)
-                lines, line = np.arange(line, line + len(table)), line + len(table)
-                if len(self.columns) > 1 and (blank := _blank_rows(table)).any():
-                    table, lines = table.filter(~blank), lines[~blank]
-                if following is None and len(table):
-                    last = [column[-1].as_py() for column in table.columns[:HEAD_ROWS]]
-                    before = [c for column in table.columns[:2] for c in column[-50:-1].to_pylist()]
-                    refuse_totals(last, before, lines[-1])
-                frame = table.select(indices).to_pandas()
-                frame.columns = [self.columns[j] for j in indices]
-                frame.index = pd.RangeIndex(start, start + len(table))
-                yield Chunk(frame, self.notation, start, lines)
-                advance(len(segment))
-                start, segment = start + len(table), following
+        line, start, unclosed = self._dialect.header.body + 1, 0, ""
+        segments = self._segments()
+        current: tuple[str, str | None] | None = next(segments, ("", None))
+        while current is not None:
+            (segment, encoding), following = current, next(segments, None)
+            advance(len(segment))
+            if following is None and (segment := segment.rstrip("\n\x1a")):
+                segment += "\n"
+            table, skipped, unclosed = self._parse(unclosed + segment, line)
+            lines, line = np.arange(line, line + len(table)), line + len(table)
+            if unclosed and (following is None or len(unclosed) > _LONGEST_ROW):
+                raise self._malformed(f"a quote in row {line} is never closed")
+            if len(self.columns) > 1 and not self.keeps_blank_rows:
+                skipped = skipped | _blank_rows(table)
+            if skipped.any():
+                table, lines = table.filter(~skipped), lines[~skipped]
+            if following is None and len(table):
+                last = [column[-1].as_py() for column in table.columns[:HEAD_ROWS]]
+                before = [c for column in table.columns[:2] for c in column[-50:-1].to_pylist()]
+                refuse_totals(last, before, lines[-1])
+            frame = table.select(indices).to_pandas()
+            frame.columns = [self.columns[j] for j in indices]
+            frame.index = pd.RangeIndex(start, start + len(table))
+            yield Chunk(frame, start, lines, encoding)
+            start, current = start + len(table), following
 
-    def _parse(self, segment: str, line: int) -> pa.Table:
-        """Parse with Arrow, or with the slower csv module if rows or quotes are irregular."""
+    def _parse(self, segment: str, line: int) -> tuple[pa.Table, np.ndarray, str]:
+        """The rows, a mask of those that are comments or empty lines, and any unclosed last row."""
         schema = pa.schema([(str(j), pa.large_string()) for j in range(len(self.columns))])
-        regular = '"' not in segment or not (
-            segment.count('"') % 2 or f'{self.delimiter} "' in segment
-        )
-        if regular and self.delimiter.isascii() and self.delimiter != " ":
-            data = segment.encode()
-            half = len(data) // 2 + (1 << 16)  # For two threads, and longer than a row.
-            try:
-                return arrow_csv.read_csv(
-                    pa.BufferReader(data),
-                    arrow_csv.ReadOptions(column_names=schema.names, block_size=half),
-                    arrow_csv.ParseOptions(
-                        delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
-                    ),
-                    arrow_csv.ConvertOptions(column_types=schema),
-                )
-            except pa.ArrowInvalid:
-                pass
-        rows = self._rows(segment, line)
-        return (
-            pa.table(list(zip(*rows, strict=True)), schema=schema) if rows else schema.empty_table()
-        )
+        if (table := self._parse_regular(segment, schema)) is not None:
+            skipped, unclosed = np.zeros(len(table), bool), ""
+        else:
+            rows, skipped, unclosed = self._parse_irregular(segment, line)
+            columns = list(zip(*rows, strict=True))
+            table = pa.table(columns, schema=schema) if rows else schema.empty_table()
+        if '"' in segment and len(table) < segment.count("\n") and not skipped.any():
+            self._refuse_stray_quotes(segment.removesuffix(unclosed), line)
+        return table, skipped, unclosed
 
-    def _rows(self, segment: str, line: int) -> list[list[str]]:
-        width, lines = len(self.columns), [*io.StringIO(segment).readlines(), _END]
+    def _parse_regular(self, segment: str, schema: pa.Schema) -> pa.Table | None:
+        """With Arrow, which is fast, but knows no comments, ragged rows or padded quotes."""
+        mark, quoted = self.delimiter, '"' in segment
+        if mark == " " or not mark.isascii() or (quoted and f'{mark} "' in segment):
+            return None
+        if "#" in segment and any(map(self._dialect.is_comment, re.findall("(?m)^ *#.*", segment))):
+            return None
+        if self.keeps_blank_rows and (segment.startswith("\n") or "\n\n" in segment):
+            return None
+        data = (segment + _END + mark * (len(schema) - 1) if quoted else segment).encode()
+        half = len(data) // 2 + (1 << 16)  # For two threads, and longer than a row.
         try:
-            *rows, last = self._reader(lines)
-        except csv.Error as error:
-            raise self._malformed(error) from None
-        if last != [_END]:
-            raise self._malformed(f"a quote in row {line + len(rows)} is never closed")
-        for number, row in enumerate(rows, line):
-            if len(row) > width and "".join(row[width:]).strip():
-                raise self._malformed(
-                    f"row {number} has {len(row)} cells, but the header has {width}"
-                )
+            table = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(column_names=schema.names, block_size=half),
+                arrow_csv.ParseOptions(
+                    delimiter=mark, newlines_in_values=True, ignore_empty_lines=False
+                ),
+                arrow_csv.ConvertOptions(column_types=schema),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if not quoted:
+            return table
+        return table[:-1] if table[0][-1].as_py() == _END else None
+
+    def _parse_irregular(self, segment: str, line: int) -> tuple[list[list[str]], np.ndarray, str]:
+        width, lines = len(self.columns), [*io.StringIO(segment).readlines(), _END]
+        rows: list[list[str]] = []
+        skipped, row_start = [], 0
+
+        def without_comments() -> Iterator[str]:
+            for j, text in enumerate(lines):
+                is_comment = j == row_start and self._dialect.is_comment(text)
+                if is_comment and text.lstrip("# ").split() == self.columns:
+                    raise repeated_header(f"row {line + len(rows)} of the file")
+                yield _COMMENT if is_comment else text
+
+        reader = cell_reader(without_comments() if "#" in segment else lines, self.delimiter)
+        for row in reader:
+            if reader.line_num == len(lines):
+                break
+            row_start = reader.line_num
+            empty = width > 1 and len(row) < 2 and not "".join(row).strip()
+            skipped.append(empty or row == [_COMMENT])
             if len(row) != width:
-                row[:] = (row + [""] * width)[:width]
-        return rows
+                extra = "".join(row[width:]).strip()
+                # Between spaces, nothing shows which cell a short row lacks.
+                short = len(row) < width and self.delimiter == " " and not skipped[-1]
+                if short or (extra and not extra.startswith("#")):
+                    raise self._malformed(
+                        f"row {line + len(rows)} has {len(row)} cells, but the header has {width}"
+                    )
+                row = (row + [""] * width)[:width]
+            rows.append(row)
+        return rows, np.array(skipped, bool), "".join(lines[row_start:-1])
 
-    def _reader(self, lines: list[str]) -> Any:
-        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+    def _refuse_stray_quotes(self, segment: str, line: int) -> None:
+        """Two cells that each start with a lone quote would hide the rows between them."""
+        mark = r" \t" if self.delimiter == " " else rf"\x{{{ord(self.delimiter):x}}}"
+        cell = rf' *"([^"]|"")*" *|"[^"\n]*"[^{mark}\n]*|[^"{mark}\n][^{mark}\n]*'
+        if not matches(pa.array([segment], pa.large_string()), rf"^(({cell})?[{mark}\n])*$")[0]:
+            raise self._malformed(
+                f"from row {line} on, a quote opens a cell that runs over several rows, and the "
+                "next quote does not end a cell"
+            )
 
-    def _malformed(self, cause: object) -> InputError:
+    def _malformed(self, cause: str) -> InputError:
         return InputError(
             f"Cannot read {self.path.name!r} with the delimiter {self.delimiter!r}: {cause}. "
             f"Correct the file, or name its delimiter, as in {option('delimiter', ';')}."
         )
-
-    def _undecodable(self) -> InputError:
-        return InputError(
-            f"{self.path.name!r} is not all in {self.encoding}. Name its encoding, as in "
-            f"{option('encoding', 'cp1252')}."
-        )
-
-
-def _delimiter(lines: list[str], wanted: Sequence[str]) -> str:
-    """Detect the delimiter, preferring those in the line that names the model's columns."""
-    folded = set(map(str.casefold, wanted))
-
-    def header_score(line: str) -> tuple[int, int]:
-        cells = re.split(f"[{_DELIMITERS}]", line.casefold())
-        return len(folded.intersection(cell.strip('" \n\ufeff') for cell in cells)), len(cells)
-
-    header = max(lines, key=header_score, default="")
-    choices = [mark for mark in _DELIMITERS if mark in header]
-    if not header_score(header)[0]:
-        choices = [*_DELIMITERS, " "]
-    elif len(choices) < 2:
-        return choices[0] if choices else "\t"
-    import clevercsv
-
-    rows = [line[:_SNIFFED_WIDTH].rstrip("\n").replace("\0", "") for line in lines if line.strip()]
-    dialect = clevercsv.Sniffer().sniff("\n".join(rows[-30:]), delimiters=choices) if rows else None
-    return dialect.delimiter if dialect and dialect.delimiter in choices else choices[0]
-
-
-def _has_row_names(rows: list[list[str]], width: int) -> bool:
-    """R's write.table gives each row a name, and the header no cell above those."""
-    rows = [row for row in rows if row]
-    longer = all(len(row) == width + 1 for row in rows) and any(row[-1].strip() for row in rows)
-    return longer and [row[0] for row in rows] == [str(i + 1) for i in range(len(rows))]
 
 
 def _blank_rows(table: pa.Table) -> np.ndarray:

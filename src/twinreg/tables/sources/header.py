@@ -2,65 +2,100 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from twinreg.common.errors import InputError
+from twinreg.tables import numerals
 from twinreg.tables.labels import clean_text, fold_case, label_of
-from twinreg.tables.numerals import decimal_mark
+from twinreg.tables.options import ReadOptions
+
+type Row = Sequence[Any]
 
 HEAD_ROWS = 200
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
+_NUMBER_OR_DATE = re.compile(r"\W*\d[\d\W]*([eET][\d\W]+Z?)?")
+_NAME_THEM = "Name the columns in order, as in names=['x', 'y'] (--names x,y)."
 
 
 @dataclass(frozen=True)
 class Header:
-    """The row that names the columns.
+    """The names of the columns.
 
     Attributes:
-        row: its index among the rows, from 0.
         names: normalised, and spelled as the model spells them.
+        body: the index of the first row of data.
         found: how many of the model's columns it has.
+        fault: why it cannot be used, to follow the file's name in a message.
     """
 
-    row: int
     names: list[str]
+    body: int
     found: int
+    fault: str | None = None
 
 
-def find_header(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> Header | None:
-    """The first full row with most of the wanted names. Titles and notes above it are skipped."""
-    spelled = {fold_case(name): name for name in wanted}
-    filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows[:HEAD_ROWS]]
-    if not any(filled):
-        return None
-    usual = Counter(filter(None, reversed(filled))).most_common(1)[0][0]
-    best, row = (-1, False), 0
-    for candidate, count in enumerate(filled):
-        cells = rows[candidate] if spelled else ()
-        found = len(spelled.keys() & {fold_case(label_of(cell)) for cell in cells})
-        if count and (rank := (found, count >= max(min(usual, 2), 0.75 * usual - 1))) > best:
-            best, row = rank, candidate
-        if best == (len(spelled), True):
+def find_header(rows: Sequence[Row], wanted: Sequence[str], options: ReadOptions) -> Header:
+    """The first full row with most of the wanted names. It may be written as a # comment."""
+    rows, spelled = rows[:HEAD_ROWS], {fold_case(name): name for name in wanted}
+    filled = {j: count for j, row in enumerate(rows) if (count := _filled(row))}
+    if not filled:
+        return Header([], 0, 0, "is empty.")
+    if options.names:
+        return _given_header(rows, list(options.names), spelled)
+    comments = {j for j in filled if str(rows[j][0]).lstrip().startswith("#")}
+    plain = [j for j in reversed(filled) if j not in comments] or list(filled)
+    usual = Counter(filled[j] for j in plain).most_common(1)[0][0]
+    width = Counter(len(rows[j]) for j in plain).most_common(1)[0][0]
+    # A row ranks by the wanted names that it has, by being full, and by being no comment.
+    ranks: dict[int, tuple[int, bool, bool]] = {}
+    cells, best = {}, (-1, False, False)
+    for j in filled:
+        if best[:2] == (len(spelled), True) and (spelled or best[2]) and has_value(rows[j]):
             break
-    names = [clean_text(label_of(cell)) for cell in rows[row]]
-    exact, folded = set(wanted), Counter(map(fold_case, names))
-    for j, name in enumerate(names):
-        if name not in exact and folded[fold_case(name)] == 1:
-            names[j] = spelled.get(fold_case(name), name)
-    return Header(row, names, best[0])
+        cells[j] = _uncommented(rows[j], spelled) if j in comments else rows[j]
+        if j not in comments or len(cells[j]) == width or _filled(cells[j]) == usual:
+            found = len(spelled.keys() & _folded(cells[j])) if spelled else 0
+            full = _filled(cells[j]) >= max(min(usual, 2), 0.75 * usual - 1)
+            best = max(best, ranks.setdefault(j, (found, full, j not in comments)))
+    choices = [j for j, rank in ranks.items() if rank == best] or plain[-1:]
+    row, fault = choices[0], None
+    if best[0] > 0:
+        choices = [j for j in choices if _filled(cells[j]) == _filled(cells[row])]
+    elif has_value(rows[row]) and (above := [j for j in ranks if j < row and ranks[j][1]]):
+        choices, row = above, above[-1]
+    else:
+        choices = [row]
+        if _is_data(rows[row], rows[row + 1 :]):
+            fault = f"seems to have no header: row {row + 1} holds values. {_NAME_THEM}"
+    rivals = [j for j in choices if _folded(cells[j]) != _folded(cells[row])]
+    if rivals and not any(map(has_value, rows[row + 1 : rivals[0]])):
+        first, second = sorted([row + 1, rivals[0] + 1])
+        fault = f"could have its header in row {first} or {second}. Delete the other."
+    body = row + 1 + _is_units(rows[row + 1 :], options)
+    return Header(_as_wanted(cells[row], spelled), body, max(best[0], 0), fault)
 
 
-def decimal_in(rows: Sequence[Sequence[Any]]) -> str | None:
-    """The decimal mark that the first rows show, in any column."""
-    cells = [cell for row in rows[:HEAD_ROWS] for cell in row[:HEAD_ROWS] if isinstance(cell, str)]
-    return decimal_mark([pa.array(cells, pa.string())])
+def has_value(row: Row) -> bool:
+    return any(map(_is_value, row))
 
 
-def refuse_totals(last: Sequence[Any], before: Sequence[Any], line: int) -> None:
+def decimal_in(rows: Sequence[Row]) -> str | None:
+    """The decimal mark that the first rows show, in any column of numbers."""
+    cells = [
+        cell
+        for column in list(zip(*_widest(rows[:HEAD_ROWS]), strict=True))[:HEAD_ROWS]
+        if all(_is_value(cell) or _is_missing(cell) for cell in column[:20])
+        for cell in column
+        if isinstance(cell, str)
+    ]
+    return numerals.winner(numerals.decimal_votes([pa.array(cells, pa.string())]))
+
+
+def refuse_totals(last: Row, before: Row, line: int) -> None:
     """Refuse a last row labelled as a total, unless the cells `before` it use that label too."""
     first = next((str(cell).strip() for cell in last if str(cell).strip()), "")
     if _TOTAL.fullmatch(first) and first not in before:
@@ -68,3 +103,92 @@ def refuse_totals(last: Sequence[Any], before: Sequence[Any], line: int) -> None
             f"Row {line} of the file starts with {first!r}, and seems to sum up the others. "
             "Delete it, or rename it if it is an observation."
         )
+
+
+def _given_header(rows: Sequence[Row], names: list[str], spelled: dict[str, str]) -> Header:
+    found, fault = len(spelled.keys() & _folded(names)), None
+    data = [j for j, row in enumerate(rows) if _filled(row) and not _is_comment(row)]
+    body = next((j for j in data if len(rows[j]) >= len(names)), None)
+    if body is None or _filled(rows[body][len(names) :]):
+        fault = f"does not have one column for each of the {len(names)} names given."
+    elif _folded(rows[body]) == _folded(names):
+        body += 1
+    return Header(_as_wanted(names, spelled), body or 0, found, fault)
+
+
+def _as_wanted(cells: Row, spelled: dict[str, str]) -> list[str]:
+    names = [clean_text(label_of(cell)) for cell in cells]
+    exact, folded = set(spelled.values()), Counter(map(fold_case, names))
+    return [
+        spelled.get(fold_case(name), name)
+        if name not in exact and folded[fold_case(name)] == 1
+        else name
+        for name in names
+    ]
+
+
+def _uncommented(row: Row, wanted: Collection[str]) -> Row:
+    """The row without its #, unless that belongs to a name, as in "# of visits"."""
+    first = row[0].strip().lstrip("#").strip()
+    is_name = fold_case(row[0]) in wanted or (" " in first and fold_case(first) not in wanted)
+    return row if is_name or not first else [first, *row[1:]]
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has values wherever the next does, and these are not 0, 1, 2 or years."""
+    values = [label_of(cell).strip() for cell in row if _is_value(cell)]
+    if not values or _are_counts(values):
+        return False
+    following = next(filter(_filled, below), row)
+    pairs = zip(row, following, strict=False)
+    return all(_is_value(cell) or _is_missing(cell) for cell, under in pairs if _is_value(under))
+
+
+def _are_counts(cells: list[str]) -> bool:
+    if len(cells) < 2 or not all(re.fullmatch(r"[0-9]{1,6}", cell) for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    return numbers == list(range(len(cells))) or all(1500 <= year <= 2200 for year in numbers)
+
+
+def _is_units(rows: Sequence[Row], options: ReadOptions) -> bool:
+    """Whether the first row has words above columns of numbers, and nothing that recurs below."""
+    if len(rows) < 2 or has_value(rows[0]):
+        return False
+    units = []
+    for cell, column in zip(rows[0], zip(*_widest(rows[1:]), strict=True), strict=False):
+        if _is_missing(cell) or str(cell).strip().lower() in options.na_values:
+            continue
+        if cell in column:
+            return False
+        if 2 * sum(map(_is_value, column)) > sum(not _is_missing(under) for under in column):
+            units.append(str(cell).strip())
+    # One word alone, beside others that may be labels, is more likely a faulty cell.
+    alone = len(units) == 1 and (units[0][0] in "[(" or _filled(rows[0]) == 1 < len(rows[0]))
+    return len(units) > 1 or alone
+
+
+def _widest(rows: Sequence[Row]) -> list[Row]:
+    """The rows of the commonest width."""
+    widths = Counter(len(row) for row in rows if row).most_common(1)
+    return [row for row in rows if row and len(row) == widths[0][0]]
+
+
+def _is_comment(row: Row) -> bool:
+    return re.match("#+( |$)", str(row[0])) is not None
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(str(cell).strip()) for cell in row)
+
+
+def _folded(row: Row) -> list[str]:
+    return [fold_case(label_of(cell)) for cell in row]
+
+
+def _is_value(cell: Any) -> bool:
+    return not isinstance(cell, str) or _NUMBER_OR_DATE.fullmatch(cell) is not None
+
+
+def _is_missing(cell: Any) -> bool:
+    return str(cell).strip().lower() in numerals.MISSING_AMONG_NUMBERS

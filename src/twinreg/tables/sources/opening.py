@@ -9,17 +9,26 @@ from typing import Any
 import pandas as pd
 
 from twinreg.common.errors import InputError, suggestion
-from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions
-from twinreg.tables.sources.frames import Frames, as_frame, library_of
+from twinreg.tables.sources.frames import Frames, as_frame, is_columnar, library_of
+from twinreg.tables.sources.labelled import Labelled
 from twinreg.tables.sources.source import InMemory, Source
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+LABELLED_SUFFIXES = (".dta", ".sav", ".zsav")
 
 
 def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
     """`wanted` names the columns by which a file's header is found."""
+    source = _open_source(table, wanted, options)
+    if options.names and not source.text_or_sheet:
+        raise InputError("names= is for a text file or a sheet. This table has its own names.")
+    return source
+
+
+def _open_source(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
     if isinstance(table, str | os.PathLike):
         path = Path(os.path.expanduser(table))  # noqa: PTH111  Leaves "~$book.xlsx" as it is.
         source = _open_path(path, wanted, options)
@@ -39,9 +48,11 @@ def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Sourc
         raise InputError("An open file is no table. Pass its path, or read it into a frame first.")
     if isinstance(table, pd.Series):  # One row, as from `frame.iloc[0]`.
         table = table.to_frame().T.infer_objects()
+    if is_columnar(table):
+        return Frames([table], small=True)
     if (frame := as_frame(table)) is not None:
-        return InMemory(Chunk(frame, Notation(options)), isinstance(table, pd.DataFrame))
-    return Frames(table, Notation(options))
+        return InMemory(Chunk(frame), isinstance(table, pd.DataFrame))
+    return Frames(table)
 
 
 def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Source:
@@ -52,15 +63,17 @@ def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Sourc
             raise InputError(f"There is no file {str(path)!r:.200}. {hint}")
         path = path.absolute()
         if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
-            from twinreg.tables.sources.parquet import open_parquet
+            from twinreg.tables.sources.parquet import Parquet
 
-            return open_parquet(path, options, PARQUET_SUFFIXES)
+            return Parquet(path, PARQUET_SUFFIXES)
         if path.suffix.lower() in WORKBOOK_SUFFIXES:
-            from twinreg.tables.sources.workbook import open_workbook
+            from twinreg.tables.sources.workbook import Sheet
 
-            return open_workbook(path, wanted, options)
-        from twinreg.tables.sources.delimited import open_delimited
+            return Sheet(path, wanted, options)
+        if path.suffix.lower() in LABELLED_SUFFIXES:
+            return Labelled(path)
+        from twinreg.tables.sources.delimited import Delimited
 
-        return open_delimited(path, wanted, options)
+        return Delimited(path, wanted, options)
     except OSError as error:
         raise InputError(f"Cannot read {str(path)!r:.200}: {error.strerror or error}.") from None

@@ -8,20 +8,20 @@ from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pandas.api.extensions import ExtensionArray
 
 from twinreg.common.errors import InputError
 from twinreg.common.progress import progress
 from twinreg.common.threads import cores, in_parallel, stop_if_abandoned
-from twinreg.tables.chunk import Chunk, Notation
-from twinreg.tables.options import ReadOptions
-from twinreg.tables.sources.frames import from_arrow
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.sources.frames import from_arrow, pandas_types
 from twinreg.tables.sources.source import (
     Advance,
-    InMemory,
     Partition,
     Source,
     merged,
@@ -33,19 +33,11 @@ SMALL_CELLS = 1 << 22
 _PARTITION_CELLS = 1 << 24
 # Each partition parses its file's footer again.
 _MAX_PARTITIONS_PER_FILE = 256
+_WHOLE = r"0|-?[1-9][0-9]{0,17}"
 
 
-def open_parquet(path: Path, options: ReadOptions, suffixes: Sequence[str]) -> Source:
-    """`suffixes` tells which files of a folder to take."""
-    source = Parquet(path, options, suffixes)
-    if options.scheduler or source.length * len(source.columns) > SMALL_CELLS:
-        return source
-    if source.shared != source.columns or not source.length:
-        return source
-    frame = pd.concat(chunk.frame for chunk in source.chunks(source.columns))
-    small = InMemory(Chunk(frame, source.notation))
-    small.label_columns = source.label_columns
-    return small
+# pandas registers its Arrow types on first use. Until then, a Period would be read as an integer.
+pa.array(pd.period_range("2000", periods=1).array)
 
 
 @dataclass(frozen=True)
@@ -55,14 +47,15 @@ class _RowGroups:
     path: Path
     groups: list[int]
     start: int
-    keys: dict[str, Any]
+    keys: dict[str, ExtensionArray]
 
 
 class Parquet(Source):
     length: int
 
-    def __init__(self, path: Path, options: ReadOptions, suffixes: Sequence[str]) -> None:
-        self.notation, self.length = Notation(options), 0
+    def __init__(self, path: Path, suffixes: Sequence[str]) -> None:
+        """`suffixes` tells which files of a folder to take."""
+        self.length = 0
         self._row_groups: list[_RowGroups] = []
         self._columns: dict[Path, list[str]] = {}
         files = _files(path, suffixes) if path.is_dir() else {path: {}}
@@ -79,6 +72,7 @@ class Parquet(Source):
         self.columns = list(dict.fromkeys(n for names in self._columns.values() for n in names))
         in_all = set(self.columns).intersection(*self._columns.values())
         self.shared = [name for name in self.columns if name in in_all]
+        self.small = self.length * len(self.columns) <= SMALL_CELLS
 
     def _divide(self, file: Path, footer: pq.FileMetaData, keys: dict[str, Any]) -> None:
         enough = max(
@@ -96,7 +90,7 @@ class Parquet(Source):
         for file, columns in self._columns.items():
             require_columns(names, columns, repr(file.name))
         names = names or self.shared[:1]  # One column is needed to count the rows.
-        return [partial(_read, run, names, self.notation) for run in self._row_groups]
+        return [partial(_read, run, names) for run in self._row_groups]
 
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
@@ -113,9 +107,7 @@ class Parquet(Source):
             )
 
 
-def _read(
-    run: _RowGroups, names: list[str], notation: Notation, advance: Advance
-) -> Iterator[Chunk]:
+def _read(run: _RowGroups, names: list[str], advance: Advance) -> Iterator[Chunk]:
     start, stored = run.start, [name for name in names if name not in run.keys]
     with _opened(run.path) as file:
         size = rows_per_chunk(len(names))
@@ -124,14 +116,17 @@ def _read(
             frame = _frame(batch)
             frame.index = pd.RangeIndex(start, start + len(batch))
             for name in run.keys.keys() & names:
-                frame[name] = run.keys[name]
-            yield Chunk(frame, notation, start)
+                frame[name] = run.keys[name].repeat(len(frame))
+            yield Chunk(frame, start)
             start += len(batch)
             advance(len(batch))
 
 
 def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
-    if set(batch.schema.types) != {pa.float64()}:
+    if (
+        set(batch.schema.types) != {pa.float64()}
+        or "categorical" in pandas_types(batch.schema).values()
+    ):
         return from_arrow(batch)
     has_nulls = any(column.null_count for column in batch.columns)
     numbers = batch.to_tensor(null_to_nan=has_nulls, row_major=False).to_numpy()
@@ -151,7 +146,6 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 
 def _files(folder: Path, suffixes: Sequence[str]) -> dict[Path, dict[str, Any]]:
     """The folder's files, part 2 before part 10, with the values in names such as year=2024."""
-    from pyarrow import dataset
 
     def natural(path: Path) -> list[Any]:
         return [
@@ -166,9 +160,19 @@ def _files(folder: Path, suffixes: Sequence[str]) -> dict[Path, dict[str, Any]]:
     ]
     if not files:
         raise InputError(f"The folder {str(folder)!r} holds no .parquet files. Pass a file.")
-    with _opened(files[0]):
-        found = dataset.dataset(
-            list(map(str, files)), partitioning="hive", partition_base_dir=str(folder)
-        )
-    parts = zip(files, found.get_fragments(), strict=True)
-    return {file: dataset.get_partition_keys(part.partition_expression) for file, part in parts}
+    with _opened(files[0]) as first:
+        from_pandas = pandas_types(first.schema_arrow)
+    folders = (file.relative_to(folder).parts[:-1] for file in files)
+    pairs = ([part.split("=", 1) for part in parts if "=" in part] for parts in folders)
+    keys = [{unquote(name): unquote(value) for name, value in found} for found in pairs]
+    table = pd.DataFrame(keys, dtype="str").replace("__HIVE_DEFAULT_PARTITION__", None)
+    typed = {name: _typed_keys(text, from_pandas.get(name)) for name, text in table.items()}
+    return {file: {name: typed[name][[j]] for name in keys[j]} for j, file in enumerate(files)}
+
+
+def _typed_keys(text: pd.Series, pandas_type: str | None) -> ExtensionArray:
+    """Whole numbers are numbers, unless they were text in pandas or are padded like 01."""
+    keys = text.array
+    if pandas_type not in ("unicode", "object") and text.dropna().str.fullmatch(_WHOLE).all():
+        keys = pd.array([None if pd.isna(key) else int(key) for key in text], "Int64")
+    return pd.Categorical(keys) if pandas_type == "categorical" else keys

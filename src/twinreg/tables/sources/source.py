@@ -2,23 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from twinreg.common.errors import InputError, suggestion
-from twinreg.common.limits import MAX_COLUMNS
+from twinreg.common.limits import MAX_COLUMNS, MAX_DENSE_COLUMNS
 from twinreg.common.progress import progress
-from twinreg.tables.chunk import Chunk, Notation
-from twinreg.tables.columns import Kind, kinds_in
+from twinreg.tables.chunk import Chunk
+from twinreg.tables.options import legacy, option
 
 type Advance = Callable[[float], None]
 type Partition = Callable[[Advance], Iterable[Chunk]]
 """A function that reads one part of a table, on any thread or machine, and reports progress."""
 
 _CHUNK_CELLS = 1 << 21
+_DESCRIPTION = """columns paths label_columns text_or_sheet encoding delimiter expects_point
+    decimal_in_head"""
 
 
 def rows_per_chunk(width: int) -> int:
@@ -41,11 +43,13 @@ def merged[T](parts: Iterable[T | None], merge: Callable[[T, T], T]) -> T | None
     return total
 
 
-def require_columns(names: Iterable[str], columns: Sequence[str], table: str = "The table") -> None:
+def require_columns(
+    names: Iterable[str], columns: Sequence[str], table: str = "The table", note: str = ""
+) -> None:
     counts = Counter(columns)
     for name in names:
         if counts[name] == 0:
-            raise InputError(f"{table} has no column {name!r}. {suggestion(name, columns)}")
+            raise InputError(f"{table} has no column {name!r}. {suggestion(name, columns)}{note}")
         if counts[name] > 1:
             raise InputError(f"{table} has {counts[name]} columns called {name!r}. Rename one.")
 
@@ -55,6 +59,14 @@ def require_few_columns(count: int) -> None:
         raise InputError(
             f"The design has more than {MAX_COLUMNS:,} columns. Use fewer predictors, levels or "
             "interactions."
+        )
+
+
+def require_room(n: int, p: int) -> None:
+    if min(n, p) > MAX_DENSE_COLUMNS:
+        raise InputError(
+            f"The design has {p:,} columns and at least {n:,} rows, but one of the two must be at "
+            f"most {MAX_DENSE_COLUMNS:,}. Use fewer predictors or levels."
         )
 
 
@@ -68,17 +80,27 @@ class Source:
         index: the labels of all its rows, if the user gave it any.
         paths: the file that it is read from, or the folder and its files.
         label_columns: those that only label the rows, as a saved index does.
+        text_or_sheet, encoding, delimiter, expects_point: as in a Reading.
+        decimal_in_head: the decimal mark that the first rows show in any column.
+        keeps_blank_rows: whether a file's row of empty cells counts as a row.
+        small: whether its columns are to be held in memory.
         repeatable: whether it can be read more than once.
         knows_positions: whether every chunk's `start` is its position in the whole table.
     """
 
     columns: list[str]
-    notation: Notation
     length: int | None = None
     size: float | None = None
     index: pd.Index | None = None
     paths: tuple[Path, ...] = ()
     label_columns: Collection[str] = ("",)
+    text_or_sheet = False
+    encoding: str | None = None
+    delimiter: str | None = None
+    expects_point = True
+    decimal_in_head: str | None = None
+    keeps_blank_rows = False
+    small = False
     in_memory = False
     repeatable = True
     knows_positions = True
@@ -88,7 +110,30 @@ class Source:
         raise NotImplementedError
 
     def require(self, names: Collection[str]) -> None:
-        require_columns(names, self.columns)
+        note = ""
+        if encoding := legacy(self.encoding):
+            note = (
+                f" It was read as {encoding}: name any other, as in {option('encoding', 'cp1250')}."
+            )
+        require_columns(names, self.columns, note=note)
+
+    def held(self, names: list[str]) -> "Source":
+        """A small source with these columns in memory. The others are never converted."""
+        if not (self.small and (chunks := list(self.chunks(names)))):
+            return self
+        chunk = chunks[0]
+        if len(chunks) > 1:
+            frame = pd.concat(part.frame for part in chunks)
+            frame = frame.astype(dict.fromkeys(chunk.frame.select_dtypes("category"), "category"))
+            lines = [part.lines for part in chunks if part.lines is not None]
+            chunk = Chunk(frame, 0, np.hstack(lines) if lines else None, chunks[-1].encoding)
+        return InMemory(chunk).described_as(self)
+
+    def described_as(self, other: "Source") -> Self:
+        """Take on what the other says of the table, as opposed to how it gives the rows."""
+        for name in _DESCRIPTION.split():
+            setattr(self, name, getattr(other, name))
+        return self
 
     def chunks(self, names: list[str], label: str = "Reading") -> Iterator[Chunk]:
         with progress(label, self.size) as advance:
@@ -98,20 +143,6 @@ class Source:
     def peek[T](self, names: list[str], function: Callable[[Chunk], T]) -> Generator[T]:
         """Apply a function lazily to the first chunks, without consuming a one-pass source."""
         yield from map(function, self.chunks(names))
-
-    def infer_kinds(self, names: Sequence[str]) -> dict[str, Kind]:
-        """The kind of each column, from the first chunk in which it has values."""
-        names = list(dict.fromkeys(names))
-        only_chunk = self.in_memory or not self.repeatable
-        found: dict[str, Kind] = {}
-        with closing(
-            self.peek(names, partial(kinds_in, names=names, nan_is_number=only_chunk))
-        ) as by_chunk:
-            for kinds in by_chunk:
-                found = kinds | found
-                if len(found) == len(names):
-                    break
-        return {name: found.get(name, "number") for name in names}
 
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
@@ -126,7 +157,7 @@ class InMemory(Source):
     in_memory = True
 
     def __init__(self, chunk: Chunk, labelled: bool = False) -> None:
-        self.chunk, self.notation, self.length = chunk, chunk.notation, len(chunk)
+        self.chunk, self.length = chunk, len(chunk)
         self.columns = chunk.frame.columns.tolist()
         self.index = chunk.frame.index if labelled else None
 

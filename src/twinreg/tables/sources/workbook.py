@@ -1,6 +1,7 @@
 """One sheet of a workbook."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,48 +11,56 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from twinreg.common.errors import InputError, listing, suggestion
 from twinreg.common.limits import MAX_CELLS
-from twinreg.tables.chunk import Chunk, Notation
+from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.header import Header, decimal_in, find_header, refuse_totals
-from twinreg.tables.sources.source import InMemory
+from twinreg.tables.sources.source import Advance, Partition, Source
 
 type _Cells = list[list[Any]]
 
 
-def open_workbook(path: Path, wanted: Sequence[str], options: ReadOptions) -> InMemory:
-    if options.scheduler:
-        raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            # The reader cannot tell merged cells in an OpenDocument file.
-            merges = path.suffix.lower() != ".ods"
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=merges)
-                for name in _candidates(book, options.sheet)
-            }
-    except CalamineError as error:
-        raise InputError(f"Cannot read {path.name!r} as a workbook: {error}.") from None
-    contents = {name: _cells(sheet) for name, sheet in sheets.items()}
-    name, header = _choose(contents, wanted, path)
-    rows = contents[name]
-    for (top, left), (bottom, _) in (merges and sheets[name].merged_cell_ranges) or ():
-        if top > header.row and left < len(header.names):  # A value for several rows.
-            for row in rows[top + 1 : bottom + 1]:
-                row[left] = rows[top][left]
-    body = {
-        line: row
-        for line, row in enumerate(rows[header.row + 1 :], header.row + 2)
-        if any(str(cell).strip() for cell in row) or len(row) == 1
-    }
-    cells, lines = list(body.values()), np.array(list(body), dtype=np.int64)
-    if cells:
-        refuse_totals(cells[-1], [cell for row in cells[-50:-1] for cell in row[:2]], lines[-1])
-    frame = pd.DataFrame(cells, columns=header.names, dtype=object)
-    frame = frame.mask(frame == "").infer_objects()
-    notation = Notation(
-        options, text_or_sheet=True, expects_point=False, decimal_in_head=decimal_in(cells)
-    )
-    return InMemory(Chunk(frame, notation, lines=lines))
+class Sheet(Source):
+    text_or_sheet = small = True
+    expects_point = False
+
+    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
+        if options.scheduler:
+            raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                # The reader cannot tell merged cells in an OpenDocument file.
+                merges = path.suffix.lower() != ".ods"
+                sheets = {
+                    name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                    for name in _candidates(book, options.sheet)
+                }
+        except CalamineError as error:
+            raise InputError(f"Cannot read {path.name!r} as a workbook: {error}.") from None
+        contents = {name: _cells(sheet) for name, sheet in sheets.items()}
+        name, header = _choose(contents, wanted, options, path)
+        rows = contents[name]
+        for (top, left), (bottom, _) in (merges and sheets[name].merged_cell_ranges) or ():
+            if top >= header.body and left < len(header.names):  # A value for several rows.
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left] = rows[top][left]
+        self.columns, self._first_line = header.names, header.body + 1
+        self._rows = rows[header.body :]
+        self.decimal_in_head = decimal_in(self._rows)
+
+    def partitions(self, names: list[str]) -> Sequence[Partition]:
+        return [partial(self._read, names)]
+
+    def _read(self, names: list[str], advance: Advance) -> list[Chunk]:
+        body = {
+            line: row[: len(self.columns)]
+            for line, row in enumerate(self._rows, self._first_line)
+            if any(str(cell).strip() for cell in row) or len(row) == 1 or self.keeps_blank_rows
+        }
+        cells, lines = list(body.values()), np.array(list(body), dtype=np.int64)
+        if cells:
+            refuse_totals(cells[-1], [cell for row in cells[-50:-1] for cell in row[:2]], lines[-1])
+        frame = pd.DataFrame(cells, columns=self.columns, dtype=object)[names]
+        return [Chunk(frame.mask(frame == "").infer_objects(), lines=lines)]
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | int | None) -> list[str]:
@@ -70,9 +79,12 @@ def _cells(sheet: CalamineSheet) -> _Cells:
     return sheet.to_python(skip_empty_area=False)
 
 
-def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tuple[str, Header]:
+def _choose(
+    sheets: dict[str, _Cells], wanted: Sequence[str], options: ReadOptions, path: Path
+) -> tuple[str, Header]:
     """The one sheet that has the model's columns."""
-    headers = {name: h for name, rows in sheets.items() if (h := find_header(rows, wanted))}
+    headers = {name: find_header(rows, wanted, options) for name, rows in sheets.items()}
+    headers = {name: header for name, header in headers.items() if header.names}
     if not headers:
         raise InputError(f"{path.name!r} is empty.")
     most = max(header.found for header in headers.values())
@@ -82,4 +94,6 @@ def _choose(sheets: dict[str, _Cells], wanted: Sequence[str], path: Path) -> tup
             f"The sheets {listing(best)} of {path.name!r} could each be the table. Choose one, "
             f"as in {option('sheet', best[0])}."
         )
+    if fault := headers[best[0]].fault:
+        raise InputError(f"The sheet {best[0]!r} of {path.name!r} {fault}")
     return best[0], headers[best[0]]

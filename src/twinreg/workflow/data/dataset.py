@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.common.errors import InputError, listing, whole
-from twinreg.common.limits import MAX_CELLS, MAX_DENSE_COLUMNS
+from twinreg.common.limits import MAX_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
@@ -19,14 +19,15 @@ from twinreg.formula.expressions import Call
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
-from twinreg.tables.columns import CATEGORICAL_KINDS
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.reader import ReadingChangedError
+from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.scanner import Scanner
 from twinreg.tables.sources.frames import exhausted_iterator
-from twinreg.tables.sources.source import merged, rows_per_chunk
+from twinreg.tables.sources.source import merged, require_room, rows_per_chunk
 from twinreg.tables.typed_chunk import TypedChunk
-from twinreg.workflow.data.opening import open_arrays, open_formulas, open_more
+from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
 _MAX_EXPANDED_CELLS = 1 << 27
@@ -36,15 +37,20 @@ class Dataset:
     """The complete rows of positive weight, under a Design.
 
     An array X is held by reference, and a large file or a stream is read afresh at each pass.
-    Frames, y and weights are held as they were when it was opened.
+    Frames, y and weights are held as they were when it was opened. A stream's `design` is final
+    after its first pass, since late rows may change how the table is read.
     """
 
-    def __init__(self, design: Design, scanner: Scanner) -> None:
+    def __init__(self, design: Design, scanner: Scanner, reopen: Opener | None = None) -> None:
+        self._reopen = reopen
+        self._adopt(design, scanner)
+
+    def _adopt(self, design: Design, scanner: Scanner) -> None:
         self.design, self._scanner = design, scanner
         source, width = scanner.source, len(design.names)
         if not (width or design.intercept):
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
-        _require_room(source.length or 0, width)
+        require_room(source.length or 0, width)
         small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
         self.in_memory: bool = source.in_memory and small
         self.repeatable: bool = source.repeatable
@@ -67,7 +73,8 @@ class Dataset:
         second = _one_of(second, ("data", "table", "y"), read)
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
         if isinstance(first, str):
-            return Dataset(*open_formulas([first], second, *settings)[0])
+            (opener,) = open_formulas([first], second, *settings)
+            return Dataset(*opener(), opener)
         return Dataset(*open_arrays(first, second, *settings))
 
     @staticmethod
@@ -82,7 +89,7 @@ class Dataset:
     ) -> list["Dataset"]:
         """One Dataset for each formula, all on the rows that are complete for every one."""
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
-        return [Dataset(*opened) for opened in open_formulas(formulas, table, *settings)]
+        return [Dataset(*opener(), opener) for opener in open_formulas(formulas, table, *settings)]
 
     @staticmethod
     def under(
@@ -97,7 +104,7 @@ class Dataset:
         """More rows, as a table or as (X, y), under the design's bases and levels."""
         if design.formula is None and y is None and isinstance(data, tuple) and len(data) == 2:
             data, y = data
-        return Dataset(*open_more(design, data, y, weights, missing, ReadOptions.of(read)))
+        return Dataset(*open_more(design, data, y, weights, missing, read))
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """These rows and then the other's, which must have come from `Dataset.under`."""
@@ -110,12 +117,25 @@ class Dataset:
 
     @cached_property
     def stats(self) -> SufficientStats:
+        try:
+            return self.with_precision(self._compute_stats())
+        except ReadingChangedError:
+            if self._reopen is not None:
+                self._adopt(*self._reopen())
+            return self.with_precision(self._compute_stats())
+
+    def with_precision(self, stats: SufficientStats) -> SufficientStats:
+        """The statistics of some of these rows, with the rounding of any float32 columns."""
+        precision = self.design.precision(self._parts[0]._scanner.reader.precisions)
+        return stats if precision is None else replace(stats, precision=precision)
+
+    def _compute_stats(self) -> SufficientStats:
         design, scanner = self.design, self._scanner
         if self.in_memory and not design.plain:
             return compute_stats(self.rows)
         # If every column read enters the statistics unchanged, a NaN in any is detected there.
         direct = design.plain and not isinstance(design.outcome, Call)
-        direct = direct and scanner.selection.others.keys() <= {design.response_column}
+        direct = direct and {*scanner.selection.others} <= {design.response_column}
         return scanner.map_reduce(partial(_stats_of, design), _add, detects_missing=direct)
 
     def refined_stats(self, always: bool) -> SufficientStats:
@@ -184,7 +204,10 @@ class Dataset:
         return self._scanner.source.index
 
     def _typed_chunks(self) -> Iterator[TypedChunk]:
-        return self._scanner.typed_chunks()
+        reader, assumed = self._scanner.reader, self._scanner.reader.reading
+        yield from self._scanner.typed_chunks()
+        if self._reopen is not None and reader.reading != assumed:
+            self.design = replace(self.design, reading=reader.reading.kept(self.design.kinds))
 
     def _count(self) -> int:
         return self.stats.n if self._scanner.used is None else self._scanner.used
@@ -242,17 +265,9 @@ def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
     return given[0]
 
 
-def _require_room(n: int, p: int) -> None:
-    if min(n, p) > MAX_DENSE_COLUMNS:
-        raise InputError(
-            f"The design has {p:,} columns and at least {n:,} rows, but one of the two must be at "
-            f"most {MAX_DENSE_COLUMNS:,}. Use fewer predictors or levels."
-        )
-
-
 def _stats_of(design: Design, typed: TypedChunk) -> SufficientStats:
     width = len(design.names)
-    _require_room(len(typed), width)
+    require_room(len(typed), width)
     parts = [typed] if design.plain else typed.slices(rows_per_chunk(width))
     stats = merged((compute_stats(design.rows(part)) for part in parts), _add)
     assert stats is not None
@@ -260,5 +275,5 @@ def _stats_of(design: Design, typed: TypedChunk) -> SufficientStats:
 
 
 def _add(first: SufficientStats, second: SufficientStats) -> SufficientStats:
-    _require_room(first.n + second.n, first.p)
+    require_room(first.n + second.n, first.p)
     return first + second

@@ -25,7 +25,7 @@ from twinreg.tables.dropped import Dropped
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "column")}
 
 
@@ -45,6 +45,7 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "n": stats.n,
         "sum_log_weights": stats.sum_log_weights,
         "total_weight": stats.total_weight,
+        "precision": None if stats.precision is None else stats.precision.tolist(),
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
     text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
@@ -86,7 +87,15 @@ def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
         text, arrays = str(file.attrs["model"]), [file[name][...] for name in _DIMENSIONS]
         if file.attrs["sha256"] != _digest(text, arrays):
             raise InputError("it is damaged: its checksum does not match.")
-    return json.loads(text), arrays
+    saved = json.loads(text)
+    return (_from_format_1(saved) if version == 1 else saved), arrays
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Of the reading, it kept only the kinds. It took every column for float64."""
+    design = dict(saved["design"])
+    design["reading"] = {"kinds": design.pop("kinds")}
+    return saved | {"design": design, "precision": None}
 
 
 def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
@@ -101,6 +110,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         offset,
         factor,
         refinement,
+        saved["precision"] and np.array(saved["precision"], float).reshape(shift.shape),
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),
