@@ -18,15 +18,16 @@ from twinreg.workflow.data.fitted_rows import obs_labels
 from twinreg.workflow.draws.datatree import TreePlan
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
-from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree
+from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree, require_checkable
 
 
-def to_pymc(model: ModelAndData) -> pm.Model:
+def to_pymc(model: ModelAndData, likelihood: bool) -> pm.Model:
     data = _fitted_data(model)
     rows = data.rows
     # Only a weighted fit has weights, or `pm.set_data` would need them for every new X.
     rows = replace(rows, weights=rows.w if model.design.weighted else None)
-    return models.textbook_model(model.problem, rows, obs_labels(data, rows.source_positions))
+    labels = obs_labels(data, rows.source_positions)
+    return models.textbook_model(model.problem, rows, labels, likelihood)
 
 
 def sample(model: ModelAndData, **options: Any) -> xr.DataTree:
@@ -45,6 +46,7 @@ def check(model: ModelAndData, *, seed: int = 0, **options: Any) -> Agreement:
 
     Unless `draws` is given, a run with too few effective draws is repeated at greater length.
     """
+    require_checkable(model.problem)
     post = SolvedModel(model, whole("seed", seed, least=0))
     options = {"groups": (), "seed": seed, **options}
     tree, run = _sample(model, **options)
