@@ -127,6 +127,8 @@ LAYOUTS = {
     "cells that start with #": "id,x,y\n#a,1,2.1\n#b,2,3.9\n# c,3,6.2\n#N/A,4,7.8\n",
     "tabs and spaces": 'x  y\tcar\n 1 2.1\t"a b"\n2\t\t3.9  "c"\n3   6.2 "d e f" \n4 7.8\tg\n',
     "units": CSV.replace("\n", "\nm,kg\n", 1),
+    "a dash for no unit": CSV.replace("\n", "\n-,$\n", 1),
+    "short rows that start with #": "id,x,y,note\n#a,1,2.1\n#b,2,3.9,b\n#c,3,6.2\n#d,4,7.8\n",
     "one unit": CSV.replace("\n", "\n,[kg]\n", 1),
     "units under a comment": "# x y err\n[m] [m/s] [m/s]\n" + ROWS,
     "stray quotes": 'x,y,note\n1,2.1,5" pipe\n2,3.9,"two\nlines"\n3,6.2,"a\n4,b"\n4,7.8,6"\n',
@@ -143,6 +145,12 @@ def test_layouts(how, save, blocks):
 
 def test_a_commented_header_is_found_with_no_formula(save):
     assert tr.read_table(save("# Run 7\n# x y err\n" + ROWS)).columns.tolist() == ["x", "y", "err"]
+
+
+@pytest.mark.parametrize("header", ["place,2019,2020", "place,10,20", ",0,1"])
+def test_rising_whole_numbers_may_name_columns(header, save):
+    table = tr.read_table(save(f"{header}\na,1.5,2\nb,3,4\n"))
+    assert table.columns.tolist() == list(filter(None, header.split(",")))
 
 
 def test_a_file_with_no_header_takes_names(save, tmp_path, blocks):
@@ -326,6 +334,9 @@ def test_a_float32_is_compared_as_it_is_written(dtype):
 def test_sodium_is_a_level(save):
     post = fit(save("g,y\nLi,1\nNa,2\nCl,3\nNA,9\nLi,3\nCl,4\n"), "y ~ g")
     assert post.design.levels == {"g": ["Cl", "Li", "Na"]}
+    for code, levels in [("NA", ["Li", "Na"]), ("Na", ["Li"])]:
+        table = tr.read_table(save("g\nLi\nNa\nNA\n"), na_values=[code])
+        assert table.g.dropna().tolist() == levels
     assert_allclose(post.predict(save("g\nNa\nNA\n", "new.csv"))["mean"], [2, np.nan])
 
 

@@ -264,6 +264,9 @@ class Design:
     def from_json(saved: dict[str, Any]) -> "Design":
         """The inverse of `to_json`. The formula is checked as any other, and no code runs."""
         try:
+            if "kinds" in saved:  # Of the reading, format 1 kept only these.
+                saved = dict(saved)
+                saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
             outcome = [] if design.outcome is None else [design.outcome]
             columns = (*design.predictors, *columns_in(*outcome))

@@ -56,8 +56,9 @@ def clean_labels(found: pd.Categorical, reading: Reading) -> pd.Categorical:
     """A column's labels with missing-value codes as NaN, and a file's labels normalised."""
     options, labels = reading.options, found.categories.tolist()
     if not reading.text_or_sheet:
-        text = pa.array(map(str.strip, labels), pa.string())
-        absent = numerals.matches(text, "^$") | numerals.is_missing_code(text, options)
+        absent = np.array([not label.strip() for label in labels], bool)
+        if options.na_values:
+            absent |= numerals.is_missing_code(pa.array(map(str.strip, labels), "string"), options)
         kept = [None if gone else label for label, gone in zip(labels, absent, strict=True)]
         return _relabelled(found.codes, kept, found.ordered) if absent.any() else found
     text = pa.array(map(clean_text, labels), pa.string())

@@ -58,8 +58,10 @@ def missing_codes(options: ReadOptions, decimal: str | None = None) -> Array:
 
 def is_missing_code(text: pa.Array, options: ReadOptions) -> NDArray[np.bool_]:
     """Which cells are among `na_values`, taking -999.0 for -999."""
-    given = pa.array(options.na_values, text.type)
-    found = np.asarray(pc.is_in(pc.utf8_lower(text), given)).copy()
+    given = pa.array(map(str.lower, options.na_values), text.type)
+    found = np.asarray(pc.is_in(pc.utf8_lower(text), given))
+    words = pa.array({*_WORDS} - {*options.na_values}, text.type)
+    found = found & ~np.asarray(pc.is_in(text, words))
     # Three zeros may be thousands, which only the column's decimal mark can tell.
     padded = matches(text, r"^-?\d+([.,](0|00|0000+))?$")
     if len(codes := missing_codes(options)) and padded.any():
@@ -70,7 +72,9 @@ def is_missing_code(text: pa.Array, options: ReadOptions) -> NDArray[np.bool_]:
 
 def without_missing(text: pa.Array, options: ReadOptions, among_numbers: bool) -> pa.Array:
     """The cells trimmed, and null where they spell a missing value."""
-    spellings = MISSING_AMONG_NUMBERS if among_numbers else MISSING - set(options.not_na)
+    spellings = (
+        MISSING_AMONG_NUMBERS if among_numbers else MISSING - {*map(str.lower, options.not_na)}
+    )
     text = pc.utf8_trim_whitespace(text)
     absent = np.asarray(pc.is_in(pc.utf8_lower(text), pa.array(spellings, text.type)))
     if not among_numbers:

@@ -42,6 +42,10 @@ class ReadOptions:
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value not in (None, ())}
 
+    def mentions(self, word: str) -> bool:
+        """Whether `na_values` or `not_na` has the word, in any letter case."""
+        return word.strip().lower() in map(str.lower, (*self.na_values, *self.not_na))
+
     @staticmethod
     def of(given: dict[str, Any]) -> "ReadOptions":
         """From keyword arguments, checked."""
@@ -56,7 +60,7 @@ class ReadOptions:
                 raise InputError(f"{name} must be one of {listing(choices)}, not {given[name]!r}.")
         for name in {"na_values", "not_na"} & given.keys():
             words = given[name] if isinstance(given[name], list | tuple | set) else [given[name]]
-            given[name] = tuple(str(word).strip().lower() for word in words)
+            given[name] = tuple(str(word).strip() for word in words)
         if "names" in given:
             names = given["names"].split(",") if isinstance(given["names"], str) else given["names"]
             if not (isinstance(names, Collection) and all(isinstance(n, str) for n in names)):

@@ -89,7 +89,7 @@ def tally(column: pd.Series, options: ReadOptions, text_or_sheet: bool) -> Tally
     found: Tally = Counter(number=0 if numeric is None else int((~np.isnan(numeric)).sum()))
     cells = cells.drop_null()
     found["cells"] = len(cells) + found["number"]
-    if not text_or_sheet and numerals.matches(cells[:1], r"^\d+$").all():
+    if not text_or_sheet and all(cell.isdigit() for cell in cells[:1].tolist()):
         digits = cells.filter(numerals.matches(cells, r"^\d+$"))
         found.update({("digits", code): 1 for code in digits.unique()[: _FEW_CODES + 1].tolist()})
         found["digits"] = len(digits)
@@ -99,7 +99,8 @@ def tally(column: pd.Series, options: ReadOptions, text_or_sheet: bool) -> Tally
     if floats is not None and not np.isnan(floats).any():
         return found + Counter(number=len(cells))
     present = numerals.without_missing(sample, options, among_numbers=True).drop_null()
-    if len(present) > len(sample) / 2 and numerals.look_like_numbers(present).all():
+    promising = len(present) > len(sample) / 2 and not present[0].as_py().isalpha()
+    if promising and numerals.look_like_numbers(present).all():
         return found + Counter(number=len(cells) * len(present) // len(sample))
     return found + _tally_text(cells, options, text_or_sheet)
 
@@ -121,10 +122,11 @@ def _tally_text(cells: pa.Array, options: ReadOptions, text_or_sheet: bool) -> T
         found.update({("zone", zone): 1 for zone in dates.offsets_in(text)})
     others = distinct.filter(~is_date)
     labels = numerals.without_missing(others, options, among_numbers=False).drop_null()
-    codes = labels.filter(numerals.matches(labels, "^([A-Z]{2}|[a-z]{2})$"))
-    found.update({("code", code): 1 for code in codes.unique()[:2].tolist()})
-    found.update({"labels": len(labels), "not codes": len(labels) - len(codes) + found["date"]})
-    if text_or_sheet and "na" not in (*options.na_values, *options.not_na):
+    found["labels"] = len(labels)
+    if text_or_sheet and not options.mentions("NA"):
+        codes = labels.filter(numerals.matches(labels, "^([A-Z]{2}|[a-z]{2})$"))
+        found.update({("code", code): 1 for code in codes.unique()[:2].tolist()})
+        found["not codes"] = len(labels) - len(codes) + found["date"]
         found["NA"] = int(numerals.matches(others, r"^\s*(NA|na)\s*$").sum())
     return found
 

@@ -46,9 +46,9 @@ class Dialect:
         if set_off and (self.delimiter == " " or any(s[0] == "#" for s in self.preamble)):
             return True
         row = next(cell_reader([line], self.delimiter))
-        return len(row) != len(self.header.names) or bool(
-            set_off and has_value([row[0].strip("# ")])
-        )
+        if len(row) == len(self.header.names):
+            return bool(set_off and has_value([row[0].strip("# ")]))
+        return bool(set_off) or self.delimiter == " " or not has_value(row[1:])
 
     def _rank(self) -> tuple[int, int, bool, int]:
         width, rows = len(self.header.names), self.rows

@@ -135,20 +135,18 @@ def _uncommented(row: Row, wanted: Collection[str]) -> Row:
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has values wherever the next does, and these are not 0, 1, 2 or years."""
-    values = [label_of(cell).strip() for cell in row if _is_value(cell)]
-    if not values or _are_counts(values):
-        return False
+    """Whether a row has values wherever the next does, and these do not name the columns."""
     following = next(filter(_filled, below), row)
-    pairs = zip(row, following, strict=False)
-    return all(_is_value(cell) or _is_missing(cell) for cell, under in pairs if _is_value(under))
-
-
-def _are_counts(cells: list[str]) -> bool:
-    if len(cells) < 2 or not all(re.fullmatch(r"[0-9]{1,6}", cell) for cell in cells):
+    pairs = [pair for pair in zip(row, following, strict=False) if _is_value(pair[1])]
+    if not has_value(row) or not all(_is_value(cell) or _is_missing(cell) for cell, _ in pairs):
         return False
-    numbers = list(map(int, cells))
-    return numbers == list(range(len(cells))) or all(1500 <= year <= 2200 for year in numbers)
+    # Rising whole numbers, such as 0, 1, 2, years or ages, unless the next row has such too.
+    return not _rises([cell for cell, _ in pairs]) or _rises([under for _, under in pairs])
+
+
+def _rises(cells: Row) -> bool:
+    whole = [int(text) for text in map(label_of, cells) if re.fullmatch("[0-9]{1,6}", text)]
+    return len(whole) == len(cells) > 1 and whole == sorted(set(whole))
 
 
 def _is_units(rows: Sequence[Row], options: ReadOptions) -> bool:
@@ -157,14 +155,15 @@ def _is_units(rows: Sequence[Row], options: ReadOptions) -> bool:
         return False
     units = []
     for cell, column in zip(rows[0], zip(*_widest(rows[1:]), strict=True), strict=False):
-        if _is_missing(cell) or str(cell).strip().lower() in options.na_values:
+        if _is_missing(cell) or options.mentions(str(cell)):
             continue
         if cell in column:
             return False
         if 2 * sum(map(_is_value, column)) > sum(not _is_missing(under) for under in column):
             units.append(str(cell).strip())
     # One word alone, beside others that may be labels, is more likely a faulty cell.
-    alone = len(units) == 1 and (units[0][0] in "[(" or _filled(rows[0]) == 1 < len(rows[0]))
+    blank = sum(str(cell).strip() in ("", "-") for cell in rows[0])
+    alone = len(units) == 1 and (units[0][0] in "[(" or 0 < blank == len(rows[0]) - 1)
     return len(units) > 1 or alone
 
 

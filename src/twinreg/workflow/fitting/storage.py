@@ -87,21 +87,14 @@ def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
         text, arrays = str(file.attrs["model"]), [file[name][...] for name in _DIMENSIONS]
         if file.attrs["sha256"] != _digest(text, arrays):
             raise InputError("it is damaged: its checksum does not match.")
-    saved = json.loads(text)
-    return (_from_format_1(saved) if version == 1 else saved), arrays
-
-
-def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """Of the reading, it kept only the kinds. It took every column for float64."""
-    design = dict(saved["design"])
-    design["reading"] = {"kinds": design.pop("kinds")}
-    return saved | {"design": design, "precision": None}
+    return json.loads(text), arrays
 
 
 def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     design, refined = Design.from_json(saved["design"]), saved["refinement"]
     refinement = refined and Refinement(design.intercept, np.array(refined["coef"]), refined["rss"])
     shift, offset, factor = arrays
+    precision = saved.get("precision")  # Format 1 has none.
     stats = SufficientStats(
         saved["n"],
         saved["sum_log_weights"],
@@ -110,7 +103,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         offset,
         factor,
         refinement,
-        saved["precision"] and np.array(saved["precision"], float).reshape(shift.shape),
+        precision and np.array(precision, float).reshape(shift.shape),
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),
