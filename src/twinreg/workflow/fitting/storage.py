@@ -25,7 +25,7 @@ from twinreg.tables.dropped import Dropped
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "column")}
 
 
@@ -45,6 +45,7 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "n": stats.n,
         "sum_log_weights": stats.sum_log_weights,
         "total_weight": stats.total_weight,
+        "precision": None if stats.precision is None else stats.precision.tolist(),
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
     text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
@@ -93,6 +94,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     design, refined = Design.from_json(saved["design"]), saved["refinement"]
     refinement = refined and Refinement(design.intercept, np.array(refined["coef"]), refined["rss"])
     shift, offset, factor = arrays
+    precision = saved.get("precision")  # Format 1 has none.
     stats = SufficientStats(
         saved["n"],
         saved["sum_log_weights"],
@@ -101,6 +103,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         offset,
         factor,
         refinement,
+        precision and np.array(precision, float).reshape(shift.shape),
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),
