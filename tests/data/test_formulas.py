@@ -133,7 +133,7 @@ def test_dates_count_days(frame):
     for dates in (day, day.astype(str), day.tz_localize("UTC").tz_convert("Asia/Tokyo")):
         data = Dataset.open("y ~ day + I(day >= '1970-01-04')", frame.assign(day=dates))
         assert data.rows.H[:3].tolist() == [[2, 0], [2.5, 0], [3, 1]]
-    assert data.sample_frame().day.tolist() == day.tolist()
+    assert data.sample_frame().day.tolist() == dates.tolist()
     with pytest.raises(InputError, match="needs a date"):
         encoded(data.design, {"day": 2012})
 

@@ -167,9 +167,13 @@ class Design:
         positions = None if from_first else typed.positions
         return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
 
-    def predictor_frame(self, typed: TypedChunk) -> pd.DataFrame:
+    def predictor_frame(
+        self, typed: TypedChunk, names: Sequence[str] | None = None
+    ) -> pd.DataFrame:
         """The predictors' source columns, with each category spelled as its level is."""
-        frame = typed.to_frame(self.predictor_kinds)
+        frame = typed.to_frame(
+            {name: self.kinds[name] for name in (self.predictors if names is None else names)}
+        )
         for name, levels in self.levels.items():
             if name in frame and self.kinds[name] in CATEGORICAL_KINDS:
                 codes = level_codes(name, typed.column(name), levels, typed)
@@ -177,12 +181,18 @@ class Design:
         return frame
 
     def open_new(
-        self, new: Any, also: Sequence[str], read: dict[str, Any], with_response: bool = False
+        self,
+        new: Any,
+        also: Sequence[str],
+        read: dict[str, Any],
+        with_response: bool = False,
+        required: Sequence[str] | None = None,
     ) -> tuple[Source, ReadOptions]:
         """New data, and the options for it: those in `read`, and else those given to the fit.
 
-        `also` names further columns to look for. The fit's delimiter, sheet and names describe
-        one file, so they apply only if the new one does not show the columns without them.
+        `also` names further columns to look for, and `required` those that must be there, if not
+        all the design's. The fit's delimiter, sheet and names describe one file, so they apply
+        only if the new one does not show the columns without them.
         """
         wanted = list(self.kinds if with_response else self.predictors)
         fitted, explicit = self.reading.options.given, ReadOptions.of(read)
@@ -199,7 +209,7 @@ class Design:
                 source = open_new_data(
                     new, wanted, also, options, has_formula=has_formula, fit_had_names=self.named
                 )
-            source.require(wanted)
+            source.require(wanted if required is None else required)
             return source, options
 
         general = {name: value for name, value in fitted.items() if name not in _FILE_LAYOUT}

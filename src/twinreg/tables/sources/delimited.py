@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from twinreg.common.errors import InputError, warn
+from twinreg.common.threads import cores
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.columns import repeated_header
 from twinreg.tables.numerals import matches
@@ -175,7 +176,9 @@ class Delimited(Source):
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
-                arrow_csv.ReadOptions(column_names=schema.names, block_size=half),
+                arrow_csv.ReadOptions(
+                    column_names=schema.names, block_size=half, use_threads=cores() > 1
+                ),
                 arrow_csv.ParseOptions(
                     delimiter=mark, newlines_in_values=True, ignore_empty_lines=False
                 ),

@@ -45,7 +45,9 @@ def as_frame(table: Any, names: list[str] | None = None) -> pd.DataFrame | None:
         for name, dtype in table.collect_schema().items():
             if isinstance(dtype, pl.Enum):  # Older polars does not tell Arrow the order.
                 frame[name] = frame[name].cat.set_categories(dtype.categories.to_list())
-    elif isinstance(table, Mapping) or (isinstance(table, np.ndarray) and table.dtype.names):
+    elif (isinstance(table, Mapping) and not hasattr(table, "toarray")) or (
+        isinstance(table, np.ndarray) and table.dtype.names
+    ):
         frame = _from_columns(table)
     else:
         return None

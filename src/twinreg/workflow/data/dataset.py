@@ -183,6 +183,10 @@ class Dataset:
         values, slopes = zip(*parts, strict=True)
         return np.concatenate(values), np.concatenate(slopes)
 
+    def predictor_frames(self) -> Iterator[pd.DataFrame]:
+        """The predictors' source columns, a chunk at a time."""
+        return map(self.design.predictor_frame, self._typed_chunks())
+
     def sample_frame(self, most: int = 2000) -> pd.DataFrame:
         """The predictors' source columns, for up to `most` evenly spread rows, by position."""
         n = self._count()

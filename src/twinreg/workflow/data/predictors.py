@@ -15,8 +15,8 @@ from twinreg.common.errors import InputError, is_number, listing, suggestion
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.tables.columns import CATEGORICAL_KINDS
 from twinreg.tables.labels import label_of
+from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.workflow.data.dataset import Dataset
 
 MAX_POINTS = 2000

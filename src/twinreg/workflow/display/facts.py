@@ -22,6 +22,8 @@ def title(design: Design) -> str:
 
 def rows_text(n: int, design: Design, dropped: Dropped) -> str:
     text = f"{n:,} used{', weighted' * design.weighted}"
+    if design.legacy_encoding:
+        text += f", read as {design.legacy_encoding}"
     if dropped.incomplete:
         causes = [f"{name} {count:,}" for name, count in dropped.by_column.items()]
         causes = causes[:8] + ["…"] * (len(causes) > 8)

@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from twinreg.common.errors import InputError, warn
-from twinreg.common.limits import MAX_CELLS, MAX_LEVELS
-from twinreg.formula.levels import level_codes
-from twinreg.tables.columns import CATEGORICAL_KINDS
+from twinreg.common.limits import MAX_LEVELS
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.reader import Reader
+from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.selection import Selection
+from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.estimates.design_rows import line
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -126,38 +127,36 @@ class Population:
         return variance > 0 and math.isclose(variance, (mean - low) * (high - mean), rel_tol=1e-9)
 
     def _fitted_frames(self) -> Iterator[pd.DataFrame]:
-        yield self._fitted
+        return iter(self._in_memory) if self._fitted.in_memory else self._fitted.predictor_frames()
 
     @cached_property
-    def _fitted(self) -> pd.DataFrame:
-        n = self.fit.problem.stats.n
-        if not self.fit_has_rows or n * len(self.fit.design.predictors) > MAX_CELLS:
+    def _fitted(self) -> Dataset:
+        if not self.fit_has_rows:
             raise InputError(
                 "This needs the rows, which this fit does not hold. Pass the table to average over "
                 "as data= (--data)."
             )
-        return self.fit.model.rows().sample_frame(n)
+        return self.fit.model.rows()
+
+    @cached_property
+    def _in_memory(self) -> list[pd.DataFrame]:
+        return list(self._fitted.predictor_frames())
 
     def _given_frames(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         design, used, dropped = self.fit.design, 0, 0
-        source = design.open_new(self.data, [], ReadOptions.of(self.read_options))
+        source, options = design.open_new(self.data, [], self.read_options, required=names)
         if not source.repeatable:
             raise InputError("data= is read more than once: pass a list, a frame or a path.")
-        source.require(names)
         # Every predictor that is there is read, so that each pass keeps the same rows.
         kinds = {n: kind for n, kind in design.predictor_kinds.items() if n in source.columns}
-        selection = Selection(kinds)
-        for chunk in source.chunks(list(kinds), "Averaging"):
-            typed, lost = selection.usable(selection.read(chunk))
+        selection = Selection(list(kinds))
+        for chunk in Reader(source, kinds, options, design.reading).each(
+            selection.read, "Averaging"
+        ):
+            typed, lost = selection.usable(chunk)
             used, dropped = used + len(typed), dropped + lost.total
-            if not len(typed):
-                continue
-            frame = typed.to_frame(kinds)
-            for name in (n for n in kinds if n in design.levels and kinds[n] in CATEGORICAL_KINDS):
-                levels = design.levels[name]
-                codes = level_codes(name, typed.column(name), levels, typed)
-                frame[name] = pd.array(levels, dtype="str")[codes]
-            yield frame
+            if len(typed):
+                yield design.predictor_frame(typed, list(kinds))
         if not used:
             raise InputError("data= has no complete row to average over.")
         if dropped and not self._warned:
