@@ -11,11 +11,13 @@ import pymc as pm
 from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
 from .log_density import in_coordinates
 from .rows_check import gap_on_rows
-from .sampler import nuts
+from .sampler import blockwise, nuts
+from .scales import as_float64
 from .variables import Data
 
 
@@ -38,15 +40,34 @@ def textbook_model(
     return model
 
 
+def _compressed_model(problem: Problem) -> pm.Model:
+    """The textbook model of a few rows that have the same likelihood for β."""
+    data = Data(*problem.compressed_rows(), None, {"coef": problem.coef_names})
+    return _module(problem).model(problem, data)
+
+
+def _summary_model(problem: Problem) -> pm.Model:
+    """The same, with the residuals' term, which makes it the likelihood for σ too."""
+    with _compressed_model(problem) as model:
+        sigma, root = model[SIGMA], as_float64(problem.system.rss**0.5)
+        pm.Potential(
+            "residuals", -problem.residual_df * pm.math.log(sigma) - (root / sigma) ** 2 / 2
+        )
+    return model
+
+
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) -> nuts.Run:
-    """NUTS on the textbook model of these rows, or without them on the family's fast form."""
+    """NUTS on the textbook model of these rows, or without them on the sufficient statistics."""
     form, shifted = _module(problem).fast_form, problem.at_origin
-    if rows is None:
+    if rows is None and problem.shares_multiplier:
         run = nuts.sample_fast_form(shifted, form, settings)
     else:
-        coordinates = form.coordinates(shifted)
-        model = in_coordinates(textbook_model(shifted, problem.rows_at_origin(rows)), coordinates)
-        run = nuts.sample_model(model, coordinates, settings)
+        coordinates = (form if problem.shares_multiplier else blockwise).coordinates(shifted)
+        if rows is None:
+            model = _summary_model(shifted)
+        else:
+            model = textbook_model(shifted, problem.rows_at_origin(rows))
+        run = nuts.sample_model(in_coordinates(model, coordinates), coordinates, settings)
     return replace(run, points=run.points._replace(beta=problem.from_origin(run.points.beta)))
 
 
@@ -59,8 +80,7 @@ def find_mode(problem: Problem) -> Array:
             "which sets it to its posterior median."
         )
     module, shifted = _module(problem), problem.at_origin
-    data = Data(*shifted.compressed_rows(), None, {"coef": problem.coef_names})
-    return problem.from_origin(module.find_mode(module.model(shifted, data), shifted))
+    return problem.from_origin(module.find_mode(_compressed_model(shifted), shifted))
 
 
 def density_gap(problem: Problem, run: nuts.Run, chunks: Iterable[Rows]) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
-from .sampler.coordinates import Coordinates, Point
+from .sampler.coordinates import AnyCoordinates, Point
 
 # For a handful of evaluations, PyTensor's interpreter is done long before its compiler would be.
 INTERPRETED = "FAST_COMPILE"
@@ -26,7 +26,7 @@ def log_density_at(model: pm.Model, point: Point, terms: list[Any] | None = None
     return graph_replace(model.logp(terms), swaps, strict=False)
 
 
-def in_coordinates(model: pm.Model, coordinates: Coordinates) -> pm.Model:
+def in_coordinates(model: pm.Model, coordinates: AnyCoordinates) -> pm.Model:
     """The same log density, reached through coordinates that do not depend on units."""
     with pm.Model() as moved:
         point = coordinates.point(pm.Flat("u", shape=coordinates.size), pt)

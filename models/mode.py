@@ -18,7 +18,7 @@ from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
 
 from .log_density import INTERPRETED, in_coordinates, log_density_at
-from .sampler import gaussian_form
+from .sampler import blockwise, gaussian_form
 from .sampler.coordinates import Point
 
 # The first step reaches the mode, and the second removes its rounding error.
@@ -27,7 +27,7 @@ _NEWTON_STEPS = 2
 
 def smooth_mode(model: pm.Model, problem: Problem) -> Array:
     """In whitened coordinates the Hessian is −I, so a Newton step is the gradient itself."""
-    coordinates = gaussian_form.coordinates(problem)
+    coordinates = (gaussian_form if problem.shares_multiplier else blockwise).coordinates(problem)
     gradient = in_coordinates(model, coordinates).compile_dlogp(mode=INTERPRETED)
     u = np.zeros(coordinates.size)
     for _ in range(_NEWTON_STEPS):

@@ -33,23 +33,26 @@ def _axis(prior, low, high, step):
 
 
 class Dense:
-    """β ~ N(mean, κ²·precision⁻¹), flat where the precision is 0; κ = τ, or τσ if relative."""
+    """β ~ N(mean, κ²·precision⁻¹), flat where the precision is 0; κ = τ, or τσ if relative.
+
+    `relative`, and `learned`, which puts τ in κ, can be given for each coefficient.
+    """
 
     def __init__(
         self, H, y, w, mean, precision, sigma, scale=1.0, relative=False,
-        sigmas=(-3, 4, 0.04), scales=(-24, 13, 0.1),
+        sigmas=(-3, 4, 0.04), scales=(-24, 13, 0.1), learned=True,
     ):  # fmt: skip
         self.sigmas, of_sigma = _axis(sigma, *sigmas)
         self.scales, of_scale = _axis(scale, *scales)
         s, t = (grid.ravel() for grid in np.meshgrid(self.sigmas, self.scales, indexing="ij"))
-        kappa = t * s if relative else t
+        kappa = t[:, None] ** learned * s[:, None] ** relative * np.ones(len(mean))
         proper = np.diag(precision) > 0
         r = y - H @ mean
-        A = precision / kappa[:, None, None] ** 2 + (H.T * w) @ H / s[:, None, None] ** 2
+        A = precision / kappa[:, None] / kappa[:, :, None] + (H.T * w) @ H / s[:, None, None] ** 2
         self.covs = np.linalg.inv(A)
         change = self.covs @ (H.T @ (w * r)) / s[:, None] ** 2
         misfit = (r - change @ H.T) ** 2 @ w / s**2
-        misfit += np.einsum("ji,ik,jk->j", change, precision, change) / kappa**2
+        misfit += np.einsum("ji,ik,jk->j", change / kappa, precision, change / kappa)
         log_joint = (
             0.5
             * (
@@ -57,7 +60,7 @@ class Dense:
                 - len(y) * np.log(2 * np.pi * s**2)
                 + (~proper).sum() * np.log(2 * np.pi)
                 + np.linalg.slogdet(precision[np.ix_(proper, proper)])[1]
-                - proper.sum() * np.log(kappa**2)
+                - np.log(kappa**2) @ proper
                 - np.linalg.slogdet(A)[1]
                 - misfit
             )

@@ -57,8 +57,8 @@ class Directions:
         _, self._flat_fit, target = project_out(F, z)
         self._flat_inverse = triangular_inverse(triangle)
 
-        U, self.d, self._Vt = accurate_svd(self._prior.shape.loadings(self._design))
-        self.u = (target - self._design @ self._prior.mean) @ U
+        self._U, self.d, self._Vt = accurate_svd(self._prior.shape.loadings(self._design))
+        self.u = (target - self._design @ self._prior.mean) @ self._U
         self.rss = 0.0 if system.exact else system.rss
         self.any_unidentified = len(self.d) < len(self._prior)
         self.log_constant = (
@@ -75,9 +75,14 @@ class Directions:
             estimate = linalg.solve_triangular(self._design, target, check_finite=False)
             self._to_least_squares = estimate - self._prior.mean
 
+    @property
+    def rotated_design(self) -> Array:
+        """G, where u ~ N(Gξ, σ²). Unlike diag(d) Vᵀ, it keeps the digits of every column."""
+        return self._U.T @ self._prior.shape.loadings(self._design)
+
     def combinations(self, C: Array) -> Combinations:
         """cᵀβ for each row c of C."""
-        offset, on_proper, on_flat = self._split(C)
+        offset, on_proper, on_flat = self.split(C)
         loadings, unidentified = on_proper @ self._basis, np.zeros(len(C))
         if self._to_least_squares is not None:
             offset += on_proper @ self._to_least_squares - loadings @ (self.u / self.d)
@@ -112,7 +117,7 @@ class Directions:
 
     def other_covariance(self, sigma_squared: float, kappa_squared: float) -> Array:
         """The coefficients' covariance from the flat and the unidentified directions."""
-        _, on_proper, on_flat = self._split(np.eye(len(self._problem.coef_names)))
+        _, on_proper, on_flat = self.split(np.eye(len(self._problem.coef_names)))
         cov = sigma_squared * (on_flat @ on_flat.T)
         if self.any_unidentified:
             unidentified = self._unidentified_part(on_proper)
@@ -128,6 +133,13 @@ class Directions:
             change = self._prior.shape.apply(xi)
         else:
             change = gamma @ self._basis.T
+        change = self.with_flat(change, sigma, rng)
+        change += self.coefficients.offset
+        return change
+
+    def with_flat(self, change: Array, sigma: Array, rng: np.random.Generator) -> Array:
+        """Changes in the proper coefficients, joined by those of the flat ones, drawn given σ."""
+        size = len(change)
         if self._flat.any():
             noise = sigma[:, None] * rng.standard_normal((size, len(self._flat_fit)))
             proper, change = change, np.empty((size, len(self._flat)))
@@ -137,10 +149,9 @@ class Directions:
             stats = self._problem.stats
             level = sigma * rng.standard_normal(size) / math.sqrt(stats.total_weight)
             change = np.column_stack([level - change @ stats.x_mean, change])
-        change += self.coefficients.offset
         return change
 
-    def _split(self, C: Array) -> tuple[Array, Array, Array]:
+    def split(self, C: Array) -> tuple[Array, Array, Array]:
         """cᵀβ = offset + on_properᵀ(β[proper] − mean) + σ·on_flatᵀe, with e standard normal."""
         stats, offset = self._problem.stats, np.zeros(len(C))
         if self._centred:

@@ -14,9 +14,11 @@ from twinreg.problem.problem import Problem
 
 from ..marginals import Marginal
 from ..solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
-from .conditional import Conditional, FixedScales, Nodes
+from .conditional import Conditional, FixedScales, Integrator, Nodes
 from .leave_one_out import exact_leave_one_out
 from .mixture import Mixture, second_moments
+from .nested_quadrature import NestedQuadrature
+from .qr_form import QRForm
 from .scale_quadrature import ScaleQuadrature
 from .svd_form import SVDForm
 
@@ -27,10 +29,15 @@ class GaussianMixture(Solution):
     """The conditional Gaussians, or Student t distributions, mixed over the integrator's nodes."""
 
     def __init__(self, problem: Problem) -> None:
-        svd = SVDForm(problem)
+        self._conditional: Conditional
+        self._integrator: Integrator
         fixed = problem.noise_free or not problem.unknown_scales
-        self._conditional: Conditional = svd
-        self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
+        if problem.shares_multiplier:
+            self._conditional = svd = SVDForm(problem)
+            self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
+        else:
+            self._conditional = qr = QRForm(problem)
+            self._integrator = FixedScales(qr) if fixed else NestedQuadrature(qr)
 
     @property
     def problem(self) -> Problem:

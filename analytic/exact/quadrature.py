@@ -193,6 +193,19 @@ class Tabulated(Marginal):
         return np.exp(self.log_quantile(level))
 
 
+def interpolated(log_density: LogDensity, step: float) -> LogDensity:
+    """A costly log density, from polynomials through the ten nearest multiples of `step`."""
+    offsets = np.arange(-4, 6)
+    lagrange = np.linalg.inv(np.vander(offsets))
+
+    def at(x: Array) -> Array:
+        cell, fraction = np.divmod(x / step, 1)
+        index, place = np.unique(cell[:, None] + offsets, return_inverse=True)
+        return np.vecdot(np.vander(fraction, len(offsets)) @ lagrange, log_density(step * index)[place])
+
+    return at
+
+
 def integrate_out(joint: Joint, over: Lattice, probes: Array, weights: Array) -> LogDensity:
     """x ↦ log ∫ exp joint(y)(x) dy, where `over` is a lattice for the marginal of y.
 

@@ -18,9 +18,11 @@ import numpy as np
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Scales
 from twinreg.problem.priors.scales import ScalePrior, log_gamma_width
+from twinreg.problem.problem import Problem
 
 from ..marginals import Marginal, PointMass, RootInverseGamma
 from .conditional import Integrator, Nodes
+from .directions import Directions
 from .gauss_rules import fewer_nodes
 from .log_concave import LogConcave
 from .quadrature import (
@@ -35,6 +37,15 @@ from .quadrature import (
 from .svd_form import SVDForm
 
 
+def log_sigma_estimates(problem: Problem, directions: Directions) -> list[float]:
+    """Estimates of log σ: from its prior, from least squares, and with β at its prior mean."""
+    sigmas = [problem.sigma.typical] if problem.sigma.proper else []
+    if not problem.sigma.known:
+        rss, u, rows = directions.rss, directions.u, max(problem.marginal_df, 1)
+        sigmas += [math.sqrt(rss / rows), math.sqrt((rss + float(u @ u)) / rows)]
+    return [math.log(sigma) for sigma in sigmas if sigma]
+
+
 class ScaleQuadrature(Integrator):
     """p(σ, τ | y). `scale` is the prior of τ, which may differ from the Problem's."""
 
@@ -43,6 +54,7 @@ class ScaleQuadrature(Integrator):
         self._svd, self._directions = svd, svd.directions
         self._tails, self._m = problem.tails, problem.marginal_df
         self._sigma, self._scale = problem.sigma, scale
+        self._estimates = log_sigma_estimates(problem, svd.directions)
         self.relative = problem.merged_prior.relative or not len(problem.merged_prior)
         self._determined = self._sigma.known or (scale.known and not self.relative)
         self._conjugate = self._sigma.conjugate if self.relative else None
@@ -112,17 +124,9 @@ class ScaleQuadrature(Integrator):
             s, stretch = given.mode, np.exp(points - given.mode[:, None])
         return Nodes(log_weights, self._theta(x, s), stretch, df)
 
-    def log_sigma_estimates(self) -> list[float]:
-        """Estimates of log σ: from its prior, from least squares, and with β at its prior mean."""
-        sigmas = [self._sigma.typical] if self._sigma.proper else []
-        if not self._sigma.known:
-            rss, u, rows = self._directions.rss, self._directions.u, max(self._m, 1)
-            sigmas += [math.sqrt(rss / rows), math.sqrt((rss + float(u @ u)) / rows)]
-        return [math.log(sigma) for sigma in sigmas if sigma]
-
     def _ratio_bracket(self) -> list[float]:
         """Values of log(κ/σ) that bracket the quadrature, from the prior and from the data."""
-        d, u, sigmas = self._directions.d, self._directions.u, self.log_sigma_estimates()
+        d, u, sigmas = self._directions.d, self._directions.u, self._estimates
         scale = math.log(self._scale.typical)
         bracket = [scale] if self.relative else [scale - s for s in sigmas]
         return bracket + self.data_bracket() if len(d) and u.any() else bracket
@@ -134,7 +138,7 @@ class ScaleQuadrature(Integrator):
         return [
             -math.log(d[0]),
             -math.log(d[-1]),
-            *(largest - s for s in self.log_sigma_estimates()),
+            *(largest - s for s in self._estimates),
         ]
 
     @cached_property

@@ -90,21 +90,26 @@ class SVDForm(Conditional):
         cov += within @ within.T + between @ between.T
         return cov
 
-    def row_diagnostics(self, theta: Scales, rows: Rows) -> RowDiagnostics:
-        """Each is least squares' own, plus what shrinkage leaves unfitted, so nothing cancels."""
-        directions, root, lam = self.directions, np.sqrt(rows.w), self._lam(theta)
+    def least_squares_rows(self, rows: Rows) -> tuple[Array, RowDiagnostics]:
+        """These rows of U, and their diagnostics without any shrinkage."""
+        directions, root = self.directions, np.sqrt(rows.w)
         line = directions.combinations(self.problem.with_ones(rows.H))
         U = line.loadings * root[:, None] / directions.d
-        unfitted = lam / (directions.d[:, None] ** 2 + lam)
-        slack, residual = U**2 @ unfitted, (U * directions.u) @ unfitted
-        flat_slack, share = 1 - rows.w * line.flat, np.zeros(len(rows))
+        flat_slack, (slack, residual, share) = 1 - rows.w * line.flat, np.zeros((3, len(rows)))
         if self.problem.residual_df:  # Otherwise least squares leaves neither.
-            least_slack = np.maximum(flat_slack - np.einsum("ij,ij->i", U, U), 0)
-            least_residual = root * (rows.y - line.offset) - U @ directions.u
-            slack, residual = slack + least_slack[:, None], residual + least_residual[:, None]
+            slack = np.maximum(flat_slack - np.einsum("ij,ij->i", U, U), 0)
+            residual = root * (rows.y - line.offset) - U @ directions.u
             if directions.rss > 0:
-                share = np.minimum(least_residual**2 / (least_slack + 1e-9) / directions.rss, 1)
-        return RowDiagnostics(slack, residual, np.where(flat_slack < 1e-6, np.inf, share))
+                share = np.minimum(residual**2 / (slack + 1e-9) / directions.rss, 1)
+        share = np.where(flat_slack < 1e-6, np.inf, share)
+        return U, RowDiagnostics(slack[:, None], residual[:, None], share)
+
+    def row_diagnostics(self, theta: Scales, rows: Rows) -> RowDiagnostics:
+        """Each is least squares' own, plus what shrinkage leaves unfitted, so nothing cancels."""
+        (U, least), lam = self.least_squares_rows(rows), self._lam(theta)
+        unfitted = lam / (self.directions.d[:, None] ** 2 + lam)
+        slack, residual = U**2 @ unfitted, (U * self.directions.u) @ unfitted
+        return RowDiagnostics(slack + least.slack, residual + least.residual, least.rss_share)
 
     def draw(self, theta: Scales, rng: np.random.Generator) -> Array:
         count, k = len(theta[SIGMA]), len(self.directions.d)

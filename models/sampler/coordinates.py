@@ -8,7 +8,7 @@ Functions that take `xp` work on NumPy arrays of draws and on PyTensor's symbols
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import linalg
@@ -161,6 +161,18 @@ class Point(NamedTuple):
         return Point(self.beta[which], scales, self.correction[which])
 
 
+class AnyCoordinates(Protocol):
+    """What the sampler needs of a map from u to the parameters."""
+
+    @property
+    def scale_map(self) -> ScaleMap: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def point(self, u: Any, xp: Any = np) -> Point: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Coordinates:
     """The map from u to the parameters of one problem.
@@ -194,9 +206,5 @@ class Coordinates:
             standard = identified @ self.V.T + (standard - a @ self.V.T if k < q else 0.0)
             correction += log_jacobian
         delta = (scale * sigma if scale_map.constants.relative else scale) * self.widths * standard
-        parts = [directions.proper(delta)] if q else []
-        if directions.flat.any():
-            parts.append(directions.flat_given(delta, sigma * noise))
-        order = np.argsort(np.argsort(directions.flat, kind="stable"))
-        beta = xp.concatenate(parts, axis=-1)[..., order]
+        beta = directions.coefficients(delta, sigma * noise, xp)
         return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, correction)

@@ -53,10 +53,10 @@ class FlatDirections:
         fit = linalg.solve_triangular(T[:f], z[:f])
         return FlatDirections(flat, prior, design, z[f:], fit, inverse @ C, inverse)
 
-    def proper(self, delta: Any) -> Any:
-        return self.prior.mean + self.prior.shape.apply(delta)
-
-    def flat_given(self, delta: Any, noise: Any) -> Any:
-        """β_flat, from δ and σu."""
-        least_squares = self.fit - delta @ self.coupling.T if self.coupling.size else self.fit
-        return least_squares + noise @ self.inverse.T
+    def coefficients(self, delta: Any, noise: Any, xp: Any) -> Any:
+        """β, from δ and σu."""
+        parts = [self.prior.mean + self.prior.shape.apply(delta)] if len(self.prior) else []
+        if self.flat.any():
+            least_squares = self.fit - delta @ self.coupling.T if self.coupling.size else self.fit
+            parts.append(least_squares + noise @ self.inverse.T)
+        return xp.concatenate(parts, axis=-1)[..., np.argsort(np.argsort(self.flat, kind="stable"))]

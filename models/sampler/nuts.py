@@ -14,7 +14,7 @@ from twinreg.common.threads import all_cores
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from .coordinates import Coordinates, Point
+from .coordinates import AnyCoordinates, Point
 
 TUNE = 400
 # ArviZ's name for each of nutpie's statistics.
@@ -64,7 +64,7 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
     return Run(coordinates.point(form.unrotate(coordinates, u)), statistics)
 
 
-def sample_model(model: pm.Model, coordinates: Coordinates, settings: Settings) -> Run:
+def sample_model(model: pm.Model, coordinates: AnyCoordinates, settings: Settings) -> Run:
     """Sample any model whose one free variable, `u`, is in these coordinates."""
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)
@@ -78,7 +78,7 @@ def _padded(size: int) -> int:
 
 
 def _run(
-    compiled: Any, coordinates: Coordinates, settings: Settings
+    compiled: Any, coordinates: AnyCoordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
     # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
     skewed = coordinates.scale_map.first.sigma_step > 0.25

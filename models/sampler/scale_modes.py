@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from twinreg.problem.problem import Problem
 from .coordinates import Constants, ModeScaling, Rotation, ScaleMap
 
 type ScalePair = tuple[float, float]
+type LogDensity = Callable[[Array], float]
 
 # A mode this far below the highest, in log density, would not get one draw in a million.
 _NEGLIGIBLE = 16.0
@@ -26,9 +28,16 @@ class ScaleMode(NamedTuple):
 
 
 def find_modes(
-    problem: Problem, rotation: Rotation, near: ScalePair | None = None
+    problem: Problem,
+    rotation: Rotation,
+    near: ScalePair | None = None,
+    exact: LogDensity | None = None,
 ) -> list[ScaleMode]:
-    """The modes of (σ, τ), highest first, searched from `near` or else from several guesses."""
+    """The modes of (σ, τ), highest first, searched from `near` or else from several guesses.
+
+    `exact` is their log density, if the rotation only approximates it.
+    """
+    log_density = exact or partial(_log_density, problem, rotation)
     unknown = np.array([not problem.sigma.known, not problem.scale.known])
     axes = np.eye(2)[unknown]
 
@@ -37,7 +46,7 @@ def find_modes(
             return ScaleMode(0.0, start)
         # Steps are in logarithms from the start, so the search is the same in any units.
         top = optimize.minimize(
-            lambda x: -_log_density(problem, rotation, np.log(start) + x @ axes),
+            lambda x: -log_density(np.log(start) + x @ axes),
             np.zeros(len(axes)),
             method="Nelder-Mead",
             options={
@@ -52,7 +61,9 @@ def find_modes(
     return sorted(map(maximise, [near] if near else _guesses(problem, rotation)), reverse=True)
 
 
-def fit_scale_map(problem: Problem, rotation: Rotation, modes: list[ScaleMode]) -> ScaleMap:
+def fit_scale_map(
+    problem: Problem, rotation: Rotation, modes: list[ScaleMode], exact: LogDensity | None = None
+) -> ScaleMap:
     """The map about the highest mode, and about a second if low density separates them."""
     prior, (sigma, scale) = problem.merged_prior, modes[0].scales
     both = not (problem.sigma.known or problem.scale.known)
@@ -61,7 +72,8 @@ def fit_scale_map(problem: Problem, rotation: Rotation, modes: list[ScaleMode]) 
     constants = Constants(tied, float(prior.relative), rss, problem.marginal_df)
 
     def log_density(logs: Array) -> float:
-        return _log_density(problem, rotation, np.log([sigma, scale]) + logs)
+        logs = np.log([sigma, scale]) + logs
+        return exact(logs) if exact else _log_density(problem, rotation, logs)
 
     def mode_at(logs: Array) -> ModeScaling:
         start = ModeScaling(logs[0], logs[1] - tied * logs[0])
@@ -90,7 +102,7 @@ def fit_scale_map(problem: Problem, rotation: Rotation, modes: list[ScaleMode]) 
 
 
 def _scaled_to_curvature(
-    problem: Problem, scale_map: ScaleMap, log_density: Callable[[Array], float]
+    problem: Problem, scale_map: ScaleMap, log_density: LogDensity
 ) -> ModeScaling:
     """The first mode, with steps and slopes from the curvature of the log density there."""
 

@@ -96,7 +96,7 @@ def test_the_printed_fit_names_each_prior():
         ({"treat": 3}, "must be Flat"),
         ({"treat": tr.HalfNormal(1)}, "must be Flat"),
         (tr.Normal({"x": 1}, sd={"treat": 1}), "a mean, but no sd"),
-        ({"treat": tr.Normal(sd=1, relative=True)}, "same relative="),
+        ({"treat": tr.Laplace(1, relative=True)}, "same relative="),
         ({"x": tr.Normal.learned(), ".": tr.Normal.learned()}, "Only one entry"),
         ({"g": tr.Laplace(tr.HalfNormal(1))}, "learned scale"),
     ],

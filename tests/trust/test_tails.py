@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from dense import log_prior
 from scipy import special
 
 import twinreg as tr
@@ -60,3 +61,62 @@ def test_propriety_and_tails_follow_the_density(design):
                 sigma,
                 prior,
             )
+
+
+def mixed_log_mass(H, y, priors, sigma, s, t):
+    """The log density of (log σ, log τ), by Cauchy–Binet sums, in which nothing cancels.
+
+    The covariance of y is Σ v_j a_j a_jᵀ, over the columns a_j of [X, I]. Its determinant, and that
+    times yᵀΣ⁻¹y, are sums of squared minors. A flat column is in every minor.
+    """
+    n, columns = len(y), np.column_stack([np.ones(len(y)), H, np.eye(len(y))])
+    flat = [j for j, prior in enumerate(priors) if prior == tr.Flat()]
+    learned = [prior.sd for prior in priors if prior.learns_scale]
+    logs = {j: t * x.learns_scale + s * x.relative for j, x in enumerate(priors) if j not in flat}
+    logs |= {len(priors) + i: s for i in range(n)}
+
+    def log_sum_of_minors(*more):
+        total = np.full(s.shape, -np.inf)
+        for chosen in itertools.combinations(logs, max(0, n - len(flat) - len(more))):
+            square = np.column_stack([columns[:, [*flat, *chosen]], *more])
+            if square.shape[1] == n and (minor := round(abs(np.linalg.det(square)))):
+                total = np.logaddexp(total, 2 * (np.log(minor) + sum(logs[j] for j in chosen)))
+        return total
+
+    log_det = log_sum_of_minors()
+    mass = -(log_det + np.exp(np.minimum(log_sum_of_minors(y) - log_det, 600))) / 2
+    for prior, log in ((sigma, s), *((sd, t) for sd in learned)):
+        mass += 0 if prior == 1 else log_prior(prior, np.exp(log)) + log
+    return mass
+
+
+FIXED, RELATIVE = PRIORS[:2]
+MIXES = [(tr.Flat(), FIXED, RELATIVE)] + [
+    (*others, learned)
+    for others in ((tr.Flat(), FIXED), (tr.Flat(), RELATIVE), (FIXED, RELATIVE), (FIXED, tr.Flat()))
+    for learned in (*PRIORS[2:4], *PRIORS[6:])
+]
+
+
+@pytest.mark.parametrize("design", [*DESIGNS, "collinear", "one column fits"])
+def test_so_they_do_where_blocks_differ_in_multiplier(design):
+    more = {"collinear": (X[:3, [0, 0]], X[:3, 1]), "one column fits": (X[:3], X[:3, 0])}
+    H, y = (DESIGNS | more)[design]
+    summary = compute_stats(Rows(H, y))
+    for sigma, priors in itertools.product(SIGMAS, MIXES):
+        if priors[1] == tr.Flat() and not H[:, 0].any():
+            continue  # A flat prior on a column of zeros has no density to measure.
+        stated = StatedPriors.of(dict(zip("ab", priors[1:], strict=True)), priors[0], sigma)
+        problem = apply_priors(stated, stated.columns(summary, "ab"))
+        axes = [[0.0] if given == 1 else np.arange(-100.0, 101) for given in (sigma, priors[2].sd)]
+        s, t = np.meshgrid(*axes, indexing="ij")
+        mass = mixed_log_mass(H, y, priors, sigma, s, t)
+        improper = min(decay(mass, s), decay(mass, -s)) < 0.1
+        assert (impropriety(problem) is not None) == improper, (sigma, priors)
+        if not improper:
+            kappas = [t * x.learns_scale + s * x.relative for x in priors if x != tr.Flat()]
+            tails, widest = problem.tails, np.max(kappas, axis=0)
+            found = [tails.sigma, tails.scale, tails.unidentified, tails.identified]
+            measured = [decay(mass, of) for of in (s, t, widest, np.minimum(s, widest))]
+            expected = pytest.approx(measured, abs=0.06)
+            assert np.minimum(found, FASTER_THAN_ANY_POWER) == expected, (sigma, priors)

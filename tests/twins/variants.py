@@ -90,6 +90,18 @@ VARIANTS = {
     ),
     "by term, a flat column": (TALL, {"prior": tr.Normal(sd={"x0": 0.2, "x1": INF})}),
     "by term, learned": (TALL, {"prior": {"x1": tr.Flat(), ".": tr.Normal.learned()}}),
+    "learned beside fixed": (
+        TALL,
+        {"prior": {"x0": tr.Normal(0, 1000), "x1": tr.Normal(sd=tr.HalfNormal(5))}},
+    ),
+    "learned, relative and fixed": (
+        COLLINEAR,
+        {
+            "prior": {"x1": tr.Normal(0.2, 0.3, relative=True), ".": tr.Normal.learned()},
+            "intercept": tr.Normal(2, 0.5, at_means=True),
+            "weights": WEIGHTS,
+        },
+    ),
     "by term, laplace": (TALL, {"prior": {"x1": tr.Laplace(0.1)}}),
     "by term, laplace, known sigma": (TALL, {"prior": {"x1": tr.Laplace(0.1)}, "sigma": 0.8}),
     "laplace, one column": ((X[:, :1], Y), {"prior": tr.Laplace(0.02), "sigma": 2.0}),

@@ -3,6 +3,8 @@
 MAX_COLUMNS = 200_000
 # Whatever needs a p × p matrix: `cov`, a dense prior, or more rows than this as well.
 MAX_DENSE_COLUMNS = 12_000
+# Where the prior's blocks differ in multiplier, each value of σ needs its own factorisation.
+MAX_MIXED_COLUMNS = 500
 # Draws × coefficients, or draws × rows: 8 GB of numbers in one variable of a DataTree.
 MAX_DRAWN_CELLS = 1_000_000_000
 # The twin check compares every pair of coefficients.

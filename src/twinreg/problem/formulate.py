@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.common.limits import MAX_ORDERS
+from twinreg.common.limits import MAX_MIXED_COLUMNS, MAX_ORDERS
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
@@ -30,7 +30,10 @@ def formulate(
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
     problem = apply_priors(stated, stated.columns(stats, names, terms))
-    _require_one_multiplier(problem)
+    if not (
+        problem.scale_multiplies_all if stated.maximises_evidence else problem.shares_multiplier
+    ):
+        _require_solvable_mix(problem)
     _require_comparable_sizes(problem)
     if (refusal := impropriety(problem, repeated_rows)) is not None:
         raise InputError(refusal)
@@ -57,18 +60,20 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
-def _require_one_multiplier(problem: Problem) -> None:
-    if problem.shares_multiplier:
-        return
-    if len({block.relative for block in problem.proper_blocks}) > 1:
+def _require_solvable_mix(problem: Problem) -> None:
+    """For blocks that differ in multiplier."""
+    mix = "a learned scale stands beside a fixed prior, or priors differ in relative="
+    if problem.family != GAUSSIAN:
         raise InputError(
-            "The proper priors, the default's included, must all have the same relative=. Give "
-            "each term one such prior, or Flat()."
+            f"A {problem.family.name.title()} prior cannot be used where {mix}. That counts the "
+            "default and a Normal intercept. Use Normal(…), give the scale as a number with the "
+            'same relative= throughout, or leave the others flat, as with ".": Flat().'
         )
-    raise InputError(
-        "A learned scale cannot stand beside a fixed prior, such as the default. Give the scale "
-        'as a number, or leave the other slopes flat with ".": Flat().'
-    )
+    if problem.stats.p > MAX_MIXED_COLUMNS:
+        raise InputError(
+            f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
+            f"{problem.stats.p:,}. Give all the slopes one prior, or leave the others flat."
+        )
 
 
 def cautions(stated: StatedPriors, prior: Prior, problem: Problem) -> Iterator[str]:

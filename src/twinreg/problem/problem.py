@@ -13,6 +13,7 @@ from scipy import linalg
 from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.decay import Decay, Span
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales, join_blocks
 from twinreg.problem.priors.gaussian import FLAT, flat_block
 from twinreg.problem.priors.scales import Known, ScalePrior
@@ -26,6 +27,8 @@ _ONE = Known(1.0)
 @dataclass(frozen=True)
 class TailIndices:
     """The order from which moments of the posterior stop existing; `inf` if they all do.
+
+    Where the blocks differ in multiplier, the last two are the least over the blocks.
 
     Attributes:
         sigma: for σ, and so for a coefficient with a flat prior and for a new observation.
@@ -201,6 +204,16 @@ class Problem:
         ignored = {SCALE} if self.scale.known else set()
         return len({frozenset(block.scale_names) - ignored for block in self.proper_blocks}) <= 1
 
+    @property
+    def scale_multiplies_all(self) -> bool:
+        """Whether the proper blocks would share one κ at every value of τ."""
+        return len({frozenset(block.scale_names) for block in self.proper_blocks}) <= 1
+
+    @cached_property
+    def unscaled(self) -> "Problem":
+        """The same design and shapes, with σ and every κ at 1."""
+        return self.with_proper_blocks(lambda b: replace(b, scale_names=())).given(sigma=1.0)
+
     @cached_property
     def merged_prior(self) -> Block:
         """The proper blocks as one, of the slopes' family, for solvers that take a single κ."""
@@ -278,11 +291,30 @@ class Problem:
         gap = self.at_origin.intercept_for(slopes) - self.prior_mean[0]
         return bool(abs(gap) * self.stats.total_weight**0.5 <= self.flat_system.rounding[-1])
 
+    def span(self, chosen: NDArray[np.bool_]) -> Span:
+        """Of these columns of X."""
+        if chosen.all():
+            return Span(self.stats.n - self.residual_df, self.system.exact)
+        stats, first = self.at_origin.stats, int(self.has_intercept)
+        centred, slopes = bool(first and chosen[0]), chosen[first:]
+        if first and not centred:
+            shift = stats.shift - np.append(np.zeros(stats.p), self.prior_mean[0])
+            stats = replace(stats, shift=shift, refinement=None)
+        part = stats.system(centred).restrict(slopes, self.prior_mean[first:][~slopes])
+        return Span(part.rank + centred, self.system.exact and part.exact)
+
+    @cached_property
+    def decay(self) -> Decay:
+        """For any blocks. With one multiplier, the formulas below need no ranks of their own."""
+        return Decay(self.stats.n, self.blocks, self.scale_priors, self.span)
+
     @cached_property
     def noise_free(self) -> bool:
         """Whether the posterior has unbounded mass at σ = 0, which needs y in the span of X."""
         if self.sigma.known or not self.system.exact:
             return False
+        if not self.shares_multiplier:
+            return self.decay.unbounded_at_zero_noise
         # The prior vanishes like σ^index at 0, against the likelihood's σ^(−degrees of freedom).
         index, relative = self.sigma.lower_index, self.merged_prior.relative
         if (
@@ -295,6 +327,10 @@ class Problem:
     @cached_property
     def tails(self) -> TailIndices:
         """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
+        if not self.shares_multiplier:
+            tail, kappas = self.decay.tail, [block.scale_names for block in self.proper_blocks]
+            identified = min(tail(kappa, [SIGMA]) for kappa in kappas)
+            return TailIndices(tail([SIGMA]), tail([SCALE]), identified, min(map(tail, kappas)))
         k, a = self.marginal_df - self.residual_df, self.scale.upper_index
         of_sigma = math.inf if self.noise_free else self.sigma.upper_index + self.marginal_df
         if not self.merged_prior.relative:

@@ -50,6 +50,11 @@ def _why_no_limit(problem: Problem, repeated_rows: Callable[[], Iterable[object]
             f"The posterior is improper: {cause} all {n:,} rows exactly, so nothing keeps σ from "
             f"0. To mend that, {remedy}."
         )
+    if not problem.shares_multiplier:
+        return (
+            "The fit is exact, so σ is 0. That limit is not supported where a learned scale stands "
+            f"beside a fixed prior, or priors differ in relative=. Use one prior, or {remedy}."
+        )
     if problem.system.full_rank:
         return None
     if len(problem.coef_names) >= n and 2 * problem.residual_df <= n:

@@ -65,7 +65,7 @@ class StatedPriors:
             raise InputError(
                 f"sigma must be a number or a prior such as HalfNormal(1), not {sigma!r:.60}."
             )
-        return StatedPriors(prior, _intercept(intercept), sigma)._compatible()
+        return StatedPriors(prior, _intercept(intercept), sigma)
 
     @property
     def maximises_evidence(self) -> bool:
@@ -89,30 +89,8 @@ class StatedPriors:
         system, n = stats.system(intercept), stats.n
         # Rows that repeat exactly add degrees of freedom but no information, so more are ignored.
         few = n - system.rank - intercept < n / (2 if system.exact else 10)
-        if not (stats.p + intercept >= n and system.rank > 0 and few):
-            return Normal.weak()
-        if isinstance(self.intercept, Normal):
-            raise InputError(
-                "With this many columns the default prior is Normal.learned(), and a Normal "
-                "intercept cannot stand beside a learned scale: leave the intercept flat, or "
-                "state a prior."
-            )
-        return Normal.learned()
-
-    def _compatible(self) -> "StatedPriors":
-        prior, intercept = self.prior, self.intercept
-        if not isinstance(intercept, Normal) or isinstance(prior, Flat | ByTerm):
-            return self
-        if prior is not None and prior.learns_scale:
-            raise InputError(
-                "A Normal intercept cannot stand beside a learned scale: "
-                "leave the intercept flat, or give the scale as a number."
-            )
-        if intercept.relative != (prior is not None and prior.relative):
-            raise InputError(
-                "A Normal intercept must have the same relative= as the slopes' prior."
-            )
-        return self
+        wide = stats.p + intercept >= n and system.rank > 0 and few
+        return Normal.learned() if wide else Normal.weak()
 
 
 def _intercept(given: Any) -> Flat | Normal | None:
