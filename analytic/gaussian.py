@@ -27,7 +27,7 @@ def posterior(
 
 
 def solve(problem: Problem, seed: int) -> Solution:
-    """The same posterior from an SVD or QR factor, mixed over σ and the prior's scale if unknown."""
+    """The same posterior from an SVD or QR factor, mixed over σ and the scale if unknown."""
     return GaussianMixture(problem)
 
 

@@ -12,7 +12,7 @@ from twinreg.problem.priors.scales import Known
 from twinreg.problem.problem import Problem
 
 from ..solution import no_best_scale
-from .posterior import GaussianMixture
+from .nested_quadrature import NestedQuadrature
 from .qr_form import QRForm
 from .scale_quadrature import ScaleQuadrature, log_sigma_estimates
 from .svd_form import SVDForm
@@ -39,7 +39,7 @@ def _of_one_block(problem: Problem) -> tuple[Callable[[float], float], Array]:
     bracket = np.ravel([qr.scale_landmarks(sigma) for sigma in sigmas])
     if not bracket.size:
         raise no_best_scale("0", Normal)
-    return lambda t: GaussianMixture(problem.given(scale=math.exp(t))).log_evidence, bracket
+    return lambda t: NestedQuadrature(qr, Known(math.exp(t))).log_evidence, bracket
 
 
 def maximise_evidence(problem: Problem) -> float:

@@ -40,13 +40,13 @@ _PROBES = 8
 
 
 class NestedQuadrature(Integrator):
-    """p(σ, τ | y), of which at least one is unknown."""
+    """p(σ, τ | y), where `scale` is the prior of τ, which may differ from the Problem's."""
 
     closed_form = False
 
-    def __init__(self, conditional: QRForm) -> None:
+    def __init__(self, conditional: QRForm, scale: ScalePrior) -> None:
         self._conditional, self._problem = conditional, conditional.problem
-        self._sigma, self._scale = self._problem.sigma, self._problem.scale
+        self._sigma, self._scale = self._problem.sigma, scale
         self._tails, self._lattices = self._problem.tails, dict[float, Lattice]()
         # The lattices cover those moments of σ, and of the multiplier with τ in it, that exist.
         names = [x.scale_names for x in self._problem.blocks if SCALE in x.scale_names] or [()]
@@ -58,7 +58,8 @@ class NestedQuadrature(Integrator):
         logs = {SIGMA: s, SCALE: t}
         return {
             name: np.full(len(s), prior.typical) if prior.known else np.exp(logs[name])
-            for name, prior in self._problem.scale_priors.items()
+            for name, prior in ((SIGMA, self._sigma), (SCALE, self._scale))
+            if name in self._problem.scale_priors
         }
 
     def _log_joint(self, s: Array | float, t: Array) -> Array:
@@ -79,16 +80,20 @@ class NestedQuadrature(Integrator):
             )
         return self._lattices[s]
 
-    def _log_density(self, s: Array) -> Array:
-        return np.array([self._given_sigma(x).log_integral for x in s])
+    def _log_density(self, s: Array, order: int = 0) -> Array:
+        """log ∫ τ^order p(y, s, t) dt."""
+        if self._scale.known:
+            return self._log_joint(s, np.log([self._scale.typical]))[:, 0]
+        inner = map(self._given_sigma, s)
+        return np.array([log_sum_exp(x.log_values + order * x.x) + np.log(x.step) for x in inner])
 
     @cached_property
     def _outer(self) -> Lattice:
         def integrands(s: Array) -> Array:
-            density, inner = self._log_density(s), [self._given_sigma(x) for x in s]
-            of_scale = [log_sum_exp(x.log_values + self._order * x.x) for x in inner]
-            of_kappa = of_scale + np.log([x.step for x in inner]) + self._order * self._relative * s
-            return np.array([density, density + moment_order(self._tails.sigma) * s, of_kappa])
+            density = self._log_density(s)
+            of_scale = density if self._scale.known else self._log_density(s, self._order)
+            of_sigma = density + moment_order(self._tails.sigma) * s
+            return np.array([density, of_sigma, of_scale + self._order * self._relative * s])
 
         estimates = log_sigma_estimates(self._problem, self._conditional.directions)
         return _lattice(self._sigma, integrands, estimates or [0.0])

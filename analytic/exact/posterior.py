@@ -37,7 +37,7 @@ class GaussianMixture(Solution):
             self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
         else:
             self._conditional = qr = QRForm(problem)
-            self._integrator = FixedScales(qr) if fixed else NestedQuadrature(qr)
+            self._integrator = FixedScales(qr) if fixed else NestedQuadrature(qr, problem.scale)
 
     @property
     def problem(self) -> Problem:

@@ -3,6 +3,9 @@
 The blocks are set one after another. Each is rotated and scaled as a single block would be, given
 those before it, and with those after it counted as noise. That noise is taken at the mode of the
 scales, where u is then exactly N(0, I). The block with τ comes first, so it follows τ everywhere.
+
+Without residual degrees of freedom σ may fall to 0. The largest block then comes last, where it
+follows σ exactly, and the noise that the others see stays as it is at the mode.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +22,7 @@ from twinreg.problem.problem import Problem
 
 from .coordinates import N_SCALE, Point, Rotation, ScaleMap
 from .flat_directions import FlatDirections
-from .scale_modes import ScalePair, find_modes, fit_scale_map
+from .scale_modes import LogDensity, ScalePair, find_modes, fit_scale_map
 
 
 class _Step(NamedTuple):
@@ -30,31 +33,44 @@ class _Step(NamedTuple):
     d: Array
     reader: Array
     V: Array
+    follows_sigma: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class BlockCoordinates:
-    """The map from u to the parameters. `scales` are σ and τ at the mode."""
+    """The map from u to the parameters.
+
+    Attributes:
+        scales: σ and τ at the mode.
+        skews: of the scales' coordinates, each of which becomes u + skew·(√(1 + u²) − 1). The log
+            scale of a few coefficients has one steep side, which this stretches.
+    """
 
     directions: FlatDirections
     steps: list[_Step]
     scale_map: ScaleMap
     scales: ScalePair
+    skews: Array
+    target_accept: float = 0.95
 
     @property
     def size(self) -> int:
         return N_SCALE + len(self.directions.flat)
 
     def point(self, u: Any, xp: Any = np) -> Point:
-        log_sigma, log_scale, log_kappa = self.scale_map.log_scales(u, xp)
-        correction = self.scale_map.auxiliary(u, u[..., self.size :], log_kappa - log_sigma, xp)
+        length = xp.sqrt(1 + (v := u[..., :N_SCALE]) ** 2)
+        correction = xp.sum(xp.log1p(self.skews * v / length), axis=-1)
+        v = v + self.skews * (length - 1)
+        log_sigma, log_scale, _ = self.scale_map.log_scales(v, xp)
+        correction += self.scale_map.auxiliary(v, u[..., self.size :], log_sigma, log_scale, xp)
         at_mode = np.log(self.scales)
         logs = {SIGMA: at_mode[0] + log_sigma, SCALE: at_mode[1] + log_scale}
         target, start, parts = self.directions.target, N_SCALE, []
-        for block, design, d, reader, V in self.steps:
+        for block, design, d, reader, V, follows_sigma in self.steps:
+            log_noise = logs[SIGMA] if follows_sigma else at_mode[0]
             log_kappa = sum((logs[name] for name in block.scale_names), 0 * log_sigma)
             standard, log_jacobian = self.scale_map._replace(d=d, c=target @ reader).identified(
-                u[..., start : start + len(block)], logs[SIGMA], log_kappa, xp
+                u[..., start : start + len(block)], log_noise, log_kappa, xp
             )
             parts.append(xp.exp(log_kappa) * (standard @ V.T))
             correction += log_jacobian + len(block) * log_kappa[..., 0]
@@ -77,18 +93,37 @@ def coordinates(problem: Problem) -> BlockCoordinates:
     first = problem.with_proper_blocks(lambda b: replace(b, scale_names=blocks[0].scale_names))
     exact = partial(_log_density, problem, designs, directions.target)
 
-    def steps_at(scales: ScalePair) -> tuple[list[_Step], Rotation]:
-        steps = [_step(b, designs, blocks[i + 1 :], scales) for i, b in enumerate(blocks)]
-        _, _, d, reader, V = steps[0]
-        seen = d > 1e-14 * d.max()
-        return steps, Rotation(d[seen], directions.target @ reader[:, seen], V[:, seen])
+    def rotation_at(scales: ScalePair) -> Rotation:
+        step = _step(blocks[0], designs, blocks[1:], scales)
+        seen = step.d > 1e-14 * step.d.max()
+        return Rotation(step.d[seen], directions.target @ step.reader[:, seen], step.V[:, seen])
 
     squares = problem.system.rss + directions.target @ directions.target
     sigma = problem.sigma.typical if problem.sigma.proper else (squares / problem.stats.n) ** 0.5
-    modes = find_modes(first, steps_at((sigma, 1.0))[1], exact=exact)
-    steps, rotation = steps_at(modes[0].scales)
-    scale_map = fit_scale_map(first, rotation, modes, exact)
-    return BlockCoordinates(directions, steps, scale_map, modes[0].scales)
+    modes = find_modes(first, rotation_at((float(sigma), 1.0)), exact=exact)
+    scale_map = fit_scale_map(first, rotation_at(at := modes[0].scales), modes, exact)
+    skews = _skews(scale_map, lambda logs: exact(np.log(at) + logs))
+    order = blocks if problem.residual_df else sorted(blocks, key=len)
+    steps = [_step(block, designs, order[i + 1 :], at) for i, block in enumerate(order)]
+    steps[:-1] = [step._replace(follows_sigma=problem.residual_df > 0) for step in steps[:-1]]
+    return BlockCoordinates(directions, steps, scale_map, at, skews)
+
+
+def _skews(scale_map: ScaleMap, log_density: LogDensity) -> Array:
+    """From how far each coordinate goes, each way, before the density falls as N(0, 1)'s by 3."""
+    floor, distances = log_density(np.zeros(2)) - 4.5, 1.1 ** np.arange(40)
+
+    def reach(direction: Array) -> float:
+        logs = np.hstack(scale_map.log_scales(np.outer(distances, direction), np)[:2])
+        return next(
+            (x for x, at in zip(distances, logs, strict=True) if log_density(at) < floor),
+            distances[-1],
+        )
+
+    left, right = (
+        np.array([reach(side * axis) for axis in np.eye(2, N_SCALE)]) for side in (-1, 1)
+    )
+    return np.append(np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8), 0.0)
 
 
 def _noise_factor(designs: dict[Block, Array], blocks: list[Block], scales: ScalePair) -> Array:

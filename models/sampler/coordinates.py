@@ -48,7 +48,7 @@ class ModeScaling(NamedTuple):
         rss_slope: the slope of log σ on ½ log(penalised RSS) as t varies. This straightens the
             L-shaped posterior of wide data, in which either noise or signal explains y.
         t_slope: the remaining slope of log σ on t.
-        gate_slope: the slope on log(κ/σ) of the logistic function that splits the posterior between
+        gate_slope: the slope of the logistic function that splits the posterior between
             two modes, or 0 if there is one. See `ScaleMap.auxiliary`.
         log_weight: the log Jacobian of the steps, minus the log probability of choosing this mode.
     """
@@ -70,7 +70,8 @@ class Constants(NamedTuple):
         tied: 1 if t = log(τ/σ), and 0 if t = log τ.
         relative: 1 if κ = τσ, and 0 if κ = τ.
         threshold: the value of u[2] above which the second mode is used.
-        antimode: log(κ/σ) where the density between the modes is lowest.
+        of_sigma, of_scale: the weights on log σ and log τ of a sum that tells the modes apart.
+        antimode: that sum where the density between the modes is lowest.
     """
 
     tied: Any
@@ -78,6 +79,8 @@ class Constants(NamedTuple):
     rss: Any
     marginal_df: Any
     threshold: Any = 1e9
+    of_sigma: Any = 0.0
+    of_scale: Any = 0.0
     antimode: Any = 0.0
 
 
@@ -128,7 +131,7 @@ class ScaleMap(NamedTuple):
         centre = signal * width**2 * self.c * xp.exp(-log_sigma)
         return centre + width * a, xp.sum(xp.log(width), axis=-1)
 
-    def auxiliary(self, u: Any, rest: Any, log_ratio: Any, xp: Any) -> Any:
+    def auxiliary(self, u: Any, rest: Any, log_sigma: Any, log_scale: Any, xp: Any) -> Any:
         """The log density of the auxiliary coordinates, plus the chosen mode's log Jacobian.
 
         `rest`, u[2] and the coordinate of a known σ or τ are N(0, 1). Where prior and data conflict
@@ -137,7 +140,8 @@ class ScaleMap(NamedTuple):
         Dividing by the probability of the choice leaves the posterior unchanged.
         """
         mode = self._chosen_mode(u, xp)
-        log_gate = -xp.logaddexp(0.0, mode.gate_slope * (log_ratio - self.constants.antimode))
+        across = self.constants.of_sigma * log_sigma + self.constants.of_scale * log_scale
+        log_gate = -xp.logaddexp(0.0, mode.gate_slope * (across - self.constants.antimode))
         squares = (1 - xp.sign(self.first.sigma_step)) * u[..., 0] ** 2 + u[..., 2] ** 2
         squares += (1 - xp.sign(self.first.t_step)) * u[..., 1] ** 2 + xp.sum(rest**2, axis=-1)
         return (log_gate + mode.log_weight)[..., 0] - squares / 2
@@ -165,7 +169,7 @@ class AnyCoordinates(Protocol):
     """What the sampler needs of a map from u to the parameters."""
 
     @property
-    def scale_map(self) -> ScaleMap: ...
+    def target_accept(self) -> float: ...
 
     @property
     def size(self) -> int: ...
@@ -193,12 +197,17 @@ class Coordinates:
     def size(self) -> int:
         return N_SCALE + len(self.directions.flat)
 
+    @property
+    def target_accept(self) -> float:
+        """With few rows, the density of log σ has a steep side, which needs shorter steps."""
+        return 0.9 if self.scale_map.first.sigma_step > 0.25 else 0.8
+
     def point(self, u: Any, xp: Any = np) -> Point:
         directions, scale_map, (q, k) = self.directions, self.scale_map, self.V.shape
         log_sigma, log_scale, log_kappa = scale_map.log_scales(u, xp)
         sigma, scale = self.sigma * xp.exp(log_sigma), self.scale * xp.exp(log_scale)
         standard, noise = (u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size])
-        correction = scale_map.auxiliary(u, u[..., self.size :], log_kappa - log_sigma, xp)
+        correction = scale_map.auxiliary(u, u[..., self.size :], log_sigma, log_scale, xp)
         correction += q * log_kappa[..., 0] + (self.size - N_SCALE - q) * log_sigma[..., 0]
         if k:
             a = standard @ self.V

@@ -55,7 +55,7 @@ def observe(data: Inputs, u: Any, a: Any, rest: Any) -> Any:
     pm.Potential("sigma", _log_density(of_sigma, log_sigma))
     pm.Potential("scale", _log_density(of_scale, log_scale))
     pm.Potential(
-        "coordinates", log_jacobian + scale_map.auxiliary(u, rest, log_kappa - log_sigma, pt)
+        "coordinates", log_jacobian + scale_map.auxiliary(u, rest, log_sigma, log_scale, pt)
     )
     return identified
 

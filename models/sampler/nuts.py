@@ -80,8 +80,6 @@ def _padded(size: int) -> int:
 def _run(
     compiled: Any, coordinates: AnyCoordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
-    # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
-    skewed = coordinates.scale_map.first.sigma_step > 0.25
     finished = [0]
 
     def on_progress(chains: list[Any]) -> None:
@@ -97,7 +95,7 @@ def _run(
             chains=settings.chains,
             cores=min(cores, settings.chains),
             seed=int(np.random.SeedSequence(settings.seed).generate_state(1)[0]),
-            target_accept=0.9 if skewed else 0.8,
+            target_accept=coordinates.target_accept,
             blocking=False,
             progress_bar=False,
             progress_callback=on_progress,

@@ -84,19 +84,27 @@ def fit_scale_map(
         path = np.linspace(0, np.log(other.scales) - np.log([sigma, scale]), 33)
         log_densities = np.array([log_density(logs) for logs in path])
         if other.log_density > max(log_densities[0] - _NEGLIGIBLE, log_densities.min() + 0.5):
-            ratios = path @ [prior.relative - 1, 1]
-            second, antimode = mode_at(path[-1]), ratios[log_densities.argmin()]
+            # With one multiplier, log(κ/σ) tells the modes apart; else the scale that moves most.
+            moves = np.abs(path[-1]) / np.maximum([first.sigma_step, first.t_step], 1e-9)
+            of_sigma, of_scale = np.eye(2)[moves.argmax()] if exact else (prior.relative - 1, 1)
+            across = path @ [of_sigma, of_scale]
+            second, antimode = mode_at(path[-1]), across[log_densities.argmin()]
             log_odds = other.log_density + second.log_weight - log_densities[0] - first.log_weight
             probs = special.expit([-log_odds, log_odds])
             # The logistic gate switches over a small part of the distance to the antimode.
-            gate_slope = np.sign(ratios[-1]) * 6 / min(abs(antimode), abs(ratios[-1] - antimode))
+            gate_slope = np.sign(across[-1]) * 6 / min(abs(antimode), abs(across[-1] - antimode))
             first, second = (
                 mode._replace(
                     gate_slope=sign * gate_slope, log_weight=mode.log_weight - np.log(prob)
                 )
                 for mode, sign, prob in zip((first, second), (1, -1), probs, strict=True)
             )
-            constants = constants._replace(threshold=-special.ndtri(probs[1]), antimode=antimode)
+            constants = constants._replace(
+                threshold=-special.ndtri(probs[1]),
+                of_sigma=of_sigma,
+                of_scale=of_scale,
+                antimode=antimode,
+            )
             return ScaleMap(constants, first, second, d, c)
     return ScaleMap(constants, first, first, d, c)
 

@@ -166,10 +166,18 @@ def test_with_few_rows_only_some_coefficients_have_a_variance():
     assert np.isinf(post.sd.values).tolist() == [True, False, True, False, False]
 
 
+def test_updating_is_fitting_all_the_rows():
+    priors = VARIANTS["three multipliers"]
+    post = solve(priors, H[:12], Y[:12], W[:12]).update(H[12:], Y[12:], weights=W[12:])
+    assert_same_moments(post, brute_force(priors))
+
+
 def test_refusals():
     priors = VARIANTS["learned beside fixed"]
     with pytest.raises(tr.InputError, match="fit is exact"):
         solve(priors, y=H @ [1, 2, 3, 4])
+    with pytest.raises(tr.InputError, match="ten digits"):
+        solve(priors, y=H @ [1, 2, 3, 4] + 1e-10 * np.sin(Y))
     with pytest.raises(tr.InputError, match="improper"):
         solve(priors, H[:5], Y[:5], W[:5])
     with pytest.raises(tr.InputError, match="at most 500 columns"):

@@ -74,6 +74,14 @@ def _require_solvable_mix(problem: Problem) -> None:
             f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
             f"{problem.stats.p:,}. Give all the slopes one prior, or leave the others flat."
         )
+    # Each σ has its own rounding error, which past this makes the density too rough to integrate.
+    rss, squares = problem.system.rss, problem.stats.sums_of_squares(problem.flat_intercept)[-1]
+    tiny = not problem.system.exact and rss < 1e-22 * problem.residual_df * squares
+    if tiny and problem.sigma.lower_index < math.inf:
+        raise InputError(
+            f"The fit is exact to about ten digits, which is not supported where {mix}. "
+            "Use one prior, or give sigma as a number or as SqrtInverseGamma(a, b)."
+        )
 
 
 def cautions(stated: StatedPriors, prior: Prior, problem: Problem) -> Iterator[str]:
