@@ -202,7 +202,8 @@ def interpolated(log_density: LogDensity, step: float) -> LogDensity:
         cell, fraction = np.divmod(x / step, 1)
         index, place = np.unique(cell[:, None] + offsets, return_inverse=True)
         return np.vecdot(
-            np.vander(fraction, len(offsets)) @ lagrange, log_density(step * index.astype(float))[place]
+            np.vander(fraction, len(offsets)) @ lagrange,
+            log_density(step * index.astype(float))[place],
         )
 
     return at

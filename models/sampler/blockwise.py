@@ -17,7 +17,7 @@ from scipy import linalg
 
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SCALE, SIGMA, Block
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Scales
 from twinreg.problem.problem import Problem
 
 from .coordinates import N_SCALE, Point, Rotation, ScaleMap
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
     d: Array
     reader: Array
     V: Array
-    follows_sigma: bool = True
+    fixed_log_sigma: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +41,14 @@ class BlockCoordinates:
     """The map from u to the parameters.
 
     Attributes:
-        scales: σ and τ at the mode.
+        steps: for each mode of the scales, of which there are one or two.
+        scales: σ and τ at the first.
         skews: of the scales' coordinates, each of which becomes u + skew·(√(1 + u²) − 1). The log
             scale of a few coefficients has one steep side, which this stretches.
     """
 
     directions: FlatDirections
-    steps: list[_Step]
+    steps: list[list[_Step]]
     scale_map: ScaleMap
     scales: ScalePair
     skews: Array
@@ -65,22 +66,31 @@ class BlockCoordinates:
         correction += self.scale_map.auxiliary(v, u[..., self.size :], log_sigma, log_scale, xp)
         at_mode = np.log(self.scales)
         logs = {SIGMA: at_mode[0] + log_sigma, SCALE: at_mode[1] + log_scale}
-        target, start, parts = self.directions.target, N_SCALE, []
-        for block, design, d, reader, V, follows_sigma in self.steps:
-            log_noise = logs[SIGMA] if follows_sigma else at_mode[0]
-            log_kappa = sum((logs[name] for name in block.scale_names), 0 * log_sigma)
-            standard, log_jacobian = self.scale_map._replace(d=d, c=target @ reader).identified(
-                u[..., start : start + len(block)], log_noise, log_kappa, xp
-            )
-            parts.append(xp.exp(log_kappa) * (standard @ V.T))
-            correction += log_jacobian + len(block) * log_kappa[..., 0]
-            target, start = target - parts[-1] @ design.T, start + len(block)
-        order = np.argsort(np.concatenate([step.block.columns for step in self.steps]))
-        delta = xp.concatenate(parts, axis=-1)[..., order]
+        (delta, log_jacobian), *others = (self._delta(steps, u, logs, xp) for steps in self.steps)
+        for other_delta, other_log_jacobian in others:
+            chosen = u[..., 2] > self.scale_map.constants.threshold
+            delta = xp.where(chosen[..., None], other_delta, delta)
+            log_jacobian = xp.where(chosen, other_log_jacobian, log_jacobian)
+        start = N_SCALE + len(self.directions.prior)
         noise = xp.exp(logs[SIGMA]) * u[..., start : self.size]
-        correction += (self.size - start) * log_sigma[..., 0]
+        correction += log_jacobian + (self.size - start) * log_sigma[..., 0]
         scales = {name: xp.exp(log[..., 0]) for name, log in logs.items()}
         return Point(self.directions.coefficients(delta, noise, xp), scales, correction)
+
+    def _delta(self, steps: list[_Step], u: Any, logs: Scales, xp: Any) -> tuple[Any, Any]:
+        """δ and its log Jacobian, given the logarithms of the scales."""
+        target, start, parts, total = self.directions.target, N_SCALE, [], 0.0
+        for block, design, d, reader, V, fixed_log_sigma in steps:
+            log_sigma = logs[SIGMA] if fixed_log_sigma is None else fixed_log_sigma
+            log_kappa = sum((logs[name] for name in block.scale_names), 0 * logs[SIGMA])
+            standard, log_jacobian = self.scale_map._replace(d=d, c=target @ reader).identified(
+                u[..., start : start + len(block)], log_sigma, log_kappa, xp
+            )
+            parts.append(xp.exp(log_kappa) * (standard @ V.T))
+            total += log_jacobian + len(block) * log_kappa[..., 0]
+            target, start = target - parts[-1] @ design.T, start + len(block)
+        order = np.argsort(np.concatenate([step.block.columns for step in steps]))
+        return xp.concatenate(parts, axis=-1)[..., order], total
 
 
 def coordinates(problem: Problem) -> BlockCoordinates:
@@ -104,8 +114,16 @@ def coordinates(problem: Problem) -> BlockCoordinates:
     scale_map = fit_scale_map(first, rotation_at(at := modes[0].scales), modes, exact)
     skews = _skews(scale_map, lambda logs: exact(np.log(at) + logs))
     order = blocks if problem.residual_df else sorted(blocks, key=len)
-    steps = [_step(block, designs, order[i + 1 :], at) for i, block in enumerate(order)]
-    steps[:-1] = [step._replace(follows_sigma=problem.residual_df > 0) for step in steps[:-1]]
+    steps = []
+    for mode in dict.fromkeys([scale_map.first, scale_map.second]):
+        log_scale = mode.t + scale_map.constants.tied * mode.log_sigma
+        logs = np.log(at) + np.array([mode.log_sigma, log_scale])
+        *earlier, last = (
+            _step(block, designs, order[i + 1 :], tuple(np.exp(logs)))
+            for i, block in enumerate(order)
+        )
+        fixed = None if problem.residual_df else logs[0]
+        steps.append([*(step._replace(fixed_log_sigma=fixed) for step in earlier), last])
     return BlockCoordinates(directions, steps, scale_map, at, skews)
 
 

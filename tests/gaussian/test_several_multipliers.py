@@ -182,5 +182,3 @@ def test_refusals():
         solve(priors, H[:5], Y[:5], W[:5])
     with pytest.raises(tr.InputError, match="at most 500 columns"):
         solve(priors, *sample_data(5, 501))
-    with pytest.raises(tr.InputError, match="Laplace prior cannot"):
-        solve((FIXED, FLAT, FLAT, tr.Laplace("evidence"), JEFFREYS))

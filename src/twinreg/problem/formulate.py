@@ -72,7 +72,7 @@ def _require_solvable_mix(problem: Problem) -> None:
     if problem.stats.p > MAX_MIXED_COLUMNS:
         raise InputError(
             f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
-            f"{problem.stats.p:,}. Give all the slopes one prior, or leave the others flat."
+            f"{problem.stats.p:,}. Give all the slopes one prior, and leave the intercept flat."
         )
     # Each σ has its own rounding error, which past this makes the density too rough to integrate.
     rss, squares = problem.system.rss, problem.stats.sums_of_squares(problem.flat_intercept)[-1]
