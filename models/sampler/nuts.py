@@ -14,7 +14,7 @@ from twinreg.common.threads import all_cores
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from .coordinates import Coordinates, Point
+from .coordinates import AnyCoordinates, Point
 
 TUNE = 400
 # ArviZ's name for each of nutpie's statistics.
@@ -64,7 +64,7 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
     return Run(coordinates.point(form.unrotate(coordinates, u)), statistics)
 
 
-def sample_model(model: pm.Model, coordinates: Coordinates, settings: Settings) -> Run:
+def sample_model(model: pm.Model, coordinates: AnyCoordinates, settings: Settings) -> Run:
     """Sample any model whose one free variable, `u`, is in these coordinates."""
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)
@@ -78,10 +78,8 @@ def _padded(size: int) -> int:
 
 
 def _run(
-    compiled: Any, coordinates: Coordinates, settings: Settings
+    compiled: Any, coordinates: AnyCoordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
-    # With only a few rows, the density of log σ has a steep side, which needs shorter steps.
-    skewed = coordinates.scale_map.first.sigma_step > 0.25
     finished = [0]
 
     def on_progress(chains: list[Any]) -> None:
@@ -97,7 +95,7 @@ def _run(
             chains=settings.chains,
             cores=min(cores, settings.chains),
             seed=int(np.random.SeedSequence(settings.seed).generate_state(1)[0]),
-            target_accept=0.9 if skewed else 0.8,
+            target_accept=coordinates.target_accept,
             blocking=False,
             progress_bar=False,
             progress_callback=on_progress,

@@ -96,7 +96,7 @@ def test_the_printed_fit_names_each_prior():
         ({"treat": 3}, "must be Flat"),
         ({"treat": tr.HalfNormal(1)}, "must be Flat"),
         (tr.Normal({"x": 1}, sd={"treat": 1}), "a mean, but no sd"),
-        ({"treat": tr.Normal(sd=1, relative=True)}, "same relative="),
+        ({"treat": tr.Laplace(1, relative=True)}, "same relative="),
         ({"x": tr.Normal.learned(), ".": tr.Normal.learned()}, "Only one entry"),
         ({"g": tr.Laplace(tr.HalfNormal(1))}, "learned scale"),
     ],
@@ -106,7 +106,6 @@ def test_refusals(prior, message):
         fit(prior, sigma=None)
 
 
-@pytest.mark.filterwarnings("ignore:Leave-one-out is unreliable")
 @pytest.mark.parametrize("prior", [None, tr.Flat(), tr.Normal(sd=0.4), {"treat": tr.Laplace(0.2)}])
 def test_an_intercept_at_the_means_is_the_intercept_of_centred_columns(prior, tmp_path):
     w, names = np.linspace(0.5, 2, 40), ["x", "b", "c", "d", "treat", "square"]
@@ -125,7 +124,8 @@ def test_an_intercept_at_the_means_is_the_intercept_of_centred_columns(prior, tm
     assert_allclose(reg.find_map(), back @ centred.mode.values, rtol=1e-7)
     assert_allclose(post.mode, back @ centred.mode.values, rtol=1e-7)
     assert post.log_evidence == pytest.approx(centred.log_evidence, rel=1e-9)
-    assert reg.solve().loo().elpd == pytest.approx(centred.loo().elpd, rel=1e-6)
+    if not isinstance(prior, dict):  # Under a Laplace prior, the two come from different draws.
+        assert reg.solve().loo().elpd == pytest.approx(centred.loo().elpd, rel=1e-6)
     found, expected = post.predict(columns, weights=1), centred.predict(columns - means, weights=1)
     assert_allclose(found[["mean", "sd"]], expected[["mean", "sd"]], rtol=1e-8)
 
@@ -139,3 +139,9 @@ def test_prior_draws_put_the_line_at_the_means_under_that_prior():
         beta[..., 1:]
     ).sum(-1)
     assert_allclose(tree.log_prior["beta"], expected)
+
+
+@pytest.mark.parametrize("g", [tr.Normal(sd=tr.HalfNormal(2)), tr.Laplace(0.3)])
+def test_the_report_names_each_prior(g, tmp_path):
+    fit({"g": g, "treat": tr.Normal(0, 1000)}, sigma=None).report(tmp_path / "report.html")
+    assert "treat: N(0, 1000²); the rest: weak" in (tmp_path / "report.html").read_text()

@@ -154,7 +154,7 @@ def _prior_density(post: SolvedModel, name: str, values: Array) -> Array:
         logs = np.log(scale.typical) + np.linspace(-16, 16, 1601)
         scales, weights = np.exp(logs), special.softmax(scale.log_density_of_log(logs))
     kappa = block.multiplier({SIGMA: post.solution.sigma.median(), SCALE: scales})
-    widths = block.shape.widths[block.columns == j] * kappa
+    widths = block.shape.widths[block.columns == j] * np.broadcast_to(kappa, scales.shape)
     xi = (values[:, None] - post.problem.prior_mean[j]) / widths
     return np.exp(block.family.log_density(xi)) @ (weights / widths)
 

@@ -101,7 +101,7 @@ def _notes(post: SolvedModel) -> list[str]:
     notes = advice(post.model)
     if post.model.stated.prior is not None and not post.problem.scale.known:
         notes.append(
-            "The prior learns how much to shrink from all the slopes together. That helps "
+            "The prior learns how much to shrink from the slopes that it covers. That helps "
             "prediction, but it pulls single associations towards 0."
         )
     return notes

@@ -29,18 +29,19 @@ def compute_stats(rows: Rows) -> SufficientStats:
     if not (sizes < LARGEST_VALUE).all():
         _require_finite(rows)
         raise InputError(f"Values near {LARGEST_VALUE:g} or beyond are too large: change units.")
-    for j in np.flatnonzero(sizes < 1 / LARGEST_VALUE):
-        if (rows.y if j == width - 1 else rows.H[:, j]).any():
-            raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
-    _require_comparable_units(sizes, stats.total_weight)
     return stats
 
 
-def _require_comparable_units(sizes: Array, total_weight: float) -> None:
-    """A slope has the size of y over its column, and a mean that of a column over the ones.
+def require_workable_sizes(stats: SufficientStats) -> None:
+    """Refuse columns whose squares would underflow. A part of the rows may be tiny; all may not.
 
-    Both get squared, so each must keep to the range that the values do.
+    A slope has the size of y over its column, and a mean that of a column over the ones. Both get
+    squared, so each must keep to the range that the values do.
     """
+    sizes, total_weight = np.sqrt(stats.sums_of_squares(centred=False)), stats.total_weight
+    tiny = sizes < 1 / LARGEST_VALUE
+    if stats.factor[:, tiny].any() or stats.shift[tiny].any() or stats.offset[tiny].any():
+        raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
     orders = np.log10(np.where(sizes > 0, sizes, np.nan))
     if (np.abs(orders - np.log10(total_weight) / 2) > MAX_ORDERS).any():
         raise InputError(

@@ -1,8 +1,9 @@
 """The Dataset: a user's data as rows of the design matrix, or as sufficient statistics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
-from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.tables.dropped import Dropped
@@ -27,6 +28,7 @@ from twinreg.tables.scanner import Scanner
 from twinreg.tables.sources.frames import exhausted_iterator
 from twinreg.tables.sources.source import merged, require_room, rows_per_chunk
 from twinreg.tables.typed_chunk import TypedChunk
+from twinreg.workflow.data.extremes import StatsAndExtremes
 from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
@@ -117,29 +119,45 @@ class Dataset:
 
     @cached_property
     def stats(self) -> SufficientStats:
+        if "stats_and_extremes" in vars(self):
+            return self.stats_and_extremes.stats
+        if self.in_memory and not self.design.plain:
+            return self._with_precision(compute_stats(self.rows))
+        return self._with_precision(self._summed(compute_stats))
+
+    @cached_property
+    def stats_and_extremes(self) -> StatsAndExtremes:
+        """`stats`, and from the same pass the rows that may have the largest leverage."""
+        found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
+        return replace(found, stats=self._with_precision(found.stats))
+
+    def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
+        """One pass, which starts again if late rows change how the table is read."""
+
+        def one_pass() -> T:
+            design, scanner = self.design, self._scanner
+            # If every column read enters the statistics unchanged, a NaN in any is detected there.
+            direct = design.plain and not isinstance(design.outcome, Call)
+            direct = direct and {*scanner.selection.others} <= {design.response_column}
+            return scanner.map_reduce(
+                partial(_measured, measure, design), _add, detects_missing=direct
+            )
+
         try:
-            return self.with_precision(self._compute_stats())
+            return one_pass()
         except ReadingChangedError:
             if self._reopen is not None:
                 self._adopt(*self._reopen())
-            return self.with_precision(self._compute_stats())
+            return one_pass()
 
-    def with_precision(self, stats: SufficientStats) -> SufficientStats:
-        """The statistics of some of these rows, with the rounding of any float32 columns."""
-        precision = self.design.precision(self._parts[0]._scanner.reader.precisions)
+    def _with_precision(self, stats: SufficientStats) -> SufficientStats:
+        """With the rounding of any float32 columns."""
+        precision = self.design.precision(self._scanner.reader.precisions)
         return stats if precision is None else replace(stats, precision=precision)
-
-    def _compute_stats(self) -> SufficientStats:
-        design, scanner = self.design, self._scanner
-        if self.in_memory and not design.plain:
-            return compute_stats(self.rows)
-        # If every column read enters the statistics unchanged, a NaN in any is detected there.
-        direct = design.plain and not isinstance(design.outcome, Call)
-        direct = direct and {*scanner.selection.others} <= {design.response_column}
-        return scanner.map_reduce(partial(_stats_of, design), _add, detects_missing=direct)
 
     def refined_stats(self, always: bool) -> SufficientStats:
         """`stats` after iterative refinement, if the rows are in memory. See `refined`."""
+        require_workable_sizes(self.stats)
         if not self.in_memory:
             return self.stats
         return refined(self.stats, lambda: self.rows, self.design.intercept, always)
@@ -236,6 +254,10 @@ class _Joined(Dataset):
     def stats(self) -> SufficientStats:
         return SufficientStats.merge(part.stats for part in self._parts)
 
+    @cached_property
+    def stats_and_extremes(self) -> StatsAndExtremes:
+        return reduce(add, (part.stats_and_extremes for part in self._parts))
+
     @property
     def _parts(self) -> list[Dataset]:
         return self._joined
@@ -269,15 +291,15 @@ def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
     return given[0]
 
 
-def _stats_of(design: Design, typed: TypedChunk) -> SufficientStats:
+def _measured(measure: Callable[[Rows], Any], design: Design, typed: TypedChunk) -> Any:
     width = len(design.names)
     require_room(len(typed), width)
     parts = [typed] if design.plain else typed.slices(rows_per_chunk(width))
-    stats = merged((compute_stats(design.rows(part)) for part in parts), _add)
-    assert stats is not None
-    return stats
+    return merged((measure(design.rows(part)) for part in parts), _add)
 
 
-def _add(first: SufficientStats, second: SufficientStats) -> SufficientStats:
-    require_room(first.n + second.n, first.p)
+def _add(first: Any, second: Any) -> Any:
+    """The sum of two `SufficientStats` or `StatsAndExtremes`, unless it would be too large."""
+    one, other = (getattr(part, "stats", part) for part in (first, second))
+    require_room(one.n + other.n, one.p)
     return first + second

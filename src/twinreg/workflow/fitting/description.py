@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.problem.priors.blocks import SCALE, SIGMA
+from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.display.facts import (
     MAX_ROWS_SHOWN,
@@ -46,7 +47,9 @@ def _slopes(model: ModelAndData) -> str:
         total += problem.stats.n * problem.sigma.typical**2
         return f"weak: {prior}, S_yy = {total:.4g} with nσ² added"
     if prior.maximises_evidence and SCALE in problem.scale_priors:
-        return f"{prior}, at {problem.scale.typical:.4g}"
+        return (
+            f"{prior}{'; τ =' if isinstance(prior, ByTerm) else ', at'} {problem.scale.typical:.4g}"
+        )
     return str(prior)
 
 

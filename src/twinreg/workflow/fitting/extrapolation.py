@@ -3,29 +3,37 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from twinreg.analytic.leverage import Leverage
 from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.fitted_rows import fitted_rows
 
-_KEPT_CELLS = 100_000
+_SAMPLED_CELLS = 1 << 15
 
 
 class LeverageLimit:
-    """It costs a pass over the rows, so it is computed when it is first needed."""
+    """It is known from the start, except for a large table in memory.
+
+    There it costs more than the fit, so it waits for a row that lies beyond a sample of the rows.
+    """
 
     def __init__(
         self, design: Design, stats: SufficientStats, data: Dataset | None, largest: float | None
     ) -> None:
         self._design, self._stats, self._data, self._largest = design, stats, data, largest
+        self._sample = None
+        if data is not None and data.in_memory:
+            count = 1 + _SAMPLED_CELLS // (stats.p + 1)
+            self._sample = data.rows[np.arange(0, stats.n, 1 + stats.n // count)]
 
     @cached_property
     def leverage(self) -> Leverage:
@@ -40,7 +48,7 @@ class LeverageLimit:
 
     @property
     def largest(self) -> float:
-        """NaN if the rows are no longer there to compute it from."""
+        """NaN if an array was overwritten before it could be computed."""
         if self._largest is not None:
             return self._largest
         try:
@@ -48,26 +56,12 @@ class LeverageLimit:
         except InputError:
             return self.compute([], math.nan)
 
-    def exceeded_by(self, H: Array) -> np.ndarray:
-        """Whether each row's leverage is above that of every fitted row."""
-        return self.leverage(H) > self.largest * (1 + 1e-8)
-
-
-def read_once(data: Dataset) -> tuple[SufficientStats, Rows]:
-    """The statistics of a source that cannot be read again, and its rows of largest leverage.
-
-    A row's leverage is computed as it passes, so one that only later rows make extreme can be lost.
-    """
-    stats: SufficientStats | None = None
-    kept: list[Rows] = []
-    capacity = max(64, _KEPT_CELLS // (len(data.design.names) + 1))
-    for chunk in data.chunks():
-        stats = compute_stats(chunk) if stats is None else stats + compute_stats(chunk)
-        rows = Rows.join([*kept, chunk])
-        if len(rows) > capacity:
-            leverages = Leverage(stats, data.design.intercept).of(rows)
-            kept = [rows[np.argpartition(leverages, -capacity)[-capacity:]]]
-        else:
-            kept = [rows[np.arange(len(rows))]]  # A copy, since the source may refill its buffer.
-    assert stats is not None
-    return stats, kept[0]
+    def exceeded_by(self, leverages: Array) -> Any:
+        """Whether each is above the leverage of every fitted row, or NA where that is unknown."""
+        if self._largest is None and self._sample is not None:
+            beyond = leverages > self.leverage.of(self._sample).max()
+            if not beyond.any():
+                return beyond
+        if math.isnan(self.largest):
+            return pd.array([None] * len(leverages), dtype="boolean")
+        return leverages > self.largest * (1 + 1e-8)

@@ -16,11 +16,12 @@ from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.problem import Problem
 from twinreg.problem.stated import StatedPriors
+from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.fitted_rows import fitted_rows
-from twinreg.workflow.fitting.extrapolation import LeverageLimit, read_once
+from twinreg.workflow.fitting.extrapolation import LeverageLimit
 
 # Up to this many cells, rows are read now rather than later, when they may have changed.
 _SMALL = 200_000
@@ -53,13 +54,11 @@ class ModelAndData:
             if isinstance(stated.intercept, Normal):
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
-        if data.repeatable:
-            stats, high_leverage = data.refined_stats(always=isinstance(stated.prior, Flat)), None
-        else:
-            stats, high_leverage = read_once(data)
+        extremes = None if data.in_memory else data.stats_and_extremes.extremes
+        stats = data.refined_stats(always=isinstance(stated.prior, Flat))
         model = ModelAndData.build(stated, data.design, stats, data.dropped, data)
-        if high_leverage is not None:
-            model.leverage_limit.compute([high_leverage])
+        if extremes is not None:
+            model.leverage_limit.compute([extremes])
         return model._with_warnings()
 
     @staticmethod
@@ -113,17 +112,16 @@ class ModelAndData:
     def updated(self, more: Dataset) -> "ModelAndData":
         """The same model on the old rows and the new."""
         earlier = self.problem.stats
-        added, high_leverage = (more.stats, None) if more.repeatable else read_once(more)
-        stats, dropped = earlier + added, self.dropped + more.dropped
+        extremes = more.rows if more.in_memory else more.stats_and_extremes.extremes
+        stats, dropped = earlier + more.stats, self.dropped + more.dropped
+        require_workable_sizes(stats)
         if (both := self._joined(more, stats)) is not None:
             new = ModelAndData.of(self.stated, both)
         else:
             new = ModelAndData.build(self.stated, self.design, stats, dropped)._with_warnings()
             # Without the old rows, a bound on their leverage is all that can be known.
             old = self.leverage_limit.largest * new.leverage_limit.leverage.shrinkage(earlier)
-            new.leverage_limit.compute(
-                more.chunks() if high_leverage is None else [high_leverage], at_least=old
-            )
+            new.leverage_limit.compute([extremes], at_least=old)
         return replace(new, inputs=(*self.inputs, *more.paths), updates=self.updates + 1)
 
     def _joined(self, more: Dataset, stats: SufficientStats) -> Dataset | None:

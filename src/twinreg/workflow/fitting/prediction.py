@@ -75,7 +75,6 @@ def predictions(
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     bands = (BackTransformedBands if back_transform else Bands)(post, prob)
     size, leverage_limit = bands.block_rows, post.model.leverage_limit
-    limit_known = not np.isnan(leverage_limit.largest)
     unweighted = 0
 
     def of_block(block: tuple[np.ndarray, ...]) -> Array:
@@ -85,7 +84,7 @@ def predictions(
         if complete.any():
             H = H if complete.all() else H[complete]
             columns = bands.at(H, np.where(has_weight, w, 1.0)[complete])
-            found[complete] = np.column_stack([*columns, leverage_limit.exceeded_by(H)])
+            found[complete] = np.column_stack([*columns, leverage_limit.leverage(H)])
             found[:, :-1][~has_weight, bands.weighted_columns] = np.nan
         return found
 
@@ -101,8 +100,7 @@ def predictions(
                 advance(32 * size)
             found = np.concatenate(parts)
             table = pd.DataFrame(found[:, :-1], rows.index, bands.columns)
-            unknown = pd.array([None] * len(found), dtype="boolean") if not limit_known else None
-            table["extrapolated"] = found[:, -1] == 1 if limit_known else unknown
+            table["extrapolated"] = leverage_limit.exceeded_by(found[:, -1])
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
     _warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))

@@ -17,6 +17,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.problem.priors.penalties import lam_values
+from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.workflow.display.facts import Facts, rows_text, title
 from twinreg.workflow.display.printed import Printed
 from twinreg.workflow.display.rounding import counted
@@ -114,7 +115,7 @@ def cross_validate(
     if not data.design.names:
         raise InputError("The model has no slopes to penalise: give it a predictor.")
     splits = split(data, procedure, cv, seed)
-    total = splits.total
+    require_workable_sizes(total := splits.total)
     penalty_scales(procedure, total, data.design)
     path = procedure.path(total)
     if given is None:

@@ -11,6 +11,7 @@ from twinreg.analytic.penalised.risk import ridge_risk
 from twinreg.common.errors import InputError, is_number
 from twinreg.problem.priors.penalties import lam_values
 from twinreg.problem.priors.values import freeze, in_column_order
+from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.tables.sources.frames import as_frame
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.facts import Facts
@@ -66,5 +67,6 @@ def risk(X: Any, beta: Any, sigma: float, lam: Any = 0.0, *, weights: Any = None
     truth = in_column_order("beta", freeze("beta", beta), data.design.names)
     if not np.isfinite(truth).all():
         raise InputError("beta must be finite.")
+    require_workable_sizes(data.stats)
     parts = ridge_risk(data.stats.system(False).R, truth, float(sigma), np.atleast_1d(lam))
     return Risk(lam, *(float(part[0]) if isinstance(lam, float) else part for part in parts))

@@ -1,0 +1,53 @@
+"""The statistics of a stream, with the few rows that may have the largest leverage.
+
+Leverage depends on all the rows, and a second pass would double the time of a fit. So each part
+keeps its rows that lie furthest from its own mean, and a merge chooses again among those.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.sufficient import SufficientStats
+
+_KEPT_CELLS = 1 << 15
+_CACHED_CELLS = 1 << 15
+
+
+@dataclass(frozen=True, eq=False)
+class StatsAndExtremes:
+    stats: SufficientStats
+    extremes: Rows
+    intercept: bool
+
+    @staticmethod
+    def of(rows: Rows, intercept: bool, stats: SufficientStats | None = None) -> "StatsAndExtremes":
+        """From some rows; or from candidates among the rows whose `stats` are given."""
+        stats = stats or compute_stats(rows)
+        count, kept = max(64, stats.p + 1, _KEPT_CELLS // (stats.p + 1)), np.arange(len(rows))
+        if len(rows) > count:
+            kept = np.argpartition(_distances(rows, stats, intercept), -count)[-count:]
+        # Indexing copies the rows, so the source may refill its buffer.
+        return StatsAndExtremes(stats, rows[kept], intercept)
+
+    def __add__(self, other: "StatsAndExtremes") -> "StatsAndExtremes":
+        candidates = Rows.join([self.extremes, other.extremes])
+        return StatsAndExtremes.of(candidates, self.intercept, self.stats + other.stats)
+
+
+def _distances(rows: Rows, stats: SufficientStats, intercept: bool) -> Array:
+    """Squared Mahalanobis distances. A slight ridge covers columns that a part leaves constant."""
+    units = stats.units(intercept) * math.sqrt(stats.n)
+    root = np.vstack([stats.root(intercept)[:, :-1] / units, 1e-8 * np.eye(stats.p)])
+    whiten = triangular_inverse(np.linalg.qr(root, mode="r")) / units[:, None]
+    centre, size = intercept * stats.x_mean, max(stats.p, _CACHED_CELLS // (stats.p + 1))
+    parts = []
+    for start in range(0, len(rows), size):
+        whitened = np.dot(whiten.T, (rows.H[start : start + size] - centre).T)
+        parts.append(np.einsum("ji,ji->i", whitened, whitened))
+    return np.concatenate(parts)
