@@ -48,7 +48,8 @@ class Dataset:
         self._adopt(design, scanner)
 
     def _adopt(self, design: Design, scanner: Scanner) -> None:
-        self.design, self._scanner = design, scanner
+        self.design: Design = design
+        self._scanner: Scanner = scanner
         source, width = scanner.source, len(design.names)
         if not (width or design.intercept):
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
