@@ -135,8 +135,7 @@ class Dataset:
     def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
 
-        def one_pass() -> T:
-            design, scanner = self.design, self._scanner
+        def one_pass(design: Design, scanner: Scanner) -> T:
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
             direct = design.plain and not isinstance(design.outcome, Call)
             direct = direct and {*scanner.selection.others} <= {design.response_column}
@@ -145,11 +144,11 @@ class Dataset:
             )
 
         try:
-            return one_pass()
+            return one_pass(self.design, self._scanner)
         except ReadingChangedError:
             if self._reopen is not None:
                 self._adopt(*self._reopen())
-            return one_pass()
+            return one_pass(self.design, self._scanner)
 
     def _with_precision(self, stats: SufficientStats) -> SufficientStats:
         """With the rounding of any float32 columns."""
