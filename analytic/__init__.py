@@ -9,6 +9,10 @@ from .solution import Solution
 
 def solve(problem: Problem, seed: int) -> Solution:
     """The posterior, from the module of the problem's family."""
+    if problem.groups:
+        from . import groups  # Its kernels need Numba.
+
+        return groups.solve(problem, seed)
     # Without noise the mode is the whole posterior, and every family has the Gaussian's limit.
     family = GAUSSIAN if problem.noise_free else problem.family
     solution: Solution = family.module_in(__name__).solve(problem.at_origin, seed)

@@ -1,5 +1,6 @@
 """What every analytic posterior offers, as plain arrays with the intercept first."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.common.rows import Rows
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Scales
 from twinreg.problem.problem import Problem
@@ -22,10 +23,17 @@ LOO_DRAWS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw)."""
+    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw).
+
+    Attributes:
+        group_roots: for each grouping factor, its `GroupBlock`'s root, as (chain, draw, q, q).
+        group_effects: each one's effects as (chain, draw, level, q), if they have been drawn.
+    """
 
     beta: Array
     scales: Mapping[str, Array]
+    group_roots: tuple[Array, ...] = ()
+    group_effects: tuple[Array, ...] = ()
 
     @property
     def sigma(self) -> Array:
@@ -86,7 +94,7 @@ class Solution(ABC):
     @property
     @abstractmethod
     def method(self) -> str:
-        """One of "closed form", "quadrature" and "conjugate Gibbs"."""
+        """One of "closed form", "quadrature", "importance sampling" and "conjugate Gibbs"."""
 
     @property
     @abstractmethod
@@ -98,7 +106,7 @@ class Solution(ABC):
 
     @abstractmethod
     def marginal(self, scale: str) -> Marginal:
-        """The posterior of one of the Problem's scales."""
+        """The posterior of one of the Problem's hyperparameters."""
 
     @property
     def sigma(self) -> Marginal:
@@ -142,7 +150,9 @@ class Solution(ABC):
         """The Monte Carlo error of the mean of each cᵀβ."""
         return np.zeros(len(C))
 
-    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
+    def predict(
+        self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
+    ) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
         noises = [np.zeros(len(H)), 1 / weights]
         line, observation = self._combinations(self.problem.with_ones(H), noises)
@@ -156,6 +166,15 @@ class Solution(ABC):
 
     @abstractmethod
     def draw(self, chains: int, draws: int, seed: int) -> Draws: ...
+
+    def with_effects(self, draws: Draws, seed: int) -> Draws:
+        """With a draw of any group effects, given each draw of the rest. That costs far more."""
+        return draws
+
+    @property
+    def effective_size(self) -> float:
+        """How many independent draws any importance sampling is worth."""
+        return math.inf
 
     @property
     def mcse(self) -> Array:

@@ -8,6 +8,7 @@ from .posterior import load as load
 from .problem.priors.gaussian import L2 as L2
 from .problem.priors.gaussian import Flat as Flat
 from .problem.priors.gaussian import Normal as Normal
+from .problem.priors.groups import GroupPrior as GroupPrior
 from .problem.priors.laplace import L1 as L1
 from .problem.priors.laplace import Laplace as Laplace
 from .problem.priors.scales import Exponential as Exponential

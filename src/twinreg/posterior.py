@@ -229,11 +229,13 @@ class Posterior(SolvedModel):
     def update(self, more: Any, y: Any = None, **options: Any) -> "Posterior":
         """The posterior of one fit to the old rows and `more`, a table or `X, y`.
 
-        The prior is applied afresh, while bases and levels stay as first fitted. The options
-        are `Regression`'s for data: `weights`, `missing` and those of `read_table`.
+        The prior is applied afresh, while bases and a category's levels stay as first fitted. A
+        grouping factor may gain levels. The options are `Regression`'s for data:
+        `weights`, `missing` and those of `read_table`.
         """
         return Posterior(
-            self.model.updated(Dataset.under(self.design, more, y, **options)), self.seed
+            self.model.updated(Dataset.under(self.design, more, y, new_levels=True, **options)),
+            self.seed,
         )
 
     def save(self, path: str | PathLike[str]) -> None:

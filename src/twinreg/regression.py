@@ -7,6 +7,7 @@ from twinreg.common.errors import whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
 from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.groups import GroupPrior
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.priors.scales import Jeffreys, ScalePrior
 from twinreg.problem.problem import Problem
@@ -37,6 +38,7 @@ class Regression:
             A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
+        group_prior: a `GroupPrior` for some grouping factors, such as g in `(1 + x | g)`, by name.
         weights: precisions, as values or a column's name. Known errors are
             `weights=1/se**2, sigma=1`.
         missing: whether incomplete rows are dropped, with a warning, or refused.
@@ -51,11 +53,12 @@ class Regression:
         prior: Prior | Mapping[str, Prior] | None = None,
         sigma: float | ScalePrior = _JEFFREYS,
         intercept: Flat | Normal | bool | None = _FLAT,
+        group_prior: Mapping[str, GroupPrior] | None = None,
         weights: Any = None,
         missing: Literal["drop", "raise"] = "drop",
         **read_options: Any,
     ) -> None:
-        stated = StatedPriors.of(prior, intercept, sigma)
+        stated = StatedPriors.of(prior, intercept, sigma, group_prior)
         self.data = Dataset.open(
             formula,
             data,

@@ -3,7 +3,7 @@
 MAX_COLUMNS = 200_000
 # Whatever needs a p × p matrix: `cov`, a dense prior, or more rows than this as well.
 MAX_DENSE_COLUMNS = 12_000
-# Where the prior's blocks differ in multiplier, each value of σ needs its own factorisation.
+# With group effects, or blocks that differ in multiplier, each θ needs its own factorisation.
 MAX_MIXED_COLUMNS = 500
 # Draws × coefficients, or draws × rows: 8 GB of numbers in one variable of a DataTree.
 MAX_DRAWN_CELLS = 1_000_000_000
@@ -17,6 +17,11 @@ MAX_ORDERS = 120
 # Between 1 and the size that any of those gives a coefficient, whose variance must be a float.
 MAX_COEFFICIENT_ORDERS = 140
 MAX_LEVELS = 10_000
+MAX_GROUP_LEVELS = 5_000_000
+# Columns whose effects vary by one grouping factor. Ten correlated ones have 55 hyperparameters.
+MAX_GROUP_COLUMNS = 10
+# Levels × columns, over all the grouping factors but the largest: they are factored as one matrix.
+MAX_CROSSED_EFFECTS = 5_000
 MAX_FORMULA_CHARACTERS = 1_000_000
 MAX_FORMULA_DEPTH = 50
 MAX_INTERACTION_ORDER = 10

@@ -1,13 +1,44 @@
 """Numeric rows of the design, with their responses and weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from twinreg.common.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class GroupRows:
+    """The part of the line that one grouping factor adds: zᵀb, with b the effects of a row's level.
+
+    Attributes:
+        codes: each row's level. One that the fit has not seen is `levels` or more.
+        Z: the columns whose effects vary by level, (n, q).
+    """
+
+    codes: NDArray[np.int64]
+    Z: Array
+    levels: int
+
+    def __getitem__(self, which: slice | NDArray[Any]) -> "GroupRows":
+        return GroupRows(self.codes[which], self.Z[which], self.levels)
+
+    def spread(self, places: NDArray[np.bool_]) -> "GroupRows":
+        """These rows where `places` is true, and rows of zeros in the first level elsewhere."""
+        codes, Z = np.zeros(len(places), np.int64), np.zeros((len(places), self.Z.shape[1]))
+        codes[places], Z[places] = self.codes, self.Z
+        return GroupRows(codes, Z, self.levels)
+
+    @staticmethod
+    def join(*parts: "GroupRows") -> "GroupRows":
+        return GroupRows(
+            np.concatenate([part.codes for part in parts]),
+            np.concatenate([part.Z for part in parts]),
+            max(part.levels for part in parts),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +50,14 @@ class Rows:
         y: the response, (n,).
         weights: positive precisions, or None where all are 1.
         positions: each row's position in the source, from 0. None means 0, 1, 2, …
+        groups: one for each grouping factor.
     """
 
     H: Array
     y: Array
     weights: Array | None = None
     positions: NDArray[np.int64] | None = None
+    groups: tuple[GroupRows, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -43,7 +76,8 @@ class Rows:
         else:
             positions = self.source_positions[which]
         weights = None if self.weights is None else self.weights[which]
-        return Rows(self.H[which], self.y[which], weights, positions)
+        groups = tuple(group[which] for group in self.groups)
+        return Rows(self.H[which], self.y[which], weights, positions, groups=groups)
 
     def blocks(self, size: int) -> Iterator["Rows"]:
         """Views of at most `size` rows each."""
@@ -59,4 +93,5 @@ class Rows:
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.w for part in parts]) if weighted else None,
             np.concatenate([part.source_positions for part in parts]),
+            groups=tuple(map(GroupRows.join, *(part.groups for part in parts))),
         )

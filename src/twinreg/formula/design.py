@@ -5,21 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import InputError
-from twinreg.common.rows import Rows
+from twinreg.common.errors import InputError, listing
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
 from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import check_states
+from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
+from twinreg.problem.priors.groups import Grouping
 from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.numerals import spelled_as_missing
@@ -41,6 +43,7 @@ class NewRows(NamedTuple):
     complete: Mask
     index: pd.Index
     weights: Array | None
+    groups: tuple[GroupRows, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +156,31 @@ class Design:
                 levels[inner.name if isinstance(inner, Column) else factor.label] = found
         return levels
 
+    @property
+    def group_formulas(self) -> tuple[GroupFormula, ...]:
+        return () if self.formula is None else group_formulas(self.formula)
+
+    @property
+    def group_factors(self) -> list[Expression]:
+        """What the group effects read. `factors` and `predictors` are the population's alone."""
+        return [factor for formula in self.group_formulas for factor in formula.factors]
+
+    @cached_property
+    def _group_layouts(self) -> list[GroupLayout]:
+        return [GroupLayout.of(formula, self.states) for formula in self.group_formulas]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [layout.grouping for layout in self._group_layouts]
+
+    def with_levels_of(self, other: "Design") -> "Design":
+        """With the levels that `other` adds to each grouping factor, after its own."""
+        states = dict(self.states)
+        for label in (formula.factor.label for formula in self.group_formulas):
+            own, found = (design.states[label]["levels"] for design in (self, other))
+            states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
+        return replace(self, states=states) if self.group_formulas else self
+
     def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
         return typed.matrix if self.plain else self._layout.matrix(typed)
@@ -165,7 +193,10 @@ class Design:
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
-        return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
+        groups = tuple(layout.rows(typed) for layout in self._group_layouts)
+        return Rows(
+            self.matrix(typed), self.response_values(typed), typed.weights, positions, groups=groups
+        )
 
     def predictor_frame(
         self, typed: TypedChunk, names: Sequence[str] | None = None
@@ -198,7 +229,7 @@ class Design:
         fitted, explicit = self.reading.options.given, ReadOptions.of(read)
         given = {name: getattr(explicit, name) for name in read if read[name] is not None}
         # A level such as "NA" was data in the fit, so it is data here.
-        levels = (level for found in self.levels.values() for level in found)
+        levels = (level for state in self.states.values() for level in state.get("levels", ()))
         fitted["not_na"] = (*fitted.get("not_na", ()), *spelled_as_missing(levels))
 
         def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
@@ -221,20 +252,37 @@ class Design:
                     return opened(ReadOptions(**fitted | given))
             raise
 
-    def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
-        """Rows to predict, in chunks. `weights` defaults to the fit's column, if present."""
+    def encode(
+        self, new: Any, weights: Any = None, grouped: bool = False, /, **read: Any
+    ) -> Iterator[NewRows]:
+        """Rows to predict, in chunks, with their levels if they are to be `grouped`.
+
+        `weights` defaults to the fit's column, if present.
+        """
         column = weights if isinstance(weights, str) else self.weights_column
-        source, options = self.open_new(new, [column] if column else [], read)
+        layouts = self._group_layouts * grouped
+        others = [x for x in columns_in(*self.group_factors * grouped) if x not in self.predictors]
+        source, options = self.open_new(new, [*others, *[column] * bool(column)], read)  # type: ignore[list-item]
+        if absent := [name for name in others if name not in source.columns]:
+            raise InputError(
+                f"The group effects need {listing(absent)}, which the table does not have. Add "
+                "it, with any new label for a new level, or pass population=True."
+            )
         source.keeps_blank_rows = True
         if weights is None and column in source.columns:
             weights = column
-        stated = weights_kind(weights) | self.predictor_kinds
+        stated = (
+            weights_kind(weights)
+            | self.predictor_kinds
+            | {name: self.kinds[name] for name in others}
+        )
         reader = Reader(source, stated, options, self.reading)
         weights = read_weights(weights, reader.source, options)
-        selection, count = Selection(self.predictors, weights=weights), 0
+        selection, count = Selection(self.predictors, others, weights=weights), 0
+        encode = partial(self._new_rows, new_levels={layout: {} for layout in layouts})
         for typed in reader.each(selection.read, "Predicting"):
             count += len(typed)
-            yield from map(self._new_rows, typed.slices(rows_per_chunk(len(self.names))))
+            yield from map(encode, typed.slices(rows_per_chunk(len(self.names))))
         selection.require_length(count)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:
@@ -254,7 +302,9 @@ class Design:
             precision[self.term_columns[label_of_term(term)]] = sum(errors)
         return precision
 
-    def _new_rows(self, typed: TypedChunk) -> NewRows:
+    def _new_rows(
+        self, typed: TypedChunk, new_levels: dict[GroupLayout, dict[str, int]]
+    ) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
         if complete.all() and len(typed):
             H = self.matrix(typed)
@@ -264,7 +314,8 @@ class Design:
                 H[complete] = self.matrix(typed[complete])
         index, rows = typed.chunk.frame.index, typed.rows
         index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        return NewRows(H, complete, index, typed.weights)
+        groups = (x.rows(typed[complete], new).spread(complete) for x, new in new_levels.items())
+        return NewRows(H, complete, index, typed.weights, tuple(groups))
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
@@ -278,10 +329,10 @@ class Design:
                 saved = dict(saved)
                 saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
-            outcome = [] if design.outcome is None else [design.outcome]
-            columns = (*design.predictors, *columns_in(*outcome))
+            others = [] if design.outcome is None else [design.outcome, *design.group_factors]
+            columns = (*design.predictors, *columns_in(*others))
             design = replace(design, reading=Reading.from_json(saved["reading"], columns))
-            check_states([*outcome, *design.factors], design.kinds, design.states)
+            check_states([*others, *design.factors], design.kinds, design.states)
             if not all(isinstance(name, str) for name in design.names):
                 raise ValueError("a column's name is not text")
         except (TypeError, ValueError, LookupError, AttributeError) as error:

@@ -21,7 +21,7 @@ from twinreg.formula.expressions import (
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
 from twinreg.tables.dates import parse_days
-from twinreg.tables.labels import as_labels, fold_case, label_of
+from twinreg.tables.labels import as_labels, fold_case, joint_labels, label_of
 from twinreg.tables.typed_chunk import TypedChunk
 
 type States = dict[str, State]
@@ -48,6 +48,8 @@ def evaluate_inputs(call: Call, typed: TypedChunk, states: States) -> Array:
 
 
 def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd.Categorical:
+    if isinstance(factor, Call) and len(factor.arguments) > 1:
+        return joint_labels([evaluate_labels(part, typed, {}) for part in factor.arguments])
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
     if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values

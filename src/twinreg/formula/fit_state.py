@@ -34,7 +34,7 @@ def stated_kinds(factors: Sequence[Expression]) -> dict[str, Kind | None]:
     others: list[str] = []
     for factor in factors:
         if _is_category(factor) and isinstance(factor.arguments[0], Column):
-            labels[factor.arguments[0].name] = "label"
+            labels |= dict.fromkeys(columns_in(factor), "label")
         else:
             others += columns_in(factor)
     return labels | dict.fromkeys(others)

@@ -1,15 +1,20 @@
 """The levels of a categorical factor: found in the fitted rows, then matched in new ones."""
 
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing
-from twinreg.common.limits import MAX_LEVELS
+from twinreg.common.limits import MAX_GROUP_LEVELS, MAX_LEVELS
 from twinreg.formula.transforms import Fitting
 from twinreg.tables.labels import commonest_spellings, fold_case, label_of
 from twinreg.tables.reading import Reading
@@ -24,6 +29,7 @@ class Categories:
 
     usage = "C(x), C(x, contr.treatment('baseline')) or C(x, levels=['a', 'b'])"
     many_inputs = one_column = False
+    most_levels = MAX_LEVELS
 
     def __init__(self, contrasts: Any = None, levels: Any = None) -> None:
         if not (isinstance(contrasts, dict | None) and isinstance(levels, list | None)):
@@ -38,27 +44,34 @@ class Categories:
         """`inferred` means that the column is categorical only because it holds text."""
         levels = self.levels
         if levels is None:
-            found = yield _LevelCounts.of, _LevelCounts.__add__
+            found = yield partial(_LevelCounts.of, most=self.most_levels), _LevelCounts.__add__
             if inferred:
-                _refuse_quantities(found.counts)
+                _refuse_quantities(found.counts.index)
             if reading.folds_case:
-                kept = commonest_spellings(name, found.counts, requested=bool(reading.options.case))
-                found.counts = Counter(kept.values())
+                counts = Counter(found.counts.to_dict())
+                kept = commonest_spellings(name, counts, requested=bool(reading.options.case))
+                found.counts = found.counts[found.counts.index.isin({*kept.values()})]
             levels = found.in_order()
         if self.base is not None:
-            j = _level_indices([self.base], levels, reading.folds_case)[0]
+            j = level_indices([self.base], levels, reading.folds_case)[0]
             if j < 0:
                 raise InputError(f"the baseline {self.base!r} is none of {listing(levels)}.")
             levels = [levels[j], *levels[:j], *levels[j + 1 :]]
         return {"levels": levels}
 
 
+class GroupLevels(Categories):
+    """The levels of a grouping factor, which has no baseline and may join several columns."""
+
+    most_levels = MAX_GROUP_LEVELS
+
+
 def level_codes(
-    name: str, labels: pd.Categorical, levels: list[str], typed: TypedChunk
+    name: str, labels: pd.Categorical, levels: Sequence[str], typed: TypedChunk
 ) -> NDArray[Any]:
     """The index of each row's level. An unknown level is refused."""
     ignore_case = typed.reading.folds_case
-    codes = _level_indices(labels.categories.tolist(), levels, ignore_case)[labels.codes]
+    codes = level_indices(labels.categories, levels, ignore_case)[labels.codes]
     if (codes < 0).any():
         row = int(codes.argmin())
         raise InputError(
@@ -68,54 +81,58 @@ def level_codes(
     return codes
 
 
-def _level_indices(labels: list[str], levels: list[str], ignore_case: bool) -> NDArray[np.int64]:
-    place = {level: j for j, level in enumerate(levels)}
-    folded = {fold_case(level): j for j, level in enumerate(levels)} if ignore_case else {}
-    if len(folded) < len(levels):
-        folded = {}
-    return np.array(
-        [place.get(label, folded.get(fold_case(label), -1)) for label in labels], np.int64
-    )
+def level_indices(labels: Any, levels: Sequence[str], ignore_case: bool) -> NDArray[np.int64]:
+    """The position of each label among the levels, or −1."""
+    texts, known = (pa.array(x, pa.large_string()) for x in (labels, levels))
+    places = np.array(pc.index_in(texts, known).fill_null(-1), np.int64)
+    if ignore_case and len(unknown := np.flatnonzero(places < 0)):
+        folded = {fold_case(level): j for j, level in enumerate(levels)}
+        if len(folded) == len(levels):
+            places[unknown] = [folded.get(fold_case(labels[j]), -1) for j in unknown]
+    return places
 
 
 @dataclass
 class _LevelCounts:
     """How often each label occurs, and the orders that the chunks declare (None for no order)."""
 
-    counts: Counter[str]
+    counts: pd.Series
     orders: set[tuple[str, ...] | None]
+    most: int
 
     def __post_init__(self) -> None:
-        if len(self.counts) > MAX_LEVELS:
+        if len(self.counts) > self.most:
             raise InputError(
-                f"it has more than {MAX_LEVELS:,} levels. Group them, or leave the column out."
+                f"it has more than {self.most:,} levels. Group them, or leave the column out."
             )
 
     @staticmethod
-    def of(labels: pd.Categorical) -> "_LevelCounts":
-        names = labels.categories.tolist()
-        counts = np.bincount(labels.codes, minlength=len(names)).tolist()
-        seen = Counter({name: count for name, count in zip(names, counts, strict=True) if count})
-        return _LevelCounts(seen, {tuple(names) if labels.ordered else None})
+    def of(labels: pd.Categorical, most: int) -> "_LevelCounts":
+        names = labels.categories.astype("str")
+        counts = pd.Series(np.bincount(labels.codes, minlength=len(names)), names)
+        return _LevelCounts(counts[counts > 0], {tuple(names) if labels.ordered else None}, most)
 
     def __add__(self, other: "_LevelCounts") -> "_LevelCounts":
-        orders = self.orders | other.orders
-        return _LevelCounts(self.counts + other.counts, orders if len(orders) == 1 else {None})
+        orders, both = self.orders | other.orders, pd.concat([self.counts, other.counts])
+        codes, names = both.index.factorize()
+        counts = pd.Series(np.bincount(codes, both.to_numpy()), names)
+        return _LevelCounts(counts, orders if len(orders) == 1 else {None}, self.most)
 
     def in_order(self) -> list[str]:
         """The order that every chunk declares, else that of the numbers or of the text."""
         if declared := next(iter(self.orders)):
-            return [level for level in declared if level in self.counts]
-        levels = sorted(self.counts)
-        try:
-            return sorted(levels, key=lambda level: float(level.replace(",", ".")))
-        except ValueError:
-            return levels
+            seen = {*self.counts.index.tolist()}
+            return [level for level in declared if level in seen]
+        levels = self.counts.index.sort_values()
+        with suppress(ValueError):
+            numbers = levels.str.replace(",", ".").to_numpy(object).astype(float)
+            levels = levels[np.argsort(numbers, kind="stable")]
+        return levels.to_numpy(object).tolist()
 
 
-def _refuse_quantities(counts: Counter[str]) -> None:
+def _refuse_quantities(found: pd.Index) -> None:
     """Refuse a text column whose labels are mostly numbers with a unit."""
-    labels = pd.Series(sorted(counts), dtype="str")
+    labels = found.sort_values()
     many = len(labels) > _FEW_LEVELS or (len(labels) > 3 and labels.str.match(r"\d+[.,]\d").any())
     if many and labels.str.fullmatch(_QUANTITY).mean() > 0.9:
         raise InputError(

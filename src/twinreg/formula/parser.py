@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import (
@@ -27,7 +27,7 @@ from twinreg.formula.expressions import (
 type Term = tuple[Expression, ...]
 """Factors to be multiplied together."""
 type _Terms = dict[frozenset[Expression], Term]
-type _Token = str | Expression
+type Token = str | Expression
 
 _TOKEN = re.compile(rf"\s*({QUOTED}|{NAME}\s*\(?|\d[\w.]*|\*\*|\S)")
 _BRACKET = re.compile(rf"{QUOTED}|[(){{}}]")
@@ -36,16 +36,22 @@ _MAX_PRODUCTS = 5 * MAX_COLUMNS
 
 @dataclass(frozen=True)
 class Formula:
-    """A parsed formula, before `.` is expanded to a table's columns."""
+    """A parsed formula, before `.` is expanded to a table's columns.
+
+    Attributes:
+        group_terms: what stands inside each bracket with a |. `tokens` has the rest.
+    """
 
     text: str
     response: Expression
-    tokens: tuple[_Token, ...]
+    tokens: tuple[Token, ...]
+    group_terms: tuple[tuple[Token, ...], ...] = ()
 
     @property
     def columns(self) -> list[str]:
         """The columns that it names."""
-        return columns_in(self.response, *(t for t in self.tokens if not isinstance(t, str)))
+        tokens = chain(self.tokens, *self.group_terms)
+        return columns_in(self.response, *(t for t in tokens if not isinstance(t, str)))
 
     @property
     def has_dot(self) -> bool:
@@ -78,24 +84,48 @@ def _parse(text: str) -> Formula:
             "A formula has one response before the ~. Put backticks around a column's name if it "
             "has spaces or signs, and I() around arithmetic."
         )
-    return Formula(text, response, tuple(tokens[2:]))
+    return Formula(text, response, *_without_group_terms(tokens[2:]))
+
+
+def _without_group_terms(
+    tokens: list[Token],
+) -> tuple[tuple[Token, ...], tuple[tuple[Token, ...], ...]]:
+    """The population's part of a sum, and the inside of each of its terms such as (1 | g)."""
+    starts, depth = [0], 0
+    for at, token in enumerate(tokens if "|" in tokens else ()):
+        depth += (token == "(") - (token == ")")
+        starts += [at] * (depth == 0 and token in ("+", "-"))
+    population, groups = list[Token](), []
+    for start, end in pairwise([*starts, len(tokens)]):
+        term = tokens[start + (tokens[start : start + 1] == ["+"]) : end]
+        if "|" in term and term[0] == "(" and term[-1] == ")":
+            groups.append(tuple(term[1:-1]))
+        else:
+            population += tokens[start:end]
+    return tuple(population or ["1"] * bool(groups)), tuple(groups)
+
+
+def expand(tokens: Iterable[Token], dot: Sequence[str] = ()) -> tuple[_Terms, bool]:
+    """The terms of a sum, by their sets of factors, and whether it keeps an intercept."""
+    expansion = _Expansion(tokens, dot)
+    terms = expansion.sum(depth=0)
+    if expansion.next is not None:
+        raise _unexpected(expansion.next)
+    return terms, expansion.intercept
 
 
 @lru_cache(maxsize=4)
 def expand_formula(text: str, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], bool]:
     """The terms, main effects first, and whether there is an intercept. `.` stands for `dot`."""
     formula = parse_formula(text)
-    expansion = _Expansion(formula.tokens, dot)
-    terms = expansion.sum(depth=0)
-    if expansion.next is not None:
-        raise _unexpected(expansion.next)
+    terms, intercept = expand(formula.tokens, dot)
     if frozenset([formula.response]) in terms:
         raise InputError(f"{formula.response.label!r} stands on both sides of ~. Remove one.")
-    return tuple(sorted(terms.values(), key=len)), expansion.intercept
+    return tuple(sorted(terms.values(), key=len)), intercept
 
 
-def _tokens(text: str) -> list[_Token]:
-    tokens: list[_Token] = []
+def _tokens(text: str) -> list[Token]:
+    tokens: list[Token] = []
     at, text = 0, text.rstrip()
     while match := _TOKEN.match(text, at):
         word, at = match[1].rstrip(), match.end()
@@ -125,11 +155,14 @@ def label_of_term(term: Term) -> str:
     return ":".join(factor.label for factor in term)
 
 
-def _unexpected(token: _Token | None) -> InputError:
+def _unexpected(token: Token | None) -> InputError:
     if token is None:
         return InputError("The formula ends too soon. For no predictors, write 'y ~ 1'.")
     if token == "|":
-        return InputError("Random effects, written with |, are not supported. Use C(group).")
+        return InputError(
+            "Add group effects as a term of their own, in brackets and with one bar, as in "
+            "'y ~ x + (1 + x | g)'."
+        )
     return InputError(
         f"Unexpected {(token if isinstance(token, str) else token.label)[:80]!r} in the formula. "
         "Join terms with +, put backticks around a column's name if it has spaces or signs or "
@@ -140,12 +173,12 @@ def _unexpected(token: _Token | None) -> InputError:
 class _Expansion:
     """Recursive descent. From loosest to tightest: + and −, * and /, :, then **."""
 
-    def __init__(self, tokens: Iterable[_Token], dot: Sequence[str]) -> None:
+    def __init__(self, tokens: Iterable[Token], dot: Sequence[str]) -> None:
         self.tokens, self.dot = iter(tokens), dot
         self.next = next(self.tokens, None)
         self.intercept, self.products_made = True, 0
 
-    def take(self, *wanted: str) -> _Token | None:
+    def take(self, *wanted: str) -> Token | None:
         token = self.next
         if wanted and not (isinstance(token, str) and token in wanted):
             return None

@@ -7,9 +7,11 @@ import numpy as np
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_MIXED_COLUMNS, MAX_ORDERS
+from twinreg.problem.grouped import with_groups
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
-from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.groups import Grouping
 from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
@@ -25,12 +27,16 @@ def formulate(
     names: Sequence[str],
     repeated_rows: Callable[[], Iterable[object]] = tuple,
     terms: Callable[[], Terms] = dict,
+    groupings: Sequence[Grouping] = (),
 ) -> Problem:
     """The Problem, unless its posterior is improper. `repeated_rows` names those for a refusal."""
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
     problem = apply_priors(stated, stated.columns(stats, names, terms))
-    if not (
+    problem = with_groups(problem, groupings, stated.group_prior)
+    if problem.groups:
+        _require_solvable_with_groups(problem, stated)
+    elif not (
         problem.scale_multiplies_all if stated.maximises_evidence else problem.shares_multiplier
     ):
         _require_solvable_mix(problem)
@@ -58,6 +64,29 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     scales = {SIGMA: columns.sigma} | scales
     origin = stats.x_mean if isinstance(intercept, Normal) and intercept.at_means else None
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
+
+
+def _require_solvable_with_groups(problem: Problem, stated: StatedPriors) -> None:
+    if problem.family not in (FLAT, GAUSSIAN):
+        raise InputError(
+            f"A {problem.family.name.title()} prior cannot be used beside group effects. "
+            "Use Normal(…), Normal.learned() or Flat()."
+        )
+    if stated.maximises_evidence:
+        raise InputError(
+            "A scale of 'evidence' cannot be used beside group effects. Use Normal.learned(), "
+            "which integrates over it."
+        )
+    if problem.stats.p > MAX_MIXED_COLUMNS:
+        raise InputError(
+            f"Beside group effects the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
+            f"{problem.stats.p:,}. Write a category with many levels as (1 | g)."
+        )
+    if problem.noise_free:
+        raise InputError(
+            "The columns fit the response exactly, which leaves nothing for group effects or for "
+            "σ. Remove the group effects, or give sigma as a number."
+        )
 
 
 def _require_solvable_mix(problem: Problem) -> None:

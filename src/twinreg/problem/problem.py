@@ -16,6 +16,7 @@ from twinreg.common.types import Array
 from twinreg.problem.decay import Decay, Span
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales, join_blocks
 from twinreg.problem.priors.gaussian import FLAT, flat_block
+from twinreg.problem.priors.groups import GroupBlock
 from twinreg.problem.priors.scales import Known, ScalePrior
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import LeastSquaresSystem
@@ -53,6 +54,8 @@ class Problem:
         scale_priors: of σ and of each scale that a block names.
         origin: x₀, if the intercept's block is the prior of α = β₀ + x₀ᵀβ and not of β₀. Solvers
             are then given `at_origin`.
+        groups: the prior of each grouping factor's effects b, which add Zb to the line. All else
+            here describes the population's part, Xβ.
     """
 
     stats: SufficientStats
@@ -61,6 +64,7 @@ class Problem:
     blocks: tuple[Block, ...]
     scale_priors: Mapping[str, ScalePrior]
     origin: Array | None = None
+    groups: tuple[GroupBlock, ...] = ()
 
     # The data
 
@@ -96,8 +100,10 @@ class Problem:
         """The same model in the columns H − x₀, whose intercept is α."""
         if self.origin is None:
             return self
-        shift = self.stats.shift - np.append(self.origin, 0.0)
-        return replace(self, stats=replace(self.stats, shift=shift, refinement=None), origin=None)
+        stats, move = self.stats, np.append(self.origin, 0.0)
+        groups = stats.groups and replace(stats.groups, shift=stats.groups.shift - move)
+        stats = replace(stats, shift=stats.shift - move, refinement=None, groups=groups)
+        return replace(self, stats=stats, origin=None)
 
     def rows_at_origin(self, rows: Rows) -> Rows:
         return rows if self.origin is None else replace(rows, H=rows.H - self.origin)
@@ -128,6 +134,12 @@ class Problem:
     @property
     def unknown_scales(self) -> tuple[str, ...]:
         return tuple(name for name, prior in self.scale_priors.items() if not prior.known)
+
+    @property
+    def hyperparameter_names(self) -> list[str]:
+        """The scales, and then the sds and correlations of the group effects."""
+        groupings = (block.grouping for block in self.groups)
+        return [*self.scale_priors, *(n for g in groupings for n in g.sd_names + g.cor_names)]
 
     def given(self, **values: float) -> "Problem":
         """The same model, with some of its scales known."""

@@ -1,11 +1,11 @@
-"""The three priors as the user gave them."""
+"""The priors as the user gave them."""
 
 import importlib
 import inspect
 import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,12 +15,14 @@ from twinreg.common.errors import InputError, is_number, positive
 from twinreg.problem import priors
 from twinreg.problem.priors.by_term import ByTerm, completed
 from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.groups import GroupPrior
 from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.scales import (
     Jeffreys,
     Known,
     ScalePrior,
 )
+from twinreg.problem.priors.values import ByName
 from twinreg.problem.stats.sufficient import SufficientStats
 
 
@@ -34,7 +36,7 @@ def prior_classes() -> dict[str, Any]:
         for name, member in inspect.getmembers(
             importlib.import_module(module.name), inspect.isclass
         )
-        if issubclass(member, Prior | ScalePrior) and not inspect.isabstract(member)
+        if issubclass(member, Prior | ScalePrior | GroupPrior) and not inspect.isabstract(member)
         if member not in (Known, Prior) and not name.startswith("_")
     }
 
@@ -46,9 +48,10 @@ class StatedPriors:
     prior: Prior | None
     intercept: Flat | Normal | None
     sigma: float | ScalePrior
+    group_prior: Mapping[str, GroupPrior] = field(default_factory=lambda: ByName({}))
 
     @staticmethod
-    def of(prior: Any, intercept: Any, sigma: Any) -> "StatedPriors":
+    def of(prior: Any, intercept: Any, sigma: Any, group_prior: Any = None) -> "StatedPriors":
         """Check everything that can be checked without the data."""
         if isinstance(prior, Mapping):
             prior = ByTerm(prior)
@@ -65,7 +68,7 @@ class StatedPriors:
             raise InputError(
                 f"sigma must be a number or a prior such as HalfNormal(1), not {sigma!r:.60}."
             )
-        return StatedPriors(prior, _intercept(intercept), sigma)
+        return StatedPriors(prior, _intercept(intercept), sigma, _group_prior(group_prior))
 
     @property
     def maximises_evidence(self) -> bool:
@@ -105,4 +108,14 @@ def _intercept(given: Any) -> Flat | Normal | None:
             return Flat() if sd == math.inf else replace(given, sd=sd, var=None)
     raise InputError(
         f"intercept must be Flat(), None, or Normal(mean, sd) with two numbers, not {given!r:.80}."
+    )
+
+
+def _group_prior(given: Any) -> ByName:
+    given = {} if given is None else given
+    if isinstance(given, Mapping) and all(isinstance(x, GroupPrior) for x in given.values()):
+        return ByName({str(name): prior for name, prior in given.items()})
+    raise InputError(
+        "group_prior must be a dict by grouping factor, such as "
+        f'{{"Subject": GroupPrior(sd=HalfNormal(1))}}, not {given!r:.60}.'
     )

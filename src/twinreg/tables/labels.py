@@ -47,20 +47,36 @@ def as_labels(values: Any) -> pd.Categorical:
         codes, distinct = pd.Categorical(values).codes, values.dtype.categories
     else:
         codes, distinct = pd.factorize(values)
+    if distinct.dtype.kind in "iu":  # Identifiers can be too many for a loop.
+        dtype = pd.CategoricalDtype(pd.Index(pa.array(distinct).cast("string"), "str"), declared)
+        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
     if distinct.dtype.kind == "f":  # As NumPy's own scalars, a float32 0.1 is spelled 0.1.
         distinct = np.asarray(distinct, getattr(distinct.dtype, "numpy_dtype", None))
     return _relabelled(codes, [label_of(value) for value in distinct], declared)
 
 
+def joint_labels(parts: Sequence[pd.Categorical]) -> pd.Categorical:
+    """Each row's labels as one, such as a:b. A label with a colon of its own is put in brackets."""
+    codes, first = np.zeros(len(parts[0]), np.int64), np.zeros(0, np.intp)
+    for part in parts:
+        pairs = codes * len(part.categories) + part.codes
+        _, first, codes = np.unique(pairs, return_index=True, return_inverse=True)
+    texts = (pd.Series(part[first], dtype="str") for part in parts)
+    head, *rest = (text.mask(text.str.contains(":"), "(" + text + ")") for text in texts)
+    return _relabelled(codes, head.str.cat(rest, sep=":").tolist(), ordered=False)
+
+
 def clean_labels(found: pd.Categorical, reading: Reading) -> pd.Categorical:
     """A column's labels with missing-value codes as NaN, and a file's labels normalised."""
-    options, labels = reading.options, found.categories.tolist()
+    options, labels = reading.options, found.categories
     if not reading.text_or_sheet:
-        absent = np.array([not label.strip() for label in labels], bool)
+        stripped = labels.astype("str").str.strip()
+        absent = np.array(stripped == "", bool)
         if options.na_values:
-            absent |= numerals.is_missing_code(pa.array(map(str.strip, labels), "string"), options)
-        kept = [None if gone else label for label, gone in zip(labels, absent, strict=True)]
-        return _relabelled(found.codes, kept, found.ordered) if absent.any() else found
+            absent |= numerals.is_missing_code(pa.array(stripped, "string"), options)
+        if not absent.any():
+            return found
+        return _relabelled(found.codes, labels.where(~absent, None).tolist(), found.ordered)
     text = pa.array(map(clean_text, labels), pa.string())
     present = numerals.without_missing(text, options, among_numbers=False)
     whole = present.to_pandas().str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)

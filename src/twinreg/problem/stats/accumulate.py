@@ -1,5 +1,9 @@
 """The sufficient statistics of some rows, in one pass over blocks of them."""
 
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+
 import numpy as np
 
 from twinreg.common.errors import InputError, NotFiniteError
@@ -7,6 +11,7 @@ from twinreg.common.limits import MAX_ORDERS
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.gram import gram_factor
 from twinreg.problem.stats.sufficient import SufficientStats, centre, compress
 
@@ -20,6 +25,10 @@ def compute_stats(rows: Rows) -> SufficientStats:
 
     They come from the Gram matrix if it is well conditioned, and from Householder QR otherwise.
     """
+    if rows.groups:
+        stats = compute_stats(replace(rows, groups=()))
+        by_task = in_parallel(partial(GroupStats.of, shift=stats.shift), _tasks(rows))
+        return replace(stats, groups=reduce(add, by_task))
     n, width = len(rows), rows.H.shape[1] + 1
     with np.errstate(all="ignore"):
         shift = _approximate_mean(rows)

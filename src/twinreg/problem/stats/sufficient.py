@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 
 from twinreg.common.types import Array
+from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.system import LeastSquaresSystem, Refinement
 
 
@@ -27,6 +29,7 @@ class SufficientStats:
             min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
         refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
         precision: the relative rounding error of each column of [H, y] beyond float64's, if any.
+        groups: the sums by level, if the model has group effects.
     """
 
     n: int
@@ -37,6 +40,7 @@ class SufficientStats:
     factor: Array
     refinement: Refinement | None = None
     precision: Array | None = None
+    groups: GroupStats | None = None
     _systems: dict[bool, LeastSquaresSystem] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -115,6 +119,7 @@ class SufficientStats:
         shift = parts[int(weights.argmax())].shift
         means = np.array([(part.shift - shift) + part.offset for part in parts])
         precisions = [part.precision for part in parts if part.precision is not None]
+        groups = [part.groups for part in parts if part.groups is not None]
         offset, between = centre(means, weights)
         return SufficientStats(
             n=sum(part.n for part in parts),
@@ -124,6 +129,7 @@ class SufficientStats:
             offset=offset,
             factor=compress(np.vstack([between, *(part.factor for part in parts)])),
             precision=np.max(precisions, axis=0) if precisions else None,
+            groups=reduce(add, groups) if groups else None,
         )
 
 

@@ -17,6 +17,7 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
+from twinreg.formula.groups import require_room_for_groups
 from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -54,6 +55,7 @@ class Dataset:
         if not (width or design.intercept):
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
         require_room(source.length or 0, width)
+        require_room_for_groups(design.groupings, width)
         small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
         self.in_memory: bool = source.in_memory and small
         self.repeatable: bool = source.repeatable
@@ -102,12 +104,16 @@ class Dataset:
         *,
         weights: Any = None,
         missing: str = "drop",
+        new_levels: bool = False,
         **read: Any,
     ) -> "Dataset":
-        """More rows, as a table or as (X, y), under the design's bases and levels."""
+        """More rows, as a table or as (X, y), under the design's bases and levels.
+
+        With `new_levels`, the grouping factors take on any levels that these rows add.
+        """
         if design.formula is None and y is None and isinstance(data, tuple) and len(data) == 2:
             data, y = data
-        return Dataset(*open_more(design, data, y, weights, missing, read))
+        return Dataset(*open_more(design, data, y, weights, missing, read, new_levels))
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """These rows and then the other's, which must have come from `Dataset.under`."""
@@ -122,7 +128,7 @@ class Dataset:
     def stats(self) -> SufficientStats:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
-        if self.in_memory and not self.design.plain:
+        if self.in_memory and (self.design.groupings or not self.design.plain):
             return self._with_precision(compute_stats(self.rows))
         return self._with_precision(self._summed(compute_stats))
 
@@ -137,7 +143,7 @@ class Dataset:
 
         def one_pass(design: Design, scanner: Scanner) -> T:
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
-            direct = design.plain and not isinstance(design.outcome, Call)
+            direct = design.plain and not (isinstance(design.outcome, Call) or design.groupings)
             direct = direct and {*scanner.selection.others} <= {design.response_column}
             return scanner.map_reduce(
                 partial(_measured, measure, design), _add, detects_missing=direct
@@ -246,7 +252,8 @@ class _Joined(Dataset):
 
     def __init__(self, parts: list[Dataset]) -> None:
         self._joined = parts
-        self.design = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        weighted = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        self.design = weighted.with_levels_of(parts[-1].design)
         self.in_memory = all(part.in_memory for part in parts)
         self.repeatable = all(part.repeatable for part in parts)
 

@@ -5,7 +5,7 @@ keeps its rows that lie furthest from its own mean, and a merge chooses again am
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class StatsAndExtremes:
         if len(rows) > count:
             kept = np.argpartition(_distances(rows, stats, intercept), -count)[-count:]
         # Indexing copies the rows, so the source may refill its buffer.
-        return StatsAndExtremes(stats, rows[kept], intercept)
+        return StatsAndExtremes(stats, replace(rows, groups=())[kept], intercept)
 
     def __add__(self, other: "StatsAndExtremes") -> "StatsAndExtremes":
         candidates = Rows.join([self.extremes, other.extremes])

@@ -9,6 +9,7 @@ from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import fit_states, is_categorical, stated_kinds
+from twinreg.formula.groups import group_formulas, refuse_repeats_of_categories
 from twinreg.formula.parser import Formula, expand_formula, parse_formula
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights, weights_kind
 from twinreg.tables.options import ReadOptions
@@ -74,8 +75,15 @@ def open_formulas(
 
 
 def open_more(
-    design: Design, data: Any, y: Any, weights: Any, missing: str, read: dict[str, Any]
+    design: Design,
+    data: Any,
+    y: Any,
+    weights: Any,
+    missing: str,
+    read: dict[str, Any],
+    new_levels: bool,
 ) -> Opened:
+    """More rows under a fitted design, whose grouping factors may gain `new_levels`."""
     if (design.formula is None) == (y is None):
         form = "X and y" if design.formula is None else "a table, with the response in it"
         raise InputError(f"Pass the rows as they were passed to the fit: {form}.")
@@ -90,18 +98,23 @@ def open_more(
         raise InputError("X must be an array or one frame.")
     if weights is not None and not design.weighted:
         design = replace(design, weighted=True)
-    return design, _make_scanner(design, reader, y, weights, missing)
+    scanner = _make_scanner(design, reader, y, weights, missing)
+    if new_levels and (factors := [group.factor for group in design.group_formulas]):
+        found = fit_states(factors, reader.reading, scanner.preliminary_pass)
+        design = design.with_levels_of(replace(design, reading=reader.reading, states=found))
+    return design, scanner
 
 
 def _factors(design: Design) -> list[Expression]:
     assert design.outcome is not None
-    return [design.outcome, *design.factors]
+    return [design.outcome, *design.factors, *design.group_factors]
 
 
 def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: bool) -> Design:
     """The design, before its columns are read and its levels and transforms are fitted."""
     column = weights if isinstance(weights, str) else None
-    excluded = {*columns_in(formula.response), column, *source.label_columns}
+    groups = (group.factor for group in group_formulas(formula.text))
+    excluded = {*columns_in(formula.response, *groups), column, *source.label_columns}
     dot = tuple(name for name in source.columns if name not in excluded) * formula.has_dot
     require_few_columns(len(dot))
     terms, keeps_intercept = expand_formula(formula.text, dot)
@@ -128,6 +141,7 @@ def _learn(unfitted: Design, reader: Reader, weights: Any, missing: str, warns: 
         design.states.update(fit_states(factors, design.reading, scanner.preliminary_pass))
     except ReadingChangedError:
         return _learn(unfitted, reader, weights, missing, warns)
+    refuse_repeats_of_categories(design.group_formulas, design.terms, design.states)
     for name, levels in design.levels.items():
         if len(levels) == 1 and design.intercept:
             warn(f"{name!r} is {levels[0]!r} in every row used, so it has no coefficient.")

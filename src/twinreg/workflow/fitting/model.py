@@ -73,7 +73,12 @@ class ModelAndData:
     ) -> "ModelAndData":
         """`found_scale` is an evidence scale that need not be searched for again."""
         problem = formulate(
-            stated, stats, design.names, lambda: _repeated_rows(data), lambda: design.term_columns
+            stated,
+            stats,
+            design.names,
+            lambda: _repeated_rows(data),
+            lambda: design.term_columns,
+            design.groupings,
         )
         if stated.maximises_evidence and SCALE in problem.scale_priors:
             if problem.noise_free:  # The limit is the same at every scale, so it has none.
@@ -118,7 +123,9 @@ class ModelAndData:
         if (both := self._joined(more, stats)) is not None:
             new = ModelAndData.of(self.stated, both)
         else:
-            new = ModelAndData.build(self.stated, self.design, stats, dropped)._with_warnings()
+            new = ModelAndData.build(
+                self.stated, self.design.with_levels_of(more.design), stats, dropped
+            )._with_warnings()
             # Without the old rows, a bound on their leverage is all that can be known.
             old = self.leverage_limit.largest * new.leverage_limit.leverage.shrinkage(earlier)
             new.leverage_limit.compute([extremes], at_least=old)

@@ -1,0 +1,1 @@
+"""Integration over several hyperparameters, given only their log density."""

@@ -1,0 +1,1 @@
+"""The posterior with group effects: Gaussian given the hyperparameters, and mixed over them."""

@@ -1,0 +1,87 @@
+"""The population's coefficients given θ, once the group effects are integrated out.
+
+Write β = β̂ + F·v, where β̂ is a least-squares solution. F makes the prior independent: each v_j is
+flat, or N(−û_j, κ_j²). That is ridge regression on a few rows, solved for each θ by Cholesky.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.types import Array
+from twinreg.problem.problem import Problem
+
+from . import batched
+from .hyperparameters import Theta
+
+
+class Gaussian(NamedTuple):
+    """v ~ N(mean, σ²(LLᵀ)⁻¹) for each θ, with L = `factor`, and the evidence log p(y | θ)."""
+
+    mean: Array
+    factor: Array
+    log_evidence: Array
+
+
+class Population:
+    """What does not depend on θ.
+
+    Attributes:
+        origin, basis: β̂ and F.
+        design: G, such that X·F = Q·G.
+        residual_length: of least squares.
+        ranks: for each proper block, how many directions it adds to those of the flat columns.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, flat = problem, problem.flat
+        X, y = problem.at_origin.compressed_rows()
+        self.flat_span, triangle = np.linalg.qr(X[:, flat])
+        F, G = np.zeros((len(flat), len(flat))), np.zeros_like(X)
+        F[np.ix_(flat, flat)], G[:, flat] = triangular_inverse(triangle), self.flat_span
+        self.ranks = []
+        for block in problem.proper_blocks:
+            own = X[:, block.columns] @ block.shape.matrix
+            overlap = self.flat_span.T @ own
+            own -= self.flat_span @ overlap
+            rotation = np.linalg.svd(own)[2].T
+            F[:, block.columns] = -F[:, flat] @ overlap @ rotation
+            F[np.ix_(block.columns, block.columns)] = block.shape.matrix @ rotation
+            G[:, block.columns] = own @ rotation
+            self.ranks.append(np.linalg.matrix_rank(own) if own.size else 0)
+        lengths = np.where(G.any(axis=0), np.linalg.norm(G, axis=0), 1.0)
+        if len(G) < len(flat):  # Rounding error in an unidentified direction must not be scaled up.
+            for block in problem.proper_blocks:
+                lengths[block.columns] = lengths[block.columns].max()
+        self._least_squares = np.linalg.lstsq(G / lengths, y - X @ problem.prior_mean)[0] / lengths
+        self.origin = problem.from_origin(problem.prior_mean + F @ self._least_squares)
+        self.basis, self.design = problem.from_origin(F.T).T, G
+        self.residual_length = math.sqrt(problem.system.rss)
+        self._constant = problem.stats.sum_log_weights / 2 - np.log(np.abs(np.diag(triangle))).sum()
+        self._constant -= problem.marginal_df * math.log(2 * math.pi) / 2
+
+    def given(self, theta: Theta, log_det: Array, factor: Array) -> Gaussian:
+        """`factor` is that of [Q, e]ᵀV⁻¹[Q, e], and `log_det` is ½ log det V."""
+        problem, sigma, fitted = self._problem, theta.sigma, self._least_squares
+        ridge = np.zeros((len(sigma), len(fitted)))
+        for block in problem.proper_blocks:
+            ridge[:, block.columns] = (sigma / block.multiplier(theta.scales))[:, None]
+        A, z = factor[:, :-1].mT @ self.design, self.residual_length * factor[:, -1]
+        precision = A.mT @ A
+        np.einsum("tjj->tj", precision)[:] += ridge**2
+        L = batched.cholesky(precision)
+        half = batched.solve(L, z[:, None] @ A - (ridge**2 * fitted)[:, None])
+        mean = batched.solve(L, half, transposed=True)[:, 0]
+        of_data, of_prior = z - np.matvec(A, mean), ridge * (fitted + mean)
+        misfit = np.vecdot(of_data, of_data) + np.vecdot(of_prior, of_prior)
+        log_det = log_det + batched.log_det(L) - np.log(ridge[:, ~problem.flat]).sum(axis=1)
+        log_scale = problem.marginal_df * np.log(sigma)
+        return Gaussian(mean, L, self._constant - log_scale - log_det - misfit / sigma**2 / 2)
+
+    def moments(self, given: Gaussian, sigma: Array, C: Array) -> tuple[Array, Array]:
+        """The mean and variance of cᵀβ for each row c of C, as (θ, combination)."""
+        on_v = C @ self.basis
+        half = batched.solve(given.factor, on_v)
+        return C @ self.origin + given.mean @ on_v.T, sigma[:, None] ** 2 * np.vecdot(half, half)

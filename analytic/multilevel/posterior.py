@@ -1,0 +1,286 @@
+"""The posterior with group effects, as a mixture of Gaussians over the hyperparameters."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from twinreg.common.progress import progress
+from twinreg.common.rows import GroupRows, Rows
+from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.problem import Problem
+
+from ..exact.mixture import Mixture
+from ..integration.integral import Function
+from ..integration.thinning import polynomials, thinned
+from ..marginals import Marginal, PointMass
+from ..solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
+from . import batched
+from .density import Density
+from .effects import Combinations, Effects
+from .hyperparameters import Theta
+from .leave_out import LeavingOut, Reweighted
+
+_BATCH_CELLS = 1 << 22
+_THINNED_NODES = 130
+
+# From some x to the means and variances of some quantities, as (x, quantity).
+type Moments = Callable[[Array], tuple[Array, Array]]
+
+
+class Multilevel(Solution):
+    """The population's coefficients mix over all the nodes, and the group effects over a few."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._density = Density(problem)
+        self._theta, self._integral = self._density.coordinates.theta, self._density.integrate(seed)
+        self._seed, self._marginals = seed, dict[str, Marginal]()
+
+    @property
+    def problem(self) -> Problem:
+        return self._density.problem
+
+    @property
+    def method(self) -> str:
+        return self._integral.method
+
+    @property
+    def effective_size(self) -> float:
+        return self._integral.effective_size
+
+    @property
+    def elliptical(self) -> bool:
+        return not self._density.coordinates.size
+
+    @property
+    def log_evidence(self) -> float:
+        return self._integral.log_total
+
+    @property
+    def log_evidence_se(self) -> float:
+        return self._integral.log_total_se
+
+    # The hyperparameters
+
+    def marginal(self, scale: str) -> Marginal:
+        if scale not in self._marginals:
+            function, tail = self._hyperparameter(scale)
+            mode = self._integral.peak.mode
+            probes = function(mode + np.eye(len(mode) + 1, len(mode)))
+            fixed = not np.ptp(probes) > 1e-12 * abs(probes[0])
+            self._marginals[scale] = (
+                PointMass(float(probes[0])) if fixed else self._integral.marginal(function, tail)
+            )
+        return self._marginals[scale]
+
+    def _hyperparameter(self, name: str) -> tuple[Function, float]:
+        """As a function of x, with the order from which its moments do not exist."""
+        coordinates, tails = self._density.coordinates, self._density.tails
+        for g, block in enumerate(self.problem.groups):
+            grouping, mixed = block.grouping, []
+            if name in grouping.sd_names:
+                mixed = np.flatnonzero(block.shape[grouping.sd_names.index(name)]).tolist()
+            elif name not in grouping.cor_names:
+                continue
+            own = (tails.get(coordinates.of_sd.get((g, j), -1), math.inf) for j in mixed)
+            return (
+                lambda x, g=g, block=block: block.hyperparameters(self._theta(x).roots[g])[name],
+                min(own, default=math.inf),
+            )
+        tail = tails.get(coordinates.of_scale.get(name, -1), math.inf)
+        return lambda x: self._theta(x).scales[name], tail
+
+    @cached_property
+    def median_theta(self) -> Theta:
+        """Each scale, sd and partial correlation of the prior's own columns at its median."""
+        coordinates = self._density.coordinates
+        medians = [
+            self._integral.marginal(lambda x, to=to: np.exp(x @ to), math.inf).median()  # type: ignore[misc]
+            for to in coordinates.to_logs.T
+        ]
+        return self._theta(coordinates.from_logs(np.log([medians])))
+
+    def mode(self, scales: Scales) -> Array:
+        return self.mode_of(Combinations(np.eye(len(self.problem.flat))), scales)
+
+    def mode_of(self, combinations: Combinations, scales: Scales) -> Array:
+        """Given these scales, with the groups' covariances at `median_theta`."""
+        theta = self.median_theta._replace(scales={n: np.array([x]) for n, x in scales.items()})
+        return Effects(self._density, theta).moments(combinations)[0].ravel()
+
+    # Mixtures
+
+    def _mix(self, moments: Moments, x: Array, weights: Array) -> Mixture:
+        """Where a scale has no variance, nor has a quantity whose variance grows with it."""
+        mean, variance = moments(x)
+        tail, coordinates = np.full(mean.shape[1], np.inf), self._density.coordinates
+        for k, order in self._density.tails.items():
+            if order <= 2:
+                further = coordinates.from_logs(np.outer([6, 8], np.eye(coordinates.size)[k]))
+                near, far = moments(self._integral.peak.mode + further)[1]
+                tail = np.where(far <= 7 * near, tail, np.minimum(tail, order))
+        return Mixture(weights, mean.T, np.sqrt(np.maximum(variance, 0)).T, tail=tail)
+
+    def _of_population(self, C: Array, noise: Array | float = 0.0) -> Moments:
+        def moments(x: Array) -> tuple[Array, Array]:
+            parts = []
+            for sigma, given in self._density.gaussians(x):
+                mean, variance = self._density.population.moments(given, sigma, C)
+                parts.append((mean, variance + sigma[:, None] ** 2 * noise))
+            mean, variance = map(np.concatenate, zip(*parts, strict=True))
+            return mean, variance
+
+        return moments
+
+    @cached_property
+    def coefficients(self) -> Mixture:
+        moments = self._of_population(np.eye(len(self.problem.flat)))
+        return self._mix(moments, self._integral.x, self._integral.weights)
+
+    @cached_property
+    def cov(self) -> Array:
+        """Cov E[β | θ] + E Cov[β | θ]."""
+        weights, basis = self._integral.weights, self._density.population.basis
+        means = self.coefficients.loc
+        between = (means.T - means @ weights).T * np.sqrt(weights)
+        within, start = np.zeros_like(basis), 0
+        for sigma, given in self._density.gaussians(self._integral.x):
+            shares = weights[start : (start := start + len(sigma))] * sigma**2
+            within += np.tensordot(shares, batched.inverse_gram(given.factor), 1)
+        cov = between @ between.T + basis @ within @ basis.T
+        return without_missing_moments(cov, self.coefficients.sd)
+
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Mixture]:
+        nodes = self._integral.x, self._integral.weights
+        if C.size * len(nodes[1]) > 4 * _BATCH_CELLS:
+            nodes = self._thinned
+        return [self._mix(self._of_population(C, noise), *nodes) for noise in noises]
+
+    def error_of(self, mixture: Mixture) -> Array:
+        """The Monte Carlo error of each mean: the sd of E[· | θ] over √(effective size)."""
+        centred = mixture.loc.T - mixture.loc @ mixture.weights
+        return np.sqrt(mixture.weights @ centred**2 / self.effective_size)
+
+    @property
+    def mcse(self) -> Array:
+        return self.error_of(self.coefficients)
+
+    def combinations_mcse(self, C: Array) -> Array:
+        return self.error_of(self._combinations(C, [np.zeros(len(C))])[0])
+
+    @cached_property
+    def _thinned(self) -> tuple[Array, Array]:
+        """A few nodes that keep polynomials in x, and the scales' and coefficients' moments."""
+        integral, coordinates = self._integral, self._density.coordinates
+        if len(weights := integral.weights) == 1:
+            return integral.x, weights
+        degree = 3 if integral.peak.sd.max() < 0.05 else 16
+        features = [polynomials(integral.v, weights, _THINNED_NODES, degree)]
+        if degree > 3:
+            logs = (integral.x - integral.peak.mode) @ coordinates.to_logs
+            features += [
+                np.exp(2 * logs[:, k]) for k, tail in self._density.tails.items() if tail > 2
+            ]
+            some = np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
+            departures = self.coefficients.loc[some].T - self.coefficients.mean[some]
+            squares = departures**2 + self.coefficients.scale[some].T ** 2
+            features += [departures + self.coefficients.sd[some], squares]
+        nodes, weights = thinned(weights, np.column_stack(features))
+        return integral.x[nodes], weights
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self._density, self._theta(self._thinned[0]))
+
+    def mixture_of(self, of: Combinations, noise: Array | float = 0.0) -> Mixture:
+        """The marginals of these combinations, each plus N(0, σ²·noise)."""
+
+        def moments(x: Array) -> tuple[Array, Array]:
+            fresh = x is not self._thinned[0]
+            effects = Effects(self._density, self._theta(x)) if fresh else self._effects
+            mean, cov = effects.moments(of)
+            return mean[..., 0], cov[..., 0, 0] + effects.theta.sigma[:, None] ** 2 * noise
+
+        return self._mix(moments, *self._thinned)
+
+    @property
+    def node_sigmas(self) -> Array:
+        """σ at each node of `mixture_of`."""
+        return self._effects.theta.sigma
+
+    def cov_of(self, of: Combinations) -> Array:
+        weights, marginals = self._thinned[1], self.mixture_of(of)
+        between = (marginals.loc.T - marginals.loc @ weights).T * np.sqrt(weights)
+        cov, size = between @ between.T, 1 + _BATCH_CELLS // len(of.C) ** 2
+        for start in range(0, len(weights), size):
+            some = slice(start, start + size)
+            within = Effects(self._density, self._effects.theta.select(some)).moments(of, len(of.C))
+            cov += np.tensordot(weights[some], within[1][:, 0], 1)
+        return without_missing_moments(cov, marginals.sd)
+
+    def predict(
+        self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
+    ) -> tuple[Marginals, Marginals]:
+        X = self.problem.with_ones(H)
+        line = self.mixture_of(Combinations.at_rows(X, groups))
+        scale = np.hypot(line.scale, np.outer(weights**-0.5, self.node_sigmas))
+        tail = np.minimum(line.tail, self.marginal(SIGMA).tail)
+        return line, replace(line, scale=scale, tail=tail)
+
+    # Leaving out
+
+    def _leaving_out(self) -> LeavingOut:
+        """Over all the nodes if that is cheap, since leaving rows out reweights them."""
+        integral, elimination = self._integral, self._density.elimination
+        cells = (elimination.size + len(self.problem.flat)) ** 2
+        if len(integral.x) * cells * max(self.problem.stats.n, 100) < 1e9:
+            effects = Effects(self._density, self._theta(integral.x))
+            nodes = Reweighted(effects, integral.weights, max_inflation=4.0)
+        else:
+            nodes = Reweighted(self._effects, self._thinned[1], max_inflation=1.3)
+        return LeavingOut(self, nodes, lambda problem: Multilevel(problem, self._seed))
+
+    def leave_one_out(
+        self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
+    ) -> LeftOut:
+        return self._leaving_out().each_row(chunks)
+
+    def leave_out_levels(self, rows: Rows, codes: np.ndarray) -> LeftOut:
+        """Each set of rows with one code, as predicted jointly from all the others."""
+        return self._leaving_out().each_set(rows, codes)
+
+    # Draws
+
+    def draw(self, chains: int, draws: int, seed: int) -> Draws:
+        """Independent draws of θ, and of β given it. `with_effects` adds the group effects."""
+        rng, population = np.random.default_rng(seed), self._density.population
+        x, parts = self._integral.draw(chains * draws, rng), []
+        for sigma, given in self._density.gaussians(x):
+            noise = sigma[:, None] * rng.standard_normal(given.mean.shape)
+            parts.append(given.mean + batched.solve(given.factor, noise[:, None], True)[:, 0])
+        beta, theta = population.origin + np.vstack(parts) @ population.basis.T, self._theta(x)
+        return Draws(
+            beta.reshape(chains, draws, -1),
+            {name: values.reshape(chains, draws) for name, values in theta.scales.items()},
+            tuple(root.reshape(chains, draws, *root.shape[1:]) for root in theta.roots),
+        )
+
+    def with_effects(self, draws: Draws, seed: int) -> Draws:
+        rng, shape = np.random.default_rng([seed, 3]), draws.sigma.shape
+        theta = Theta(
+            {name: values.ravel() for name, values in draws.scales.items()},
+            tuple(root.reshape(-1, *root.shape[-2:]) for root in draws.group_roots),
+        )
+        beta, elimination = draws.beta.reshape(len(theta.sigma), -1), self._density.elimination
+        effects = [np.empty((len(beta), *own.shape[:2])) for own in elimination.own]
+        size = 1 + _BATCH_CELLS // (elimination.size**2 + effects[elimination.largest][0].size)
+        with progress("Drawing group effects", len(beta)) as advance:
+            for some in (slice(start, start + size) for start in range(0, len(beta), size)):
+                drawn = Effects(self._density, theta.select(some)).draw(beta[some], rng)
+                for whole, part in zip(effects, drawn, strict=True):
+                    whole[some] = part
+                advance(len(beta[some]))
+        return replace(draws, group_effects=tuple(x.reshape(*shape, *x.shape[1:]) for x in effects))

@@ -1,0 +1,68 @@
+"""What is known of the hyperparameters before any integration: rough values, and their tails."""
+
+import math
+
+import numpy as np
+
+from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.problem import Problem
+
+from .elimination import Elimination
+from .hyperparameters import Coordinates
+from .population import Population
+
+
+def starting_points(
+    problem: Problem, coordinates: Coordinates, elimination: Elimination, population: Population
+) -> list[Array]:
+    """Moment estimates; and where priors are far narrower, their values, which may be a mode too.
+
+    With r the residuals of least squares, a level's (Σ w z r)²/Σ w z² has mean σ² + s² Σ w z².
+    """
+    rss, df = problem.system.rss, max(problem.residual_df, 1)
+    total = (rss or problem.stats.sums_of_squares(centred=True)[-1] or 1.0) / df
+    squares = {}
+    for g, own in enumerate(elimination.own):
+        for j in range(own.shape[1]):
+            sizes, sums = own[:, j, j], elimination.with_columns[g][:, j, -1]
+            seen = sizes > 0
+            squares[g, j] = rss * np.sum(sums[seen] ** 2 / sizes[seen]), seen.sum(), sizes.sum()
+    explained, levels, _ = np.sum([[0, 0, 0], *squares.values()], axis=0)
+    variance = (rss - explained) / (df - levels) if explained < rss and levels < df else total / 4
+    if problem.sigma.known:
+        variance = problem.sigma.typical**2
+    logs = np.zeros(coordinates.size)
+    for key, k in coordinates.of_sd.items():
+        between, count, size = squares[key]
+        excess = max(between - count * variance, math.sqrt(count + 1) * variance)
+        logs[k] = math.log(excess / size) / 2 if size else math.log(coordinates.priors[k].typical)
+    for name, k in coordinates.of_scale.items():
+        logs[k] = (
+            math.log(variance) / 2 if name == SIGMA else math.log(coordinates.priors[k].typical)
+        )
+    narrowed = logs.copy()
+    for k, prior in coordinates.priors.items():
+        if prior.proper and 5 * prior.typical < math.exp(logs[k]):
+            narrowed[k] = math.log(prior.typical)
+    return [coordinates.from_logs(x) for x in np.unique([logs, narrowed], axis=0)]
+
+
+def tail_indices(
+    problem: Problem, coordinates: Coordinates, elimination: Elimination, population: Population
+) -> dict[int, float]:
+    """For each unknown scale, by its position in x, the order from which it has no moments.
+
+    That is its prior's, plus the number of directions that it widens and no flat column spans.
+    """
+    ranks = {}
+    for (g, j), k in coordinates.of_sd.items():
+        sizes = elimination.own[g][:, j, j]
+        sums = elimination.with_columns[g][sizes > 0, j, :-1] @ population.flat_span
+        cosines = np.linalg.eigvalsh(sums.T / sizes[sizes > 0] @ sums)
+        ranks[k] = len(sums) - int((cosines > 1 - 1e-9).sum())
+    for name, k in coordinates.of_scale.items():
+        blocks = zip(problem.proper_blocks, population.ranks, strict=True)
+        widened = sum(rank for block, rank in blocks if name in block.scale_names)
+        ranks[k] = problem.marginal_df if name == SIGMA else widened
+    return {k: prior.upper_index + ranks[k] for k, prior in coordinates.priors.items()}

@@ -1,0 +1,113 @@
+"""What group effects add to the sufficient statistics: sums over the rows of each level."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from twinreg.common.rows import GroupRows, Rows
+from twinreg.common.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class LevelSums:
+    """For one grouping factor, with z a row of Z·basis and a = [1, H − x₀, y − y₀].
+
+    Attributes:
+        basis: (q, q). It centres Z roughly, so that a distant origin costs no digits.
+        counts: the rows of each level.
+        zz, za: Σ w z zᵀ and Σ w z aᵀ, as (level, q, q) and (level, q, p + 2).
+    """
+
+    basis: Array
+    counts: NDArray[np.int64]
+    zz: Array
+    za: Array
+
+    def moments(self, shape: Array) -> Array:
+        """Σ w z zᵀ over all the rows, for z a row of Z·shape."""
+        change = np.linalg.solve(self.basis, shape)
+        return change.T @ self.zz.sum(axis=0) @ change
+
+
+@dataclass(frozen=True, eq=False)
+class GroupStats:
+    """ZᵀWZ, ZᵀWH and ZᵀWy, where Z has q columns for each level of each grouping factor.
+
+    Attributes:
+        shift: [x₀, y₀].
+        crossed: the sparse block of ZᵀWZ for each pair of factors, the earlier one first.
+    """
+
+    shift: Array
+    factors: tuple[LevelSums, ...]
+    crossed: dict[tuple[int, int], sparse.csr_array]
+
+    @staticmethod
+    def of(rows: Rows, shift: Array) -> "GroupStats":
+        columns = np.empty((len(rows), len(shift) + 1))
+        columns[:, 0] = 1.0
+        np.subtract(rows.H, shift[:-1], out=columns[:, 1:-1])
+        np.subtract(rows.y, shift[-1], out=columns[:, -1])
+        factors, plain, weighted = [], [], []
+        for group in rows.groups:
+            q, basis = group.Z.shape[1], np.eye(group.Z.shape[1])
+            if q > 1 and (group.Z[:, 0] == 1).all():
+                basis[0, 1:] = -group.Z[0, 1:]
+            Z = group.Z @ basis if q > 1 else group.Z
+            plain.append(by_level(group, Z))
+            weighted.append(by_level(group, Z * rows.w[:, None]).T)
+            zz, za = ((weighted[-1] @ x).reshape(group.levels, q, -1) for x in (Z, columns))
+            factors.append(LevelSums(basis, np.bincount(group.codes, None, group.levels), zz, za))
+        pairs = combinations(range(len(factors)), 2)
+        crossed = {(g, h): sparse.csr_array(weighted[g] @ plain[h]) for g, h in pairs}
+        return GroupStats(shift, tuple(factors), crossed)
+
+    def in_bases(self, bases: Sequence[Array]) -> "GroupStats":
+        """The same sums, for the columns Z·basis of each factor."""
+        factors, spread = [], []
+        for sums, basis in zip(self.factors, bases, strict=True):
+            change = np.linalg.solve(sums.basis, basis)
+            zz = np.einsum("lab,ai,bj->lij", sums.zz, change, change, optimize=len(change) > 2)
+            factors.append(LevelSums(basis, sums.counts, zz, change.T @ sums.za))
+            if self.crossed:
+                spread.append(sparse.kron(sparse.eye_array(len(zz)), change, format="csr"))
+        crossed = {
+            (g, h): sparse.csr_array(spread[g].T @ block @ spread[h])
+            for (g, h), block in self.crossed.items()
+        }
+        return GroupStats(self.shift, tuple(factors), crossed)
+
+    def __add__(self, other: "GroupStats") -> "GroupStats":
+        """The sums over both sets of rows. Either may know of more levels than the other."""
+        other = other.in_bases([sums.basis for sums in self.factors])
+        factors = []
+        for one, two in zip(self.factors, other.factors, strict=True):
+            # A new array, made by `in_bases`, moves to this origin.
+            two.za[..., 1:] += two.za[..., :1] * (other.shift - self.shift)
+            pairs = (one.counts, two.counts), (one.zz, two.zz), (one.za, two.za)
+            factors.append(LevelSums(one.basis, *(_padded_sum(*pair) for pair in pairs)))
+        crossed = {}
+        for (g, h), block in self.crossed.items():
+            shape = factors[g].zz[..., 0].size, factors[h].zz[..., 0].size
+            parts = block.tocoo(), other.crossed[g, h].tocoo()
+            first, second = (sparse.csr_array((x.data, x.coords), shape) for x in parts)
+            crossed[g, h] = first + second
+        return GroupStats(self.shift, tuple(factors), crossed)
+
+
+def by_level(group: GroupRows, Z: Array) -> sparse.csr_array:
+    """Z with q columns for each level, in which a row is zero outside its own level's."""
+    n, q = Z.shape
+    columns = group.codes if q == 1 else (q * group.codes[:, None] + np.arange(q)).ravel()
+    return sparse.csr_array((Z.ravel(), columns, np.arange(0, n * q + 1, q)), (n, q * group.levels))
+
+
+def _padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    short, long = sorted((first, second), key=len)
+    total = long.copy()
+    total[: len(short)] += short
+    return total
