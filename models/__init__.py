@@ -18,7 +18,7 @@ from .log_density import in_coordinates
 from .rows_check import gap_on_rows
 from .sampler import blockwise, nuts
 from .scales import as_float64
-from .variables import Data
+from .variables import Data, with_offset
 
 
 def _module(problem: Problem) -> ModuleType:
@@ -36,7 +36,7 @@ def textbook_model(
     """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`; or else the line, as `mu`."""
     with _module(problem).model(problem, Data.of(problem, rows, labels), likelihood) as model:
         if not likelihood:
-            pm.Deterministic("mu", model["X"] @ model["beta"], dims="obs")
+            pm.Deterministic("mu", with_offset(model["X"] @ model["beta"]), dims="obs")
     return model
 
 

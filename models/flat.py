@@ -12,7 +12,7 @@ from twinreg.problem.problem import Problem
 from .mode import smooth_mode
 from .sampler import gaussian_form
 from .scales import scale_variables
-from .variables import Data, coefficients, noise_sd
+from .variables import Data, coefficients, noise_sd, with_offset
 
 
 def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
@@ -23,7 +23,7 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
         beta = coefficients(problem, slopes)
         if likelihood:
             sd = noise_sd(sigma, weights)
-            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
+            pm.Normal("y", mu=with_offset(X @ beta), sigma=sd, observed=response, dims="obs")
     return model
 
 

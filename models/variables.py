@@ -26,19 +26,29 @@ class Data:
     response: Array
     weights: Array | None
     coords: dict[str, Any]
+    offset: Array | None = None
 
     @staticmethod
     def of(problem: Problem, rows: Rows, labels: Any = None) -> "Data":
         coords = {"coef": problem.coef_names} | ({} if labels is None else {"obs": labels})
-        return Data(problem.with_ones(rows.H), rows.y, rows.weights, coords)
+        offset = None if rows.observed is None else rows.offset
+        return Data(problem.with_ones(rows.H), rows.response, rows.weights, coords, offset)
 
     def variables(self) -> tuple[Any, Any, Any]:
         """Add them to the current model as `pm.Data`, which `pm.set_data` can replace."""
+        if self.offset is not None:
+            pm.Data("offset", self.offset, dims="obs")
         return (
             pm.Data("X", self.X, dims=("obs", "coef")),
             pm.Data("response", self.response, dims="obs"),
             None if self.weights is None else pm.Data("weights", self.weights, dims="obs"),
         )
+
+
+def with_offset(line: Any) -> Any:
+    """The line plus the current model's offset, if it has one."""
+    model = pm.modelcontext(None)
+    return line + model["offset"] if "offset" in model.named_vars else line
 
 
 def noise_sd(sigma: Any, weights: Any) -> Any:

@@ -200,7 +200,10 @@ class Posterior(SolvedModel):
 
     @property
     def r2(self) -> RSquared:
-        """Var(line)/(Var(line) + σ²) over the fitted rows: like `sigma`, with an `mcse`."""
+        """Var(line)/(Var(line) + σ²) over the fitted rows: like `sigma`, with an `mcse`.
+
+        An offset is left out of the line here, so it explains nothing.
+        """
         return r_squared(self)
 
     def dataset(self, data: Any = None) -> Dataset:

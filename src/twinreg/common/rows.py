@@ -16,15 +16,17 @@ class Rows:
 
     Attributes:
         H: the design without its intercept column, (n, p), in either memory order.
-        y: the response, (n,).
+        y: the response less any offset, (n,). Solvers need nothing else of an offset.
         weights: positive precisions, or None where all are 1.
         positions: each row's position in the source, from 0. None means 0, 1, 2, …
+        observed: the response itself, if there is an offset.
     """
 
     H: Array
     y: Array
     weights: Array | None = None
     positions: NDArray[np.int64] | None = None
+    observed: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -32,6 +34,14 @@ class Rows:
     @property
     def w(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def response(self) -> Array:
+        return self.y if self.observed is None else self.observed
+
+    @property
+    def offset(self) -> Array:
+        return np.zeros(len(self)) if self.observed is None else self.observed - self.y
 
     @property
     def source_positions(self) -> NDArray[np.int64]:
@@ -43,7 +53,8 @@ class Rows:
         else:
             positions = self.source_positions[which]
         weights = None if self.weights is None else self.weights[which]
-        return Rows(self.H[which], self.y[which], weights, positions)
+        observed = None if self.observed is None else self.observed[which]
+        return Rows(self.H[which], self.y[which], weights, positions, observed)
 
     def blocks(self, size: int) -> Iterator["Rows"]:
         """Views of at most `size` rows each."""
@@ -59,4 +70,5 @@ class Rows:
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.w for part in parts]) if weighted else None,
             np.concatenate([part.source_positions for part in parts]),
+            None if parts[0].observed is None else np.concatenate([p.response for p in parts]),
         )

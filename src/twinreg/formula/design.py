@@ -15,7 +15,7 @@ from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
-from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
@@ -35,9 +35,10 @@ _FILE_LAYOUT = ("delimiter", "sheet", "names")
 
 
 class NewRows(NamedTuple):
-    """Rows to predict. H has one for each, all NaN where it is not `complete`."""
+    """Rows to predict, as β₀ + Hβ + offset. H and offset are NaN in a row that is not complete."""
 
     H: Array
+    offset: Array
     complete: Mask
     index: pd.Index
     weights: Array | None
@@ -77,7 +78,13 @@ class Design:
     def terms(self) -> list[Term]:
         if self.formula is None:
             return [(Column(name, name),) for name in self.dot]
-        return list(expand_formula(self.formula, self.dot)[0])
+        return [t for t in expand_formula(self.formula, self.dot)[0] if not is_offset(t[0])]
+
+    @cached_property
+    def offsets(self) -> list[Expression]:
+        """The terms whose coefficient is 1. They are not among `terms`, and have no column."""
+        terms = () if self.formula is None else expand_formula(self.formula, self.dot)[0]
+        return [term[0] for term in terms if is_offset(term[0])]
 
     @cached_property
     def outcome(self) -> Expression | None:
@@ -95,11 +102,11 @@ class Design:
 
     @cached_property
     def factors(self) -> list[Expression]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return list(dict.fromkeys(factor for term in self.terms for factor in term)) + self.offsets
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        """The source columns that the terms read."""
+        """The source columns that the terms and offsets read."""
         if self.formula is None:
             return self.dot
         return tuple(columns_in(*self.factors))
@@ -111,6 +118,8 @@ class Design:
     @cached_property
     def plain(self) -> bool:
         """Whether H is just the predictors, with no transform, category or interaction."""
+        if self.offsets:
+            return False
         return self.formula is None or all(
             len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
             for term in self.terms
@@ -162,10 +171,18 @@ class Design:
         assert y is not None
         return y
 
+    def offset_values(self, typed: TypedChunk) -> Array:
+        """The sum of the offsets, for complete rows."""
+        values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
+        return sum(values, np.zeros(len(typed)))
+
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
-        return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
+        rows = Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
+        if not self.offsets:
+            return rows
+        return replace(rows, y=rows.y - self.offset_values(typed), observed=rows.y)
 
     def predictor_frame(
         self, typed: TypedChunk, names: Sequence[str] | None = None
@@ -257,14 +274,15 @@ class Design:
     def _new_rows(self, typed: TypedChunk) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
         if complete.all() and len(typed):
-            H = self.matrix(typed)
+            H, offset = self.matrix(typed), self.offset_values(typed)
         else:
-            H = np.full((len(typed), len(self.names)), np.nan)
+            H, offset = np.full((len(typed), len(self.names)), np.nan), np.full(len(typed), np.nan)
             if complete.any():
-                H[complete] = self.matrix(typed[complete])
+                usable = typed[complete]
+                H[complete], offset[complete] = self.matrix(usable), self.offset_values(usable)
         index, rows = typed.chunk.frame.index, typed.rows
         index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        return NewRows(H, complete, index, typed.weights)
+        return NewRows(H, offset, complete, index, typed.weights)
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}

@@ -28,6 +28,11 @@ def _where(test: Any, if_true: Any, if_false: Any) -> Any:
     return np.where(np.isnan(test), np.nan, np.where(test, if_true, if_false))
 
 
+def offset(z: Any) -> Any:
+    """Marks a term whose coefficient is 1."""
+    return z
+
+
 _FROM_NUMPY = """log log2 log10 log1p exp exp2 expm1 sqrt cbrt square abs sign floor ceil sin cos
     tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh deg2rad power minimum maximum"""
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
@@ -36,6 +41,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "exp10": (partial(np.power, 10.0), 1),
     "clip": (np.clip, 3),
     "where": (_where, 3),
+    "offset": (offset, 1),
 }
 TRANSFORMS: dict[str, type[Transform]] = {
     "scale": Scale,
@@ -110,6 +116,17 @@ def columns_in(*expressions: Expression) -> list[str]:
     """The columns that the expressions read, each once, in order of appearance."""
     parts = (part for expression in expressions for part in walk(expression))
     return list(dict.fromkeys(part.name for part in parts if isinstance(part, Column)))
+
+
+def is_offset(expression: Expression) -> bool:
+    return isinstance(expression, Call) and expression.function is offset
+
+
+def misplaced_offset(label: str) -> InputError:
+    return InputError(
+        f"{label!r} must be added as a term of its own, as in 'y ~ x + offset(z)'. Put any "
+        "arithmetic inside it, as in offset(-2 * z)."
+    )
 
 
 def refuse_bit_masks(*expressions: Expression) -> None:
@@ -239,6 +256,8 @@ class _Builder:
             function, count = FUNCTIONS[name]
             if len(node.args) != count or node.keywords:
                 raise InputError(f"In {label!r}, {name} takes {count} unnamed argument(s).")
+            if function is offset and not outermost:
+                raise misplaced_offset(label)
             return self.apply(label, function, node.args)
         if name in ("Q", *_TREATMENT):
             values = [

@@ -20,6 +20,8 @@ from twinreg.formula.expressions import (
     Constant,
     Expression,
     columns_in,
+    is_offset,
+    misplaced_offset,
     parse_expression,
     too_deep,
 )
@@ -91,7 +93,17 @@ def expand_formula(text: str, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], b
         raise _unexpected(expansion.next)
     if frozenset([formula.response]) in terms:
         raise InputError(f"{formula.response.label!r} stands on both sides of ~. Remove one.")
+    _require_lone_offsets(formula, terms)
     return tuple(sorted(terms.values(), key=len)), expansion.intercept
+
+
+def _require_lone_offsets(formula: Formula, terms: _Terms) -> None:
+    """Refuse an offset that is the response, is removed, or is in an interaction."""
+    for token in (formula.response, *formula.tokens):
+        if isinstance(token, str) or not is_offset(token):
+            continue
+        if [term for term in terms.values() if token in term] != [(token,)]:
+            raise misplaced_offset(token.label)
 
 
 def _tokens(text: str) -> list[_Token]:

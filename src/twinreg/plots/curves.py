@@ -27,6 +27,7 @@ class Profile:
     """The design `H` along a `grid` of one predictor, and the rows that are shown beside it.
 
     Attributes:
+        H: with the offset as a last column, as in `held`.
         levels: the names of the places on the grid, for a categorical.
         x: each row's position on the axis.
         held: each row's design with the other predictors held as on the grid.
@@ -153,7 +154,9 @@ def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any
         or (abs(rebuilt - rows.H) > 1e-6 * abs(rebuilt).max(axis=0)).any()
     ):
         raise mismatch
-    return Profile(name, grid, H, None, observed, rows, rows.H)
+    offset = np.median(rows.offset)
+    H, held = (np.column_stack([part, np.full(len(part), offset)]) for part in (H, rows.H))
+    return Profile(name, grid, H, None, observed, rows, held)
 
 
 def draw(
@@ -172,9 +175,10 @@ def draw(
     grid, rows, discrete = profile.grid, profile.rows, profile.levels is not None
     if discrete:
         grid = grid + 0.11 * earlier
+    H, offset = profile.H[:, :-1], profile.H[:, -1]
 
     def line(beta: Array) -> Array:
-        return profile.H @ beta[first:] + first * beta[0]
+        return (beta[..., first:] @ H.T + first * beta[..., :1] + offset).T
 
     if isinstance(result, Fit):
         beta = result.coef.to_numpy()
@@ -182,11 +186,11 @@ def draw(
         beta = result.solution.coefficients.quantiles([0.5])[0]
         beta = np.where(np.isnan(mean := result.solution.coefficients.mean), beta, mean)
         weight = np.full(len(grid), np.median(rows.w) if len(rows) else 1.0)
-        predictions = result.solution.predict(profile.H, weight)
+        predictions = result.solution.predict(H, weight)
         for marginals, what, alpha, width in zip(
             predictions, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
         ):
-            low, high = marginals.quantiles(equal_tails(prob))
+            low, high = offset + marginals.quantiles(equal_tails(prob))
             named = f"{100 * prob:g}% for {what}" if label is None and not earlier else ""
             if discrete:
                 alpha = 1.0 if what == "the line" else 0.2
@@ -197,7 +201,7 @@ def draw(
                 )
         if curves:
             sampled = result.solution.draw(1, curves, seed).beta[0]
-            ax.plot(grid, line(sampled.T), color=colour, linewidth=0.6, alpha=0.5)
+            ax.plot(grid, line(sampled), color=colour, linewidth=0.6, alpha=0.5)
     style: dict[str, Any] = {"marker": "_", "markersize": 18, "linestyle": ""} if discrete else {}
     named = "" if label is None else look.entry(label)
     ax.plot(grid, line(beta), color=colour, gid=_FITTED, label=named, zorder=3, **style)
@@ -213,7 +217,8 @@ def draw(
             ax.tick_params(axis="x", labelrotation=90 if len(grid) > 6 else 20, labelsize="small")
     elif isinstance(grid, pd.DatetimeIndex):
         look.dated(ax)
-    partial_residuals = rows.y + (profile.held - rows.H) @ beta[first:]
+    own = np.column_stack([rows.H, rows.offset])
+    partial_residuals = rows.response + (profile.held - own) @ np.append(beta[first:], 1.0)
     look.points(
         ax,
         x,
@@ -223,5 +228,5 @@ def draw(
         zorder=2,
     )
     response = look.text(result.design.response, 22)
-    adjusted = not np.allclose(profile.held, rows.H, rtol=1e-9, atol=0)
+    adjusted = not np.allclose(profile.held, own, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

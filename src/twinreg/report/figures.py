@@ -114,14 +114,16 @@ def _replicates(ax: Axes, post: SolvedModel, rows: Rows) -> None:
     drawn = post.solution.draw(1, _REPLICATES_SHOWN, post.seed)
     draws = Draws(drawn.beta[0], {SIGMA: drawn.sigma[0]})
     replicated = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))
-    ends = np.quantile(np.vstack([replicated, rows.y]), [0.001, 0.999], axis=1)
+    ends = np.quantile(np.vstack([replicated, rows.response]), [0.001, 0.999], axis=1)
     edges = np.linspace(ends.min(), ends.max(), int(np.clip(1.2 * len(rows) ** 0.5, 8, 40)))
     middles = (edges[1:] + edges[:-1]) / 2
     for y in replicated:
         ax.plot(
             middles, np.histogram(y, edges)[0], color=look.SKY, linewidth=0.6, label="simulated"
         )
-    ax.plot(middles, np.histogram(rows.y, edges)[0], color=look.INK, linewidth=1.8, label="data")
+    ax.plot(
+        middles, np.histogram(rows.response, edges)[0], color=look.INK, linewidth=1.8, label="data"
+    )
     ax.set(xlabel=look.text(post.design.response), ylabel="rows", ylim=(0, None))
     look.legend(ax)
 

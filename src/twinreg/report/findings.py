@@ -17,7 +17,7 @@ import pandas as pd
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.formula.expressions import Call, Column
+from twinreg.formula.expressions import Call, Column, columns_in
 from twinreg.report.residuals import Residuals
 from twinreg.report.verdicts import joined
 from twinreg.workflow.data.predictors import Predictors, shown_value
@@ -31,7 +31,7 @@ _LEVELS = (0.025, 0.5, 0.975)
 _LOG_OF_BASE = {np.log: 1.0, np.log2: math.log(2), np.log10: math.log(10)}
 
 type DesignAt = Callable[[Sequence[Any]], Array]
-"""A row of the design for each value of one predictor."""
+"""A row [H, offset] of the design for each value of one predictor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +157,9 @@ def _by_number(
         values = sorted({distinct[0], distinct[len(distinct) // 2], distinct[-1]})
     if len(values) < 2:  # Constant in these rows, as a rare flag can be.
         if name in predictors.design.names and len(predictors.columns(name)) == 1:
-            yield (
-                f"an increase of 1 in {name}",
-                np.equal(predictors.design.names, name).astype(float),
-            )
+            change = np.append(np.equal(predictors.design.names, name), 0.0)
+            if name not in columns_in(*predictors.design.offsets):
+                yield f"an increase of 1 in {name}", change
         return
     H, dated = design_at(values), isinstance(values[0], pd.Timestamp)
     x = np.array([(v - values[0]) / pd.Timedelta(days=1) if dated else v for v in values], float)
@@ -194,9 +193,9 @@ def is_rounding(post: SolvedModel, changes: Array) -> np.ndarray:
 
 
 def _quantiles(post: SolvedModel, changes: Array) -> Array:
-    """Posterior quantiles of cᵀβ, for each row c of `changes`."""
-    combinations = np.pad(changes, [(0, 0), (int(post.problem.has_intercept), 0)])
-    found = post.solution.combinations(combinations).quantiles(_LEVELS)
+    """Posterior quantiles of cᵀβ + offset, for each row [c, offset] of `changes`."""
+    combinations = np.pad(changes[:, :-1], [(0, 0), (int(post.problem.has_intercept), 0)])
+    found = changes[:, -1] + post.solution.combinations(combinations).quantiles(_LEVELS)
     return np.where(is_rounding(post, found), 0.0, found) if post.problem.noise_free else found
 
 
@@ -205,7 +204,7 @@ def _unidentified(post: SolvedModel, changes: Array) -> np.ndarray:
     problem = post.problem
     if problem.system.full_rank or len(problem.coef_names) > problem.stats.n:
         return np.zeros(len(changes), bool)
-    moved = changes + problem.has_intercept * problem.stats.x_mean
+    moved = changes[:, :-1] + problem.has_intercept * problem.stats.x_mean
     return np.isinf(post.model.leverage_limit.leverage(moved))
 
 
@@ -248,16 +247,18 @@ def _sentence(post: SolvedModel, subject: str, quantiles: Array, unidentified: b
 def overall(post: SolvedModel, rows: Residuals | None) -> list[str]:
     """Sentences on the mean (if there are no slopes), the variance explained, and σ."""
     response, sentences = post.design.response, []
+    modelled = response + " less its offset" * bool(post.design.offsets)
     if not post.design.names:
         mean = estimate(post.solution.coefficients.quantiles(_LEVELS)[:, 0])
-        sentences.append(f"The {'weighted ' * post.design.weighted}mean of {response} is {mean}.")
+        sentences.append(f"The {'weighted ' * post.design.weighted}mean of {modelled} is {mean}.")
     elif rows is not None and np.isfinite(rows.predicted).all() and np.ptp(rows.rows.y) > 0:
         y, w = rows.rows.y, rows.rows.w
-        share = 1 - w @ (y - rows.predicted) ** 2 / (w @ (y - np.average(y, weights=w)) ** 2)
+        errors = rows.rows.response - rows.predicted
+        share = 1 - w @ errors**2 / (w @ (y - np.average(y, weights=w)) ** 2)
         amount = "over 99%" if share > 0.99 else f"about {share:.0%}" if share > 0.005 else "none"
         sentences.append(
             f"Predicting each row from the others, the model accounts for {amount} of the "
-            f"variance of {response}."
+            f"variance of {modelled}."
         )
     if post.problem.noise_free:
         return [*sentences, f"The model gives {response} exactly, with nothing left over."]

@@ -32,6 +32,9 @@ def data_facts(post: SolvedModel) -> Facts:
     if design.weighted:
         source = design.weights_column or "As given"
         facts.append(("Weights", f"{source}. A row of weight w has noise σ/√w."))
+    if design.offsets:
+        added = " + ".join(offset.label for offset in design.offsets)
+        facts.append(("Offset", f"{added}: added to the line as it is, with no coefficient."))
     if dates := [name for name in design.predictors if design.kinds[name] == "date"]:
         facts.append(("Dates", f"{joined(dates)}: counted in days since 1970-01-01"))
     # Without an intercept, one categorical has a column for each of its levels.

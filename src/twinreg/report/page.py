@@ -68,6 +68,7 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
         findings=sentences,
         overall=" ".join(findings.overall(post, rows)),
         predictors=len(post.design.predictors),
+        in_terms=len(set().union(*post.design.term_predictors.values())),
         leading=len(leading),
         notes=_notes(post),
         facts=model.data_facts(post) + model.prior_facts(post),

@@ -73,7 +73,7 @@ def _variables(post: SolvedModel, rows: Residuals) -> list[tuple[str, Array]]:
     marginals, first = post.solution.coefficients, int(post.problem.has_intercept)
     strongest = np.argsort(-np.abs(marginals.mean / marginals.sd)[first:], kind="stable")
     found = [(post.problem.names[j], rows.rows.H[:, j]) for j in strongest[:_MAX_VARIABLES]]
-    if len(found) > 1:
+    if len(found) > 1 or post.design.offsets:
         found.insert(0, ("the fitted value", _line(post, rows)))
     return [(name, values) for name, values in found if np.ptp(values) > 0]
 
@@ -96,7 +96,7 @@ def shape(post: SolvedModel, rows: Residuals) -> Check:
         return Check("shape", "not run", "No predictor takes enough values to show a curve.")
     root, intercept = np.sqrt(rows.rows.w)[:, None], post.problem.has_intercept
     if post.problem.residual_df > 0 and len(post.problem.names) <= _MAX_PROJECTED:
-        H, errors = rows.rows.H, root[:, 0] * (rows.rows.y - rows.fitted)
+        H, errors = rows.rows.H, root[:, 0] * (rows.rows.response - rows.fitted)
     else:
         H, errors, curved = _line(post, rows)[:, None], rows.z, curved[:1]
         root = np.ones_like(root)

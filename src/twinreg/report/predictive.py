@@ -46,7 +46,9 @@ def _test_statistics(y: Array, line: Array, sigma: Array, rows: Rows) -> Array:
     kurtosis = np.mean(squares * squares, axis=1) / variance**2 - 3
     # The line's own uncertainty makes replicates wider than the rows that it was fitted to.
     margin = 2 * sigma[:, None] * np.sqrt(min(1, (rows.H.shape[1] + 1) / len(rows)) / rows.w)
-    outside = 100 * np.mean((y < rows.y.min() - margin) | (y > rows.y.max() + margin), axis=1)
+    outside = 100 * np.mean(
+        (y < rows.response.min() - margin) | (y > rows.response.max() + margin), axis=1
+    )
     return np.array([size, skewness, kurtosis, np.broadcast_to(outside, size.shape)])
 
 
@@ -57,7 +59,7 @@ def predictive(post: SolvedModel, rows: Rows) -> Check:
     for beta, sigma in zip(draws.beta, draws.sigma, strict=True):
         batch = Draws(beta, {SIGMA: sigma})
         line = regression_line(post.problem, batch.beta, rows)
-        both = rows.y[None], replicate(post.problem, batch, rows, rng)
+        both = rows.response[None], replicate(post.problem, batch, rows, rng)
         parts.append([_test_statistics(y, line, batch.sigma, rows) for y in both])
     observed, replicated = np.concatenate(parts, axis=2)
     table, faults = [["", "data", "95% of replicates"]], []
@@ -81,7 +83,7 @@ def predictive(post: SolvedModel, rows: Rows) -> Check:
     remedy = (
         "A transform of the response, or another likelihood in the PyMC model, may suit better."
     )
-    if (values := len(np.unique(rows.y))) <= 2:
+    if (values := len(np.unique(rows.response))) <= 2:
         remedy = f"The response takes only {counted(values, 'value')}, which a Normal does not."
     text = (
         f"Unlike data simulated from the fit, the real data have {joined(faults)}. "
@@ -147,7 +149,8 @@ def influence(post: SolvedModel, diagnostics: Diagnostics, data: Dataset) -> Che
     table = [["row", "actual", "predicted", "z", "leverage", "Cook"]]
     for i in order[: min(5, len(rows.defined))]:
         values = (
-            rounded(y, post.solution.sigma.median()) for y in (rows.rows.y[i], rows.predicted[i])
+            rounded(y, post.solution.sigma.median())
+            for y in (rows.rows.response[i], rows.predicted[i])
         )
         z = f"{rows.z[i]:z.1f}" if abs(rows.z[i]) < 8 else "over 8" if rows.z[i] > 0 else "below -8"
         table.append([labels[i], *values, z, *map(_short, (rows.leverage[i], distances[i]))])

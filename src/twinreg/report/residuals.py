@@ -50,7 +50,7 @@ class Residuals:
     @cached_property
     def errors(self) -> Array:
         """√w (y − fitted)/√(1 − h), which all have the variance σ²."""
-        return np.sqrt(self.rows.w * (1 - self.leverage)) * (self.rows.y - self.predicted)
+        return np.sqrt(self.rows.w * (1 - self.leverage)) * (self.rows.response - self.predicted)
 
     @cached_property
     def defined(self) -> "Residuals":
@@ -91,7 +91,8 @@ def diagnose(post: SolvedModel, data: Dataset) -> Diagnostics:
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
     fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
     z[_has_leverage_one(post, data.rows)] = np.nan
-    every = Residuals(data.rows, fitted, found.mean, z, leverage, found.pareto_k)
+    predicted = found.mean + data.rows.offset
+    every = Residuals(data.rows, fitted, predicted, z, leverage, found.pareto_k)
     is_outlier, squares = np.isfinite(z), every.errors**2
     total = squares[is_outlier].sum()
     is_outlier[is_outlier.copy()] = _outliers(every.defined)
@@ -138,9 +139,13 @@ def _given_sigma(post: SolvedModel, rows: Rows) -> Residuals:
     """Leave-one-out residuals e/(1 − h) at the median σ, which one row of many hardly moves."""
     fitted, leverage = _fitted(post, rows), _leverage(post, rows)
     noise = post.solution.sigma.median() / np.sqrt(rows.w)
-    error = np.where(_has_leverage_one(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.y - fitted)
+    error = np.where(
+        _has_leverage_one(post, rows) | (leverage > 1 - 1e-8), np.nan, rows.response - fitted
+    )
     error /= 1 - leverage
-    return Residuals(rows, fitted, rows.y - error, error * np.sqrt(1 - leverage) / noise, leverage)
+    return Residuals(
+        rows, fitted, rows.response - error, error * np.sqrt(1 - leverage) / noise, leverage
+    )
 
 
 class _Highest:
@@ -167,7 +172,7 @@ def _in_one_pass(post: SolvedModel, data: Dataset) -> Diagnostics:
     with progress("Checking each row", problem.stats.n) as advance:
         for rows in (block for chunk in data.chunks() for block in chunk.blocks(size)):
             h = np.minimum(rows.w * post.model.leverage_limit.leverage(rows.H), 1 - 1e-6)
-            squares = rows.w * (rows.y - _fitted(post, rows)) ** 2
+            squares = rows.w * (rows.response - _fitted(post, rows)) ** 2
             bins = np.minimum(np.sqrt(squares) / (sigma * _BIN_WIDTH), _BINS - 1).astype(int)
             counts += np.bincount(bins, minlength=_BINS)
             sums += np.bincount(bins, squares, _BINS)
@@ -181,7 +186,8 @@ def _in_one_pass(post: SolvedModel, data: Dataset) -> Diagnostics:
     robust = 1.4826 * _BIN_WIDTH * (np.searchsorted(counts.cumsum(), counts.sum() / 2) + 0.5)
     edge = math.ceil(max(2.0, min(1.0, robust) * outlier_limit(problem.stats.n)) / _BIN_WIDTH)
     is_outlier = (
-        np.sqrt(extremes.w) * np.abs(extremes.y - furthest.fitted) >= sigma * _BIN_WIDTH * edge
+        np.sqrt(extremes.w) * np.abs(extremes.response - furthest.fitted)
+        >= sigma * _BIN_WIDTH * edge
     )
     share = sums[edge:].sum() / (sums.sum() or 1.0)
     return Diagnostics(drawn, furthest, is_outlier, int(counts[edge:].sum()), share)

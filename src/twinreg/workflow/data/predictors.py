@@ -15,6 +15,7 @@ from twinreg.common.errors import InputError, is_number, listing, suggestion
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
+from twinreg.formula.expressions import columns_in
 from twinreg.tables.labels import label_of
 from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.workflow.data.dataset import Dataset
@@ -112,7 +113,9 @@ class Predictors:
         }
 
     def encode(self, frame: pd.DataFrame) -> Array:
-        return np.concatenate([part.H for part in self.design.encode(frame)])
+        """[H, offset]: the offset is a last column, whose coefficient is 1."""
+        parts = self.design.encode(frame)
+        return np.concatenate([np.column_stack([part.H, part.offset]) for part in parts])
 
     def with_values(self, values: Mapping[str, Any]) -> Array:
         """The design of these rows, with some predictors set to one value in all of them."""
@@ -135,6 +138,11 @@ class Predictors:
         return found
 
     def partners(self, name: str) -> list[str]:
-        """The predictors that share a term with this one."""
+        """The predictors that share a term or an offset with this one."""
         own = self.columns(name)
-        return [other for other, theirs in self._columns.items() if other != name and own & theirs]
+        in_offset = columns_in(*(x for x in self.design.offsets if name in columns_in(x)))
+        return [
+            other
+            for other, theirs in self._columns.items()
+            if other != name and (own & theirs or other in in_offset)
+        ]

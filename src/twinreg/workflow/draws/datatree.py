@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -116,7 +117,9 @@ class TreePlan:
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
         if lazy.rows is not None:
             indexes["obs"], per_row = self.labels, sample | {"obs": len(lazy.rows)}
-            groups["observed_data"]["y"] = xr.Variable("obs", lazy.rows.y.copy())
+            groups["observed_data"]["y"] = xr.Variable("obs", lazy.rows.response.copy())
+            if lazy.rows.observed is not None:
+                groups["constant_data"]["offset"] = xr.Variable("obs", lazy.rows.offset)
             if lazy.rows.weights is not None:
                 groups["constant_data"]["weights"] = xr.Variable("obs", lazy.rows.weights.copy())
             for name in wanted & {"log_likelihood", "posterior_predictive", "prior_predictive"}:
@@ -153,11 +156,8 @@ class _LazyGroups:
 
     @staticmethod
     def of(problem: Problem, draws: Draws, rows: Rows | None, seed: int) -> "_LazyGroups":
-        if rows is not None:
-            weights = None if rows.weights is None else rows.weights.copy()
-            rows = Rows(rows.H.copy(), rows.y.copy(), weights)
         own = Draws(draws.beta.copy(), {name: x.copy() for name, x in draws.scales.items()})
-        return _LazyGroups(problem, own, rows, seed)
+        return _LazyGroups(problem, own, deepcopy(rows), seed)
 
     def _rng(self, stream: int) -> np.random.Generator:
         """A stream for each group, so that the order of reading does not matter."""

@@ -17,18 +17,20 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 def regression_line(problem: Problem, beta: Array, rows: Rows) -> Array:
-    """β₀ + Hβ, with the rows along the last axis."""
+    """β₀ + Hβ + offset, with the rows along the last axis."""
     line = np.tensordot(beta[..., int(problem.has_intercept) :], rows.H.T, axes=1)
     if problem.has_intercept:
         line += beta[..., :1]
+    if rows.observed is not None:
+        line += rows.offset
     return line
 
 
 def pointwise_log_likelihood(problem: Problem, draws: Draws, rows: Rows) -> Array:
-    """log N(y_i | β₀ + h_iᵀβ, σ²/w_i) for each row."""
+    """log N(y_i | β₀ + h_iᵀβ + offset_i, σ²/w_i) for each row."""
     sigma = draws.sigma[..., None]
     values = regression_line(problem, draws.beta, rows)
-    values -= rows.y
+    values -= rows.response
     values /= sigma
     values *= values
     values *= -rows.w / 2

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
+from twinreg.formula.expressions import columns_in
 from twinreg.workflow.estimates.design_rows import line
 from twinreg.workflow.estimates.population import Population
 
@@ -25,6 +26,8 @@ type ByGroup = dict[tuple[Any, ...], Array]
 """For each combination of the values of `by`, a row [c, constant] for each setting."""
 
 _BLOCK_CELLS = 1 << 20
+# The offsets count as one term, whose column is the constant. No other term has this label.
+_OFFSET = "offset()"
 
 
 def grid(values: Mapping[str, Sequence[Any]]) -> list[Setting]:
@@ -60,9 +63,9 @@ class Averages:
 
     @cached_property
     def _terms(self) -> dict[str, set[str]]:
-        return {
-            term: {*names} for term, names in self.population.fit.design.term_predictors.items()
-        }
+        design = self.population.fit.design
+        terms = {term: {*names} for term, names in design.term_predictors.items()}
+        return terms | {_OFFSET: {*columns_in(*design.offsets)}} if design.offsets else terms
 
     def _average(
         self, measure: Measure, settings: list[Setting], terms: dict[str, set[str]]
@@ -154,7 +157,7 @@ class Averages:
         unset = [term for term, reads in terms.items() if reads - fixed]
         # The statistics hold the weighted mean of each column of the line, over all the rows.
         held = measure is self._line and not (self.by or fit.design.weighted)
-        if any(terms[term] & fixed or not held for term in unset):
+        if _OFFSET in unset or any(terms[term] & fixed or not held for term in unset):
             raise InputError("The sufficient statistics do not hold this average.")
         found = measure(pd.DataFrame([self.population.any_row | setting for setting in settings]))
         columns = [j for term in unset for j in self._columns(term)]
@@ -163,7 +166,8 @@ class Averages:
 
     def _columns(self, term: str) -> list[int]:
         design = self.population.fit.design
-        return [design.intercept + j for j in design.term_columns[term]]
+        columns = [len(design.names)] if term == _OFFSET else design.term_columns[term]
+        return [design.intercept + j for j in columns]
 
 
 def _with(frame: pd.DataFrame, setting: Setting) -> pd.DataFrame:

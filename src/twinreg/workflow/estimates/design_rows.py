@@ -1,4 +1,7 @@
-"""The line and its slope at some rows, each as [c, constant] in constant + cᵀβ."""
+"""The line and its slope at some rows, each as [c, constant] in constant + cᵀβ.
+
+The constant comes from the offset.
+"""
 
 import math
 
@@ -8,7 +11,7 @@ import pandas as pd
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
-from twinreg.formula.expressions import Call, Expression, columns_in
+from twinreg.formula.expressions import Call, Expression, columns_in, is_offset
 from twinreg.tables.dates import days
 from twinreg.workflow.data.predictors import shown_value
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -27,8 +30,10 @@ def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
     first = int(fit.problem.has_intercept)
     rows = np.zeros((len(frame), len(fit.problem.coef_names) + 1), order="F")
     rows[:, :first] = 1.0
-    if fit.problem.names:
-        np.concatenate([part.H for part in fit.design.encode(frame)], out=rows[:, first:-1])
+    if fit.design.predictors:
+        parts = list(fit.design.encode(frame))
+        np.concatenate([part.H for part in parts], out=rows[:, first:-1])
+        np.concatenate([part.offset for part in parts], out=rows[:, -1])
     return rows
 
 
@@ -76,6 +81,6 @@ def is_stepped(design: Design, factor: Expression) -> bool:
     """Whether a factor is constant between jumps, as I(x > 5) is."""
     if not isinstance(factor, Call):
         return False
-    if factor.function is np.positive:
+    if factor.function is np.positive or is_offset(factor):
         return is_stepped(design, factor.arguments[0])
     return factor.function in _STEP_FUNCTIONS or factor.label in design.levels

@@ -21,7 +21,10 @@ class RSquared(Sampled):
 
 
 def r_squared(fit: SolvedModel) -> RSquared:
-    """V/(V + σ²), where V = Σ w(μ − μ̄)²/(n − 1) is the variance of the line over the rows."""
+    """V/(V + σ²), where V = Σ w(μ − μ̄)²/(n − 1) is the variance of the line over the rows.
+
+    μ leaves out any offset, so this is the share of the variance of y − offset.
+    """
     stats, draws = fit.problem.stats, fit.reference_draws
     if fit.problem.noise_free and stats.constant(centred=True)[-1]:
         raise InputError("The response is constant, so it has no variance to explain.")

@@ -32,10 +32,10 @@ class Bands:
         self.fit, self.levels = fit, equal_tails(prob)
         self.block_rows = block_rows(fit.problem.stats.p)
 
-    def at(self, H: Array, weights: Array) -> list[Array]:
+    def at(self, H: Array, offset: Array, weights: Array) -> list[Array]:
         line, observation = self.fit.solution.predict(H, weights)
-        of_line = [line.mean, line.sd, *line.quantiles(self.levels)]
-        return [*of_line, observation.sd, *observation.quantiles(self.levels)]
+        of_line = [offset + line.mean, line.sd, *offset + line.quantiles(self.levels)]
+        return [*of_line, observation.sd, *offset + observation.quantiles(self.levels)]
 
 
 class BackTransformedBands(Bands):
@@ -49,14 +49,15 @@ class BackTransformedBands(Bands):
         self._scale = response_scale(fit.design)
         self.block_rows = min(self.block_rows, 512)  # A row may mix thousands of nodes.
 
-    def at(self, H: Array, weights: Array) -> list[Array]:
+    def at(self, H: Array, offset: Array, weights: Array) -> list[Array]:
         fit, levels = self.fit, [0.5, *self.levels]
-        line = Linear(fit, fit.problem.with_ones(H), np.zeros(len(H)))
+        line = Linear(fit, fit.problem.with_ones(H), offset)
         observation = fit.solution.predict(H, weights)[1]
         # Where the observation's band is read from draws, exact ends would cost far more than it.
         sampled = not isinstance(observation, Mixture)
         expected = BackTransformed(fit, line, self._scale, 1 / weights, sampled)
-        return [*expected.quantiles(levels), *self._scale.inverse(observation.quantiles(levels))]
+        new = self._scale.inverse(offset + observation.quantiles(levels))
+        return [*expected.quantiles(levels), *new]
 
 
 def block_rows(columns: int) -> int:
@@ -78,12 +79,12 @@ def predictions(
     unweighted = 0
 
     def of_block(block: tuple[np.ndarray, ...]) -> Array:
-        H, w, complete = block
+        H, offset, w, complete = block
         has_weight = w > 0
         found = np.full((len(H), len(bands.columns) + 1), np.nan)
         if complete.any():
             H = H if complete.all() else H[complete]
-            columns = bands.at(H, np.where(has_weight, w, 1.0)[complete])
+            columns = bands.at(H, offset[complete], np.where(has_weight, w, 1.0)[complete])
             found[complete] = np.column_stack([*columns, leverage_limit.leverage(H)])
             found[:, :-1][~has_weight, bands.weighted_columns] = np.nan
         return found
@@ -92,7 +93,8 @@ def predictions(
         for rows in _rows(post, new, weights, read_options):
             w = _weights(post, rows)
             starts = range(0, max(1, len(w)), size)
-            blocks = [tuple(a[i : i + size] for a in (rows.H, w, rows.complete)) for i in starts]
+            arrays = rows.H, rows.offset, w, rows.complete
+            blocks = [tuple(a[i : i + size] for a in arrays) for i in starts]
             # The first block fills the solution's caches, which the threads then share.
             parts = [of_block(blocks[0])]
             for batch in range(1, len(blocks), 32):
@@ -115,13 +117,14 @@ def predicted_draws(
     weights: Any,
     **read_options: Any,
 ) -> "xr.DataArray":
-    """Xβ, plus N(0, σ²/w) if there is `noise`, for each draw of β and σ."""
+    """Xβ + offset, plus N(0, σ²/w) if there is `noise`, for each draw of β and σ."""
     import xarray as xr
 
     parts = list(_rows(fit, new, weights, read_options))
     X = _design_frame(fit, parts)
     draws = joint_draws(fit, count, seed, len(X))
     values = draws.beta[0] @ X.to_numpy().T
+    values += np.concatenate([rows.offset for rows in parts])
     if noise:
         w = np.concatenate([_weights(fit, rows) for rows in parts])
         errors = np.random.default_rng([seed, 5]).standard_normal(values.shape)
@@ -140,7 +143,7 @@ def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFra
 
 
 def residuals(fit: SolvedModel) -> pd.Series:
-    """y − X·E β at the fitted rows."""
+    """y − offset − X·E β at the fitted rows."""
     data, mean = _fitted(fit), fit.solution.coefficients.mean
     parts = [
         pd.Series(rows.y - fit.problem.with_ones(rows.H) @ mean, data.labels(rows.source_positions))
@@ -160,7 +163,8 @@ def _rows(
     data = _fitted(fit)
 
     def as_new(rows: Rows) -> NewRows:
-        return NewRows(rows.H, np.ones(len(rows), bool), data.labels(rows.source_positions), rows.w)
+        labels = data.labels(rows.source_positions)
+        return NewRows(rows.H, rows.offset, np.ones(len(rows), bool), labels, rows.w)
 
     return map(as_new, data.chunks())
 

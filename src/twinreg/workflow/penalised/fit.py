@@ -81,9 +81,7 @@ class Fit(Printed):
         """The fitted value for each row of `new`, with its index. An incomplete row gives NaN."""
         intercept = self.coef_values[0] if self.design.intercept else 0.0
         parts = [
-            pd.Series(
-                np.where(rows.complete, intercept + rows.H @ self._slopes, np.nan), rows.index
-            )
+            pd.Series(intercept + rows.H @ self._slopes + rows.offset, rows.index)
             for rows in self.design.encode(new, **read_options)
         ]
         return (pd.concat(parts) if parts else pd.Series([], dtype=float)).rename("mean")
