@@ -23,6 +23,8 @@ from twinreg.formula.transforms import (
 class _Spline(Transform):
     """formulaic evaluates a spline. Its knots are placed here, from all the rows."""
 
+    counts_from_zero = False
+
     def __init__(self, df: Any, knots: Any, lower: Any, upper: Any, extrapolation: Any) -> None:
         if df is not None and knots is not None:
             raise InputError("give df or knots, not both.")
@@ -53,6 +55,7 @@ class _Spline(Transform):
     def columns(self, function: str, x: Array, **settings: Any) -> Array:
         from formulaic.transforms import TRANSFORMS as FORMULAIC
 
+        settings.pop(SPANS_INTERCEPT, None)
         try:
             columns = FORMULAIC[function](x[:, 0], extrapolation=self.extrapolation, **settings)
         except ValueError as error:
@@ -61,11 +64,13 @@ class _Spline(Transform):
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         count = self.apply(np.array([[state["lower_bound"]]]), state).shape[1]
-        return numbered(label, count, first=0 if SPANS_INTERCEPT in state else 1)
+        from_zero = self.counts_from_zero and SPANS_INTERCEPT in state
+        return numbered(label, count, first=0 if from_zero else 1)
 
 
 class BSpline(_Spline):
     usage = "bs(x, df=5) or bs(x, knots=[1, 2], degree=3, lower_bound=0, upper_bound=3)"
+    counts_from_zero = True
 
     def __init__(
         self,
@@ -87,12 +92,11 @@ class BSpline(_Spline):
         return state | {SPANS_INTERCEPT: True} if self.complete else state
 
     def apply(self, x: Array, state: State) -> Array:
-        knots = {key: value for key, value in state.items() if key != SPANS_INTERCEPT}
-        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **knots)
+        return self.columns("bs", x, degree=self.degree, include_intercept=self.complete, **state)
 
 
 class NaturalSpline(_Spline):
-    usage = "cr(x, df=5, constraints='center') or cr(x, knots=[1, 2])"
+    usage = "cr(x, df=5) or cr(x, knots=[1, 2])"
     function = "cr"
 
     def __init__(
@@ -119,7 +123,11 @@ class NaturalSpline(_Spline):
         if {*state["knots"]} & {state["lower_bound"], state["upper_bound"]}:
             raise InputError("a knot lies on a bound. Lower df, or give only the inner knots.")
         if not self.centred:
-            return state
+            if self.extrapolation == "zero":  # A row outside the bounds adds up to 0, not 1.
+                (low,), (high,) = yield min_and_max()
+                if low < state["lower_bound"] or high > state["upper_bound"]:
+                    return state
+            return state | {SPANS_INTERCEPT: True}
         sums = yield lambda x: np.append(self.apply(x, state).sum(axis=0), len(x)), operator.add
         return state | {"constraints": [(sums[:-1] / sums[-1]).tolist()]}  # The columns' means.
 
@@ -128,5 +136,5 @@ class NaturalSpline(_Spline):
 
 
 class CyclicSpline(NaturalSpline):
-    usage = "cc(x, df=5, constraints='center', lower_bound=0, upper_bound=24)"
+    usage = "cc(x, df=5, lower_bound=0, upper_bound=24)"
     function = "cc"
