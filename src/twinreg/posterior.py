@@ -143,7 +143,7 @@ class Posterior(SolvedModel):
         back_transform: bool = False,
         **read_options: Any,
     ) -> Estimates:
-        """Each level's mean less the baseline's, or a number's slope averaged over the rows.
+        """Each level's mean less the first level's, or a number's slope averaged over the rows.
 
         A number with two values counts as a category. The other arguments are those of `means`.
 

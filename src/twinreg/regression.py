@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from twinreg.common.errors import whole
+from twinreg.common.errors import InputError, whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
 from twinreg.problem.priors.gaussian import Flat, Normal
@@ -55,6 +55,11 @@ class Regression:
         missing: Literal["drop", "raise"] = "drop",
         **read_options: Any,
     ) -> None:
+        if "priors" in read_options:
+            raise InputError(
+                "There is no option 'priors'. Write prior={'x': tr.Normal(0, sd=2)} for the "
+                "slopes, and give the others as intercept= and sigma=."
+            )
         stated = StatedPriors.of(prior, intercept, sigma)
         self.data = Dataset.open(
             formula,

@@ -42,7 +42,8 @@ TABLE = pd.DataFrame(
 COLUMNS = st.sampled_from(["x", "x", "y", "g", "d", "`x`"])
 CONSTANTS = words(
     """0 1 2 3 4 -1 .5 1e308 10**400 99999999999 'a' '' '2024-01-03' 'center' 'zero' None True
-    False [] [1,2] [[1,2]] [1,[2]] ['a'] [None] contr.treatment('b') Treatment() 1j ... f'{x}'"""
+    False [] [1,2] [[1,2]] [1,[2]] ['a'] [None] contr.treatment('b') Treatment() 1j ... f'{x}'
+    contr.sum Helmert contr.diff(False) contr.poly contr.poly([1,2,4])"""
 )
 KEYWORDS = words(
     """degree df knots centers width levels raw center scale ddof constraints lower_bound

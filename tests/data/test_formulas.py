@@ -31,6 +31,13 @@ AS_IN_FORMULAIC = [
     "C(k)*x",
     "C(a, levels=['usa', 'japan', 'europe'])",
     "C(x > 3)",
+    "C(a, contr.sum) * C(b, contr.sum())",
+    "0 + C(a, contr.sum) + C(k, Sum)",
+    "C(a, contr.sum):x + C(a, contr.sum):b",
+    "C(a, contr.helmert) + C(k, contr.helmert(reverse=False, scale=True))",
+    "C(a, contrasts=contr.diff)*x + C(k, Diff(backward=False))",
+    "C(a, contr.poly, levels=['usa', 'japan', 'europe']) + C(k, contr.poly(scores=[4, 6, 10]))",
+    "C(a, contr.treatment)",
     "I(x**2) + {z**3} + I(-x/z + 1)",
     "np.log(x) + log10(x) + exp(z):b",
     "scale(x) + center(z) + scale(log(x), ddof=0)",
@@ -47,12 +54,13 @@ AS_IN_FORMULAIC = [
     "z:bs(x, df=5, include_intercept=True)",
     "bs(x, df=5, lower_bound=2.5, upper_bound=4, extrapolation='clip')",
     "bs(x, df=5, lower_bound=2.5, upper_bound=4, extrapolation='zero')",
-    "cr(x, df=5, lower_bound=2.5, upper_bound=4)",
-    "cr(x, df=3) + cc(z, df=2, constraints='center')",
+    "0 + cr(x, df=5, lower_bound=2.5, upper_bound=4)",
+    "cr(x, df=5, lower_bound=2.5, upper_bound=4, extrapolation='zero')",
+    "0 + cr(x, df=3) + cc(z, df=2, constraints='center')",
     "C((x > 3) & ~(z > 3))",
-    "cr(x, df=4)",
+    "0 + cr(x, df=4)",
     "cr(x, df=4, constraints='center')",
-    "cc(x, df=4)",
+    "0 + cc(x, df=4)",
     "Q('x') + Q('a')",
     ".",
     ". - w - a - y",
@@ -191,6 +199,15 @@ def test_the_jacobian_of_a_transformed_response(response, slope, frame):
         ("y ~ cc(x, df=2)", "df of at least 3"),
         ("y ~ cc(x, knots=[3, 3])", "2 or more knots"),
         ("y ~ cr(k, knots=[4, 6])", "a knot lies on a bound"),
+        ("y ~ factor(k)", r"Write C\(x\)"),
+        ("y ~ relevel(factor(k), ref='6')", r"Write C\(x, contr.treatment"),
+        ("y ~ I(2 * ifelse(x > 3, 1, 0))", r"Write where\("),
+        ("y ~ splines::ns(x, 3)", r"Write cr\("),
+        ("y ~ C(a, contr.sum(3))", "Write contr.sum"),
+        ("y ~ C(a, contr.diff(backward='no'))", r"Write contr.diff\(backward=True"),
+        ("y ~ C(a, contr.poly(scores=[1, 2, 2]))", "a different score for each of the 3"),
+        ("y ~ C(a, contr.poly(scores=[0, 1, 1e300]))", "too uneven"),
+        ("y ~ C(x, contr.poly)", "at most 30 levels"),
         ("y ~ lgo(x)", "Did you mean 'log'"),
         ("y ~ I(__import__('os'))", "no function '__import__'"),
         ("y ~ np.load(x)", "no function 'load'"),
@@ -275,6 +292,27 @@ def test_the_documented_differences_from_formulaic(frame):
     assert_allclose(columns(f"bs(x, df=5, {bounds})"), splines(x)[:, 1:], atol=1e-10)
     centred = columns(f"cr(x, df=4, {bounds}, constraints='center', extrapolation='zero')")
     assert_allclose(centred.mean(axis=0), 0, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    ["cr(x, df=4)", "cc(x, df=4)", "a * cr(x, df=4)", "0 + cr(x, df=4) + cc(z, df=3) + a"],
+)
+def test_cubic_splines_span_what_formulaics_do_with_no_spare_column(terms, frame):
+    data, theirs = Dataset.open(f"y ~ {terms}", frame), formulaic.model_matrix(terms, frame)
+    ours = np.column_stack([np.ones((len(frame), int(data.design.intercept))), data.rows.H])
+    ranks = [np.linalg.matrix_rank(X) for X in (ours, theirs, np.column_stack([ours, theirs]))]
+    assert ranks == [ours.shape[1]] * 3
+    for name in {*data.design.names} & {*theirs.columns}:
+        assert_allclose(data.rows.H[:, data.design.names.index(name)], theirs[name], atol=1e-12)
+
+
+def test_a_saved_cubic_spline_keeps_its_first_column():
+    states = {"cr(x, df=3)": {"knots": [1.0], "lower_bound": 0.0, "upper_bound": 4.0}}
+    saved = {"formula": "y ~ cr(x, df=3)", "dot": [], "kinds": {}, "intercept": True}
+    design = Design.from_json(saved | {"states": states})
+    assert design.names == ("cr(x, df=3)[1]", "cr(x, df=3)[2]", "cr(x, df=3)[3]")
+    assert_allclose(encoded(design, {"x": [0, 1, 4]}), np.eye(3), atol=1e-14)
 
 
 def test_a_saved_design_keeps_the_columns_that_it_was_fitted_with():

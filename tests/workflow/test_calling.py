@@ -76,7 +76,8 @@ def test_draws_may_be_the_posterior_group_alone():
     [
         (lambda: tr.Regression(X, Y, sample_weight=Y), "no option 'sample_weight'. Its help"),
         (lambda: tr.Regression("y ~ x", io.StringIO("x,y")), "Pass its path"),
-        (lambda: tr.Regression("y ~ C(x, contr.sum)", TABLE), "Only treatment contrasts"),
+        (lambda: tr.Regression("y ~ C(x, contr.SAS)", TABLE), "The contrasts are 'contr.treat"),
+        (lambda: tr.Regression("y ~ x", TABLE, priors={}), r"Write prior=\{'x': tr.Normal"),
         (lambda: tr.ridge(X.to_numpy(), Y, lam=1).predict(X), "had no column names"),
         (lambda: tr.risk(X, np.ones((2, 2)), 1), r"\[1., 1.\], \[1., 1.\]"),
     ],

@@ -58,7 +58,7 @@ def effect(
     priors: Priors = PRIORS,
     reading: Fitting = FITTING,
 ) -> None:
-    """A column's effect: each level less the baseline, or a number's average slope.
+    """A column's effect: each level less the first, or a number's average slope.
 
     For example: twinreg effect penguins.csv "body_mass_g ~ species * sex" sex --by species
 

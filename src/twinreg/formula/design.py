@@ -154,13 +154,24 @@ class Design:
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
-        """The levels of each categorical column, baseline first."""
+        """The levels of each categorical column, with any baseline first."""
         levels = {}
         for factor in [] if self.plain else self.factors:
             if found := self.states.get(factor.label, {}).get("levels"):
-                inner = factor.arguments[0] if isinstance(factor, Call) else factor
-                levels[inner.name if isinstance(inner, Column) else factor.label] = found
+                levels[_category_name(factor)] = found
         return levels
+
+    @cached_property
+    def baselines(self) -> dict[str, str]:
+        """The level that has no column, for each category that is treatment coded."""
+        if not self.levels:
+            return {}
+        coded = self._layout.reduced - self._layout.contrast_matrices.keys()
+        return {
+            _category_name(factor): self.states[factor.label]["levels"][0]
+            for factor in self.factors
+            if factor in coded and "levels" in self.states[factor.label]
+        }
 
     def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
@@ -305,3 +316,8 @@ class Design:
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
         return design
+
+
+def _category_name(factor: Expression) -> str:
+    inner = factor.arguments[0] if isinstance(factor, Call) else factor
+    return inner.name if isinstance(inner, Column) else factor.label

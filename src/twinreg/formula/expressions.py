@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from twinreg.common.errors import InputError, suggestion
+from twinreg.common.errors import InputError, listing, suggestion
 from twinreg.common.limits import MAX_FORMULA_DEPTH
+from twinreg.formula.contrasts import CONTRASTS
 from twinreg.formula.levels import Categories
 from twinreg.formula.splines import BSpline, CyclicSpline, NaturalSpline
 from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Scale, Transform
@@ -77,7 +78,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 LOGICAL = (np.logical_not, np.logical_and, np.logical_or)
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
-_TREATMENT = ("contr.treatment", "Treatment")
+_FROM_R = {
+    **dict.fromkeys(["factor", "as.factor"], "C(x), or C(x, levels=['a', 'b'])"),
+    "relevel": "C(x, contr.treatment('baseline'))",
+    "ifelse": "where(condition, a, b)",
+    "ns": "cr(x, df=4, constraints='center')",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -246,6 +252,11 @@ class _Builder:
 
     def setting(self, node: ast.expr) -> Any:
         built = self.build(node)
+        if isinstance(built, Column) and built.name in CONTRASTS:  # It needs no brackets.
+            return CONTRASTS[built.name]()
+        if isinstance(built, Column) and built.name.startswith("contr."):
+            known = listing(name for name in CONTRASTS if name.startswith("contr."))
+            raise InputError(f"A formula has no {built.name!r}. The contrasts are {known}.")
         if not isinstance(built, Constant):
             raise InputError(f"{built.label!r} must be a number, a list or quoted text here.")
         return built.value
@@ -259,17 +270,19 @@ class _Builder:
             if function is offset and not outermost:
                 raise misplaced_offset(label)
             return self.apply(label, function, node.args)
-        if name in ("Q", *_TREATMENT):
+        if name == "Q":
             values = [
                 self.setting(item) for item in (*node.args, *(k.value for k in node.keywords))
             ]
-            if name == "Q" and len(values) == 1 and isinstance(values[0], str):
-                return Column(values[0], label)
-            if name == "Q" or len(values) > 1:
+            if len(values) != 1 or not isinstance(values[0], str):
                 raise InputError(f"In {label!r}, {name} takes one quoted name.")
-            return Constant({"base": values[0] if values else None}, label)
+            return Column(values[0], label)
+        if name in CONTRASTS:
+            return Constant(self.construct(label, CONTRASTS[name], node.args, node.keywords), label)
+        if name in _FROM_R:
+            raise InputError(f"A formula has no function {name!r}. Write {_FROM_R[name]}.")
         if name != "C" and name not in TRANSFORMS:
-            known = [*FUNCTIONS, *TRANSFORMS, "C", "Q", *_TREATMENT]
+            known = [*FUNCTIONS, *TRANSFORMS, "C", "Q", *CONTRASTS]
             raise InputError(
                 f"A formula has no function {name!r}. {suggestion(name, known)} Put backticks "
                 "around a column's name if it has brackets."
@@ -287,13 +300,18 @@ class _Builder:
             raise InputError(f"In {label!r}, {name} needs a column first.")
         if not (outermost or kind.one_column):
             raise InputError(f"{label!r} makes several columns, so it cannot stand in a function.")
-        if name == "C" and any(isinstance(self.build(a), Column) for a in node.args[1:]):
-            raise InputError(f"Only treatment contrasts are supported. Write {kind.usage}.")
-        settings = [self.setting(argument) for argument in node.args[len(inputs) :]]
-        named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in node.keywords}
+        function = self.construct(label, kind, node.args[len(inputs) :], node.keywords)
+        return Call(label, function, tuple(inputs))
+
+    def construct(
+        self, label: str, kind: Any, arguments: list[ast.expr], keywords: list[ast.keyword]
+    ) -> Any:
+        """A transform or a contrast, from its settings."""
+        settings = [self.setting(argument) for argument in arguments]
+        named = {self.label(ast.Name(k.arg or "**")): self.setting(k.value) for k in keywords}
         try:
             with naming_errors(label):
-                return Call(label, kind(*settings, **named), tuple(inputs))
+                return kind(*settings, **named)
         except TypeError:
             raise InputError(
                 f"Cannot read the arguments of {label!r}. Write {kind.usage}."

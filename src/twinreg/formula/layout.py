@@ -3,22 +3,23 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import combinations, product
 
 import numpy as np
 
 from twinreg.common.types import Array
+from twinreg.formula.contrasts import Contrasts
 from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers, require_finite
 from twinreg.formula.expressions import Call, Expression, columns_in, naming_errors
-from twinreg.formula.levels import level_codes
+from twinreg.formula.levels import Categories, level_codes
 from twinreg.formula.parser import Term, label_of_term
 from twinreg.formula.transforms import SPANS_INTERCEPT, Transform
 from twinreg.tables.sources.source import require_few_columns
 from twinreg.tables.typed_chunk import TypedChunk
 
 type _Coding = dict[Expression, bool]
-"""Factors, and for each whether its baseline level is left out."""
+"""Factors, and for each whether it has one column fewer, as the constant is spanned."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,21 @@ class Layout:
             term_columns[label_of_term(term)] = list(range(first, len(names)))
         return Layout(tuple(names), term_columns, products, states)
 
+    @cached_property
+    def reduced(self) -> set[Expression]:
+        """The factors that have one column fewer in some product."""
+        return {factor for coding, _ in self.products for factor in coding if coding[factor]}
+
+    @cached_property
+    def contrast_matrices(self) -> dict[Expression, Array]:
+        """Of the reduced factors that are not treatment coded."""
+        matrices = {}
+        for factor in self.reduced:
+            if contrasts := _contrasts(factor, self.states):
+                with naming_errors(factor.label):
+                    matrices[factor] = contrasts.matrix(self.states[factor.label]["levels"])
+        return matrices
+
     def matrix(self, typed: TypedChunk) -> Array:
         H = np.empty((len(typed), len(self.names)), order="F")
         shared: dict[tuple[Expression, bool], Array] = {}
@@ -69,11 +85,20 @@ class Layout:
         codes = level_codes(
             factor.label, evaluate_labels(factor, typed, self.states), levels, typed
         )
+        if reduced and factor in self.contrast_matrices:
+            return self.contrast_matrices[factor][codes]
         return (np.arange(int(reduced), len(levels))[:, None] == codes).T
 
 
 def _levels(factor: Expression, states: States) -> list[str] | None:
     return states.get(factor.label, {}).get("levels")
+
+
+def _contrasts(factor: Expression, states: States) -> Contrasts | None:
+    """None for treatment coding, and for a single level, which no coding gives a column."""
+    if isinstance(factor, Call) and isinstance(factor.function, Categories):
+        return factor.function.contrasts if len(states[factor.label]["levels"]) > 1 else None
+    return None
 
 
 def _row_products(left: Array, right: Array) -> Array:
@@ -83,6 +108,8 @@ def _row_products(left: Array, right: Array) -> Array:
 
 def _names(factor: Expression, reduced: bool, states: States) -> list[str]:
     if (levels := _levels(factor, states)) is not None:
+        if reduced and (contrasts := _contrasts(factor, states)):
+            return contrasts.names(factor.label, levels)
         return [f"{factor.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
     if isinstance(factor, Call) and isinstance(factor.function, Transform):
         inputs = [argument.label for argument in factor.arguments]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_LEVELS
+from twinreg.formula.contrasts import Contrasts, Treatment
 from twinreg.formula.transforms import Fitting
 from twinreg.tables.labels import commonest_spellings, fold_case, label_of
 from twinreg.tables.reading import Reading
@@ -20,16 +21,18 @@ _QUANTITY = r"[-+<>~]? ?\d[\d.,:' ]*(?:\D{1,8}|\D{0,4}m[23])?"
 
 
 class Categories:
-    """Treatment coding: a column for each level but the baseline."""
+    """A factor's levels, and the contrasts that code them."""
 
-    usage = "C(x), C(x, contr.treatment('baseline')) or C(x, levels=['a', 'b'])"
+    usage = "C(x), C(x, contr.treatment('baseline')), C(x, contr.sum) or C(x, levels=['a', 'b'])"
     many_inputs = one_column = False
 
     def __init__(self, contrasts: Any = None, levels: Any = None) -> None:
-        if not (isinstance(contrasts, dict | None) and isinstance(levels, list | None)):
+        if not isinstance(levels, list | None):
             raise TypeError
-        base = (contrasts or {}).get("base")
-        self.base = None if base is None else label_of(base)
+        if not isinstance(contrasts, Treatment | Contrasts | None):
+            raise TypeError
+        self.base = contrasts.base if isinstance(contrasts, Treatment) else None
+        self.contrasts = contrasts if isinstance(contrasts, Contrasts) else None
         self.levels = None if levels is None else list(dict.fromkeys(map(label_of, levels)))
         if levels is not None and not 0 < len(levels) <= MAX_LEVELS:
             raise InputError(f"list from 1 to {MAX_LEVELS:,} levels.")

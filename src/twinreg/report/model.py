@@ -37,15 +37,7 @@ def data_facts(post: SolvedModel) -> Facts:
         facts.append(("Offset", f"{added}: added to the line as it is, with no coefficient."))
     if dates := [name for name in design.predictors if design.kinds[name] == "date"]:
         facts.append(("Dates", f"{joined(dates)}: counted in days since 1970-01-01"))
-    # Without an intercept, one categorical has a column for each of its levels.
-    widths = {
-        names: len(design.term_columns[term]) for term, names in design.term_predictors.items()
-    }
-    references = [
-        f"{name} = {levels[0]}"
-        for name, levels in design.levels.items()
-        if design.intercept or widths.get((name,)) != len(levels)
-    ]
+    references = [f"{name} = {level}" for name, level in design.baselines.items()]
     return facts + [("Reference levels", joined(references, _MAX_LISTED))] * bool(references)
 
 

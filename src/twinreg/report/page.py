@@ -146,8 +146,8 @@ def _forests(post: SolvedModel, names: list[str], many: bool) -> list[Picture]:
     caption = "Medians, with 50% and 95% intervals."
     if standardize:
         caption += (
-            f" To put them all in the units of {post.design.response}, a number’s slope is "
-            "multiplied by its standard deviation."
+            f" To put them all in the units of {post.design.response}, each slope is multiplied "
+            "by its column’s standard deviation, unless that holds only 0 and 1."
         )
     draw = partial(forest, post, standardize=standardize)
     pictures = [figures.picture(partial(draw, names), caption, (4.4, 0.75 + 0.23 * len(names)))]

@@ -83,7 +83,7 @@ class Predictors:
         return checked_name(self.design, name)
 
     def levels(self, name: str) -> list[Any] | None:
-        """A categorical's levels, baseline first, or the two values of a number that has two."""
+        """A categorical's levels in order, or the two values of a number that has two."""
         if name in self.design.levels:
             return list(self.design.levels[name])
         column = self.frame[name]

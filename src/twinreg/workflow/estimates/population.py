@@ -49,7 +49,7 @@ class Population:
         return name in self.fit.design.levels or self.fit.design.kinds[name] in CATEGORICAL_KINDS
 
     def levels(self, name: str, most: int = MAX_NUMERIC_LEVELS) -> list[Any] | None:
-        """A category's levels, baseline first; or a number's values, if it has at most `most`."""
+        """A category's levels in order; or a number's values, if it has at most `most`."""
         design = self.fit.design
         if name in design.levels and design.kinds[name] != "date":
             convert = float if design.kinds[name] == "number" else str

@@ -127,7 +127,7 @@ def effect(
 
 
 def _compared(population: Population, name: str, values: Any, fixed: Values) -> list[Any] | None:
-    """The values to compare, baseline first. None asks for a slope."""
+    """The values to compare, each with the first. None asks for a slope."""
     if values is not None or population.is_category(name):
         _refuse_shared(
             [name], fixed, "the effect's column. Choose its values with values=, not at="

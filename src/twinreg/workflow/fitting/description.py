@@ -27,8 +27,8 @@ def model_facts(model: ModelAndData) -> Facts:
     """The rows, the baselines and the priors as applied, as (label, text)."""
     problem, design = model.problem, model.design
     facts = [("rows", rows_text(problem.stats.n, design, model.dropped))]
-    if design.levels:
-        baselines = [f"{name} = {levels[0]}" for name, levels in design.levels.items() if levels]
+    if design.baselines:
+        baselines = [f"{name} = {level}" for name, level in design.baselines.items()]
         facts.append(("baselines", ", ".join(baselines[:8] + ["…"] * (len(baselines) > 8))))
     facts.append(("intercept", str(model.stated.intercept or "none")))
     if problem.names:
