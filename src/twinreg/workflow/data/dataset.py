@@ -136,7 +136,8 @@ class Dataset:
         """One pass, which starts again if late rows change how the table is read."""
 
         def one_pass() -> T:
-            design, scanner = self.design, self._scanner
+            design: Design = self.design
+            scanner: Scanner = self._scanner
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
             direct = design.plain and not isinstance(design.outcome, Call)
             direct = direct and {*scanner.selection.others} <= {design.response_column}
