@@ -121,3 +121,10 @@ def test_a_flag_too_rare_for_the_drawn_rows_still_has_its_finding():
     flag = np.isin(np.arange(20_000), [3, 4, 5]).astype(float)
     table = pd.DataFrame({"flag": flag, "y": 5 * flag + rng.normal(size=len(flag))})
     assert_says(said("y ~ flag", table, "flag")[0], "y ~ flag", table, {"flag": 1})
+
+
+def test_a_predictor_that_shares_an_offset_is_described_at_values_of_the_other(table):
+    post = tr.Regression("y ~ x + offset(x * z)", table, prior=tr.Flat()).solve()
+    note, *sentences = findings.about(post, Predictors.of(post.dataset()), "x")
+    assert note == "The association with x is allowed to depend on z."
+    assert [sentence[:10] for sentence in sentences] == ["Where z is"] * 2
