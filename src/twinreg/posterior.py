@@ -143,7 +143,7 @@ class Posterior(SolvedModel):
         back_transform: bool = False,
         **read_options: Any,
     ) -> Estimates:
-        """Each level's mean less the baseline's, or a number's slope averaged over the rows.
+        """Each level's mean less the first level's, or a number's slope averaged over the rows.
 
         A number with two values counts as a category. The other arguments are those of `means`.
 
@@ -200,7 +200,10 @@ class Posterior(SolvedModel):
 
     @property
     def r2(self) -> RSquared:
-        """Var(line)/(Var(line) + σ²) over the fitted rows: like `sigma`, with an `mcse`."""
+        """Var(line)/(Var(line) + σ²) over the fitted rows: like `sigma`, with an `mcse`.
+
+        An offset is left out of the line here, so it explains nothing.
+        """
         return r_squared(self)
 
     def dataset(self, data: Any = None) -> Dataset:

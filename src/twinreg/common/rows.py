@@ -1,7 +1,7 @@
 """Numeric rows of the design, with their responses and weights."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,10 @@ class Rows:
 
     Attributes:
         H: the design without its intercept column, (n, p), in either memory order.
-        y: the response, (n,).
+        y: the response less any offset, (n,). Solvers need nothing else of an offset.
         weights: positive precisions, or None where all are 1.
         positions: each row's position in the source, from 0. None means 0, 1, 2, …
+        observed: the response itself, if there is an offset.
         groups: one for each grouping factor.
     """
 
@@ -57,7 +58,8 @@ class Rows:
     y: Array
     weights: Array | None = None
     positions: NDArray[np.int64] | None = None
-    groups: tuple[GroupRows, ...] = field(default=(), kw_only=True)
+    observed: Array | None = None
+    groups: tuple[GroupRows, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,6 +67,14 @@ class Rows:
     @property
     def w(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def response(self) -> Array:
+        return self.y if self.observed is None else self.observed
+
+    @property
+    def offset(self) -> Array:
+        return np.zeros(len(self)) if self.observed is None else self.observed - self.y
 
     @property
     def source_positions(self) -> NDArray[np.int64]:
@@ -76,8 +86,9 @@ class Rows:
         else:
             positions = self.source_positions[which]
         weights = None if self.weights is None else self.weights[which]
+        observed = None if self.observed is None else self.observed[which]
         groups = tuple(group[which] for group in self.groups)
-        return Rows(self.H[which], self.y[which], weights, positions, groups=groups)
+        return Rows(self.H[which], self.y[which], weights, positions, observed, groups)
 
     def blocks(self, size: int) -> Iterator["Rows"]:
         """Views of at most `size` rows each."""
@@ -93,5 +104,6 @@ class Rows:
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.w for part in parts]) if weighted else None,
             np.concatenate([part.source_positions for part in parts]),
+            None if parts[0].observed is None else np.concatenate([p.response for p in parts]),
             groups=tuple(map(GroupRows.join, *(part.groups for part in parts))),
         )

@@ -15,7 +15,7 @@ from twinreg.common.errors import InputError, listing
 from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
-from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
@@ -37,9 +37,10 @@ _FILE_LAYOUT = ("delimiter", "sheet", "names")
 
 
 class NewRows(NamedTuple):
-    """Rows to predict. H has one for each, all NaN where it is not `complete`."""
+    """Rows to predict, as β₀ + Hβ + offset. H and offset are NaN in a row that is not complete."""
 
     H: Array
+    offset: Array
     complete: Mask
     index: pd.Index
     weights: Array | None
@@ -80,7 +81,13 @@ class Design:
     def terms(self) -> list[Term]:
         if self.formula is None:
             return [(Column(name, name),) for name in self.dot]
-        return list(expand_formula(self.formula, self.dot)[0])
+        return [t for t in expand_formula(self.formula, self.dot)[0] if not is_offset(t[0])]
+
+    @cached_property
+    def offsets(self) -> list[Expression]:
+        """The terms whose coefficient is 1. They are not among `terms`, and have no column."""
+        terms = () if self.formula is None else expand_formula(self.formula, self.dot)[0]
+        return [term[0] for term in terms if is_offset(term[0])]
 
     @cached_property
     def outcome(self) -> Expression | None:
@@ -98,11 +105,11 @@ class Design:
 
     @cached_property
     def factors(self) -> list[Expression]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return list(dict.fromkeys(factor for term in self.terms for factor in term)) + self.offsets
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        """The source columns that the terms read."""
+        """The source columns that the terms and offsets read."""
         if self.formula is None:
             return self.dot
         return tuple(columns_in(*self.factors))
@@ -114,6 +121,8 @@ class Design:
     @cached_property
     def plain(self) -> bool:
         """Whether H is just the predictors, with no transform, category or interaction."""
+        if self.offsets:
+            return False
         return self.formula is None or all(
             len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
             for term in self.terms
@@ -148,12 +157,11 @@ class Design:
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
-        """The levels of each categorical column, baseline first."""
+        """The levels of each categorical column, with any baseline first."""
         levels = {}
         for factor in [] if self.plain else self.factors:
             if found := self.states.get(factor.label, {}).get("levels"):
-                inner = factor.arguments[0] if isinstance(factor, Call) else factor
-                levels[inner.name if isinstance(inner, Column) else factor.label] = found
+                levels[_category_name(factor)] = found
         return levels
 
     @property
@@ -181,6 +189,18 @@ class Design:
             states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
         return replace(self, states=states) if self.group_formulas else self
 
+    @cached_property
+    def baselines(self) -> dict[str, str]:
+        """The level that has no column, for each category that is treatment coded."""
+        if not self.levels:
+            return {}
+        coded = self._layout.reduced - self._layout.contrast_matrices.keys()
+        return {
+            _category_name(factor): self.states[factor.label]["levels"][0]
+            for factor in self.factors
+            if factor in coded and "levels" in self.states[factor.label]
+        }
+
     def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
         return typed.matrix if self.plain else self._layout.matrix(typed)
@@ -190,13 +210,20 @@ class Design:
         assert y is not None
         return y
 
+    def offset_values(self, typed: TypedChunk) -> Array:
+        """The sum of the offsets, for complete rows."""
+        values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
+        return sum(values, np.zeros(len(typed)))
+
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
         groups = tuple(layout.rows(typed) for layout in self._group_layouts)
-        return Rows(
-            self.matrix(typed), self.response_values(typed), typed.weights, positions, groups=groups
-        )
+        H, y = self.matrix(typed), self.response_values(typed)
+        rows = Rows(H, y, typed.weights, positions, groups=groups)
+        if not self.offsets:
+            return rows
+        return replace(rows, y=rows.y - self.offset_values(typed), observed=rows.y)
 
     def predictor_frame(
         self, typed: TypedChunk, names: Sequence[str] | None = None
@@ -307,15 +334,16 @@ class Design:
     ) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
         if complete.all() and len(typed):
-            H = self.matrix(typed)
+            H, offset = self.matrix(typed), self.offset_values(typed)
         else:
-            H = np.full((len(typed), len(self.names)), np.nan)
+            H, offset = np.full((len(typed), len(self.names)), np.nan), np.full(len(typed), np.nan)
             if complete.any():
-                H[complete] = self.matrix(typed[complete])
+                usable = typed[complete]
+                H[complete], offset[complete] = self.matrix(usable), self.offset_values(usable)
         index, rows = typed.chunk.frame.index, typed.rows
         index = index if rows is None else index[rows[0] : rows[-1] + 1]
         groups = (x.rows(typed[complete], new).spread(complete) for x, new in new_levels.items())
-        return NewRows(H, complete, index, typed.weights, tuple(groups))
+        return NewRows(H, offset, complete, index, typed.weights, tuple(groups))
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
@@ -338,3 +366,8 @@ class Design:
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
         return design
+
+
+def _category_name(factor: Expression) -> str:
+    inner = factor.arguments[0] if isinstance(factor, Call) else factor
+    return inner.name if isinstance(inner, Column) else factor.label

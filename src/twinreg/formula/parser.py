@@ -20,6 +20,8 @@ from twinreg.formula.expressions import (
     Constant,
     Expression,
     columns_in,
+    is_offset,
+    misplaced_offset,
     parse_expression,
     too_deep,
 )
@@ -121,7 +123,17 @@ def expand_formula(text: str, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], b
     terms, intercept = expand(formula.tokens, dot)
     if frozenset([formula.response]) in terms:
         raise InputError(f"{formula.response.label!r} stands on both sides of ~. Remove one.")
+    _require_lone_offsets(formula, terms)
     return tuple(sorted(terms.values(), key=len)), intercept
+
+
+def _require_lone_offsets(formula: Formula, terms: _Terms) -> None:
+    """Refuse an offset that is the response, is removed, or is in an interaction."""
+    for token in chain([formula.response], formula.tokens, *formula.group_terms):
+        if isinstance(token, str) or not is_offset(token):
+            continue
+        if [term for term in terms.values() if token in term] != [(token,)]:
+            raise misplaced_offset(token.label)
 
 
 def _tokens(text: str) -> list[Token]:
