@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -56,6 +56,36 @@ class LeftOut(NamedTuple):
     mean: Array
     pit: Array
     pareto_k: Array | None = None
+
+
+class Combinations(NamedTuple):
+    """cᵀβ + Σ zᵀb, for each row c of C.
+
+    Attributes:
+        terms: any number for each grouping factor, each with that factor's position.
+    """
+
+    C: Array
+    terms: Sequence[tuple[int, GroupRows]] = ()
+
+    @staticmethod
+    def at_rows(X: Array, groups: Sequence[GroupRows]) -> "Combinations":
+        return Combinations(X, list(enumerate(groups)))
+
+    @staticmethod
+    def of_effects(g: int, levels: int, q: int, coefficients: int) -> "Combinations":
+        """Each effect of one grouping factor, by level and then column."""
+        rows = GroupRows(np.arange(levels).repeat(q), np.tile(np.eye(q), (levels, 1)), levels)
+        return Combinations(np.zeros((levels * q, coefficients)), [(g, rows)])
+
+    def select(self, which: slice | np.ndarray) -> "Combinations":
+        return Combinations(self.C[which], [(g, rows[which]) for g, rows in self.terms])
+
+    def differences(self, first: np.ndarray, second: np.ndarray) -> "Combinations":
+        """Combination `second` less combination `first`, for each pair."""
+        plus, minus = self.select(second), self.select(first)
+        negated = [(g, replace(rows, Z=-rows.Z)) for g, rows in minus.terms]
+        return Combinations(plus.C - minus.C, [*plus.terms, *negated])
 
 
 class Marginals(Protocol):
@@ -194,6 +224,11 @@ class Solution(ABC):
     def chains(self) -> Draws | None:
         """The Markov chains behind the moments, or None where those are exact."""
         return None
+
+
+def group_line(effects: Array, rows: GroupRows) -> Array:
+    """zᵀb at each row, from effects as (…, level, q)."""
+    return sum(effects[..., rows.codes, j] * z for j, z in enumerate(rows.Z.T))  # type: ignore[return-value]
 
 
 def no_best_scale(where: str, prior: type) -> InputError:

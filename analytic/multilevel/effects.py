@@ -4,37 +4,17 @@ Everything but the largest factor's effects is gathered in r = [the other factor
 −‖residual‖, v]. The first three parts multiply the columns that `Elimination` has.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
 
+from ..solution import Combinations
 from . import batched
 from .density import Density
 from .hyperparameters import Theta
 from .kernels import Loadings, combine, draw_levels
-
-
-class Combinations(NamedTuple):
-    """cᵀβ + Σ zᵀb, for each row c of C.
-
-    Attributes:
-        terms: any number for each grouping factor, each with that factor's position.
-    """
-
-    C: Array
-    terms: Sequence[tuple[int, GroupRows]] = ()
-
-    @staticmethod
-    def at_rows(X: Array, groups: Sequence[GroupRows]) -> "Combinations":
-        return Combinations(X, list(enumerate(groups)))
-
-    def select(self, which: slice | np.ndarray) -> "Combinations":
-        return Combinations(self.C[which], [(g, rows[which]) for g, rows in self.terms])
 
 
 class Effects:

@@ -22,9 +22,9 @@ from twinreg.problem.stats.accumulate import compute_stats
 
 from ..exact.leave_one_out import refit, refit_unreliable_rows
 from ..exact.quadrature import log_sum_exp
-from ..solution import LeftOut, Solution
+from ..solution import Combinations, LeftOut, Solution
 from . import batched
-from .effects import Combinations, Effects
+from .effects import Effects
 
 _BLOCK_CELLS = 1 << 19
 # For a larger set, a refit costs less than its hat matrix at every node.

@@ -17,10 +17,10 @@ from ..exact.mixture import Mixture
 from ..integration.integral import Function
 from ..integration.thinning import polynomials, thinned
 from ..marginals import Marginal, PointMass
-from ..solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
+from ..solution import Combinations, Draws, LeftOut, Marginals, Solution, without_missing_moments
 from . import batched
 from .density import Density
-from .effects import Combinations, Effects
+from .effects import Effects
 from .hyperparameters import Theta
 from .leave_out import LeavingOut, Reweighted
 
@@ -142,16 +142,16 @@ class Multilevel(Solution):
 
     @cached_property
     def cov(self) -> Array:
-        """Cov E[β | θ] + E Cov[β | θ]."""
-        weights, basis = self._integral.weights, self._density.population.basis
-        means = self.coefficients.loc
-        between = (means.T - means @ weights).T * np.sqrt(weights)
-        within, start = np.zeros_like(basis), 0
+        return self.combinations_cov(np.eye(len(self.problem.flat)))
+
+    def combinations_cov(self, C: Array) -> Array:
+        weights, on_v = self._integral.weights, C @ self._density.population.basis
+        within, start = np.zeros((C.shape[1],) * 2), 0
         for sigma, given in self._density.gaussians(self._integral.x):
             shares = weights[start : (start := start + len(sigma))] * sigma**2
             within += np.tensordot(shares, batched.inverse_gram(given.factor), 1)
-        cov = between @ between.T + basis @ within @ basis.T
-        return without_missing_moments(cov, self.coefficients.sd)
+        marginals = self._mix(self._of_population(C), self._integral.x, weights)
+        return _total_covariance(marginals, on_v @ within @ on_v.T)
 
     def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Mixture]:
         nodes = self._integral.x, self._integral.weights
@@ -212,14 +212,13 @@ class Multilevel(Solution):
         return self._effects.theta.sigma
 
     def cov_of(self, of: Combinations) -> Array:
-        weights, marginals = self._thinned[1], self.mixture_of(of)
-        between = (marginals.loc.T - marginals.loc @ weights).T * np.sqrt(weights)
-        cov, size = between @ between.T, 1 + _BATCH_CELLS // len(of.C) ** 2
+        weights, cov = self._thinned[1], np.zeros((len(of.C),) * 2)
+        size = 1 + _BATCH_CELLS // cov.size
         for start in range(0, len(weights), size):
             some = slice(start, start + size)
             within = Effects(self._density, self._effects.theta.select(some)).moments(of, len(of.C))
             cov += np.tensordot(weights[some], within[1][:, 0], 1)
-        return without_missing_moments(cov, marginals.sd)
+        return _total_covariance(self.mixture_of(of), cov)
 
     def predict(
         self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
@@ -284,3 +283,9 @@ class Multilevel(Solution):
                     whole[some] = part
                 advance(len(beta[some]))
         return replace(draws, group_effects=tuple(x.reshape(*shape, *x.shape[1:]) for x in effects))
+
+
+def _total_covariance(marginals: Mixture, within: Array) -> Array:
+    """Cov E[· | θ] + E Cov[· | θ], where `within` is the second."""
+    between = (marginals.loc.T - marginals.loc @ marginals.weights).T * np.sqrt(marginals.weights)
+    return without_missing_moments(between @ between.T + within, marginals.sd)

@@ -15,13 +15,13 @@ from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.labels import over_coef
-from twinreg.workflow.estimates import questions
+from twinreg.workflow.estimates import groups, questions
 from twinreg.workflow.estimates.estimates import Estimates
 from twinreg.workflow.estimates.explained import RSquared, r_squared
 from twinreg.workflow.estimates.population import Population
 from twinreg.workflow.fitting import prediction
 from twinreg.workflow.fitting.description import posterior_html, posterior_text
-from twinreg.workflow.fitting.solved import SolvedModel, summary_table
+from twinreg.workflow.fitting.solved import SolvedModel, hyperparameter_table, summary_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +42,7 @@ class Posterior(SolvedModel):
 
     @property
     def method(self) -> str:
-        """One of `"closed form"`, `"quadrature"` and `"conjugate Gibbs"`."""
+        """`"closed form"`, `"quadrature"`, `"importance sampling"` or `"conjugate Gibbs"`."""
         return self.solution.method
 
     @property
@@ -82,12 +82,14 @@ class Posterior(SolvedModel):
 
     @property
     def mode(self) -> "xr.DataArray":
-        """The most probable coefficients, with σ and the scale at their posterior medians."""
+        """The most probable coefficients, with the hyperparameters at their posterior medians."""
         return self._labelled(self.solution.mode(self.solution.median_scales), "mode")
 
     @property
     def penalty(self) -> L1 | L2:
-        """The penalty whose minimiser is `mode`."""
+        """The penalty whose minimiser is `mode`. Its `groups` holds any on group effects."""
+        if self.problem.groups:
+            return groups.grouped_penalty(self)
         return self.problem.penalty(self.solution.median_scales)
 
     @property
@@ -103,6 +105,18 @@ class Posterior(SolvedModel):
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """By coefficient: `mean sd median lower upper p_positive`, with equal tails."""
         return summary_table(self, prob)
+
+    def hyperparameters(self, prob: float = 0.95) -> pd.DataFrame:
+        """For σ and every other scale or correlation: `mean sd median lower upper mcse`."""
+        return hyperparameter_table(self, prob)
+
+    def group_effects(self, factor: str | None = None) -> Estimates:
+        """Each level's departure from the population, by level and then column."""
+        return groups.group_effects(self, factor)
+
+    def group_mode(self, factor: str | None = None) -> pd.Series:
+        """The group effects that go with `mode`: the best linear unbiased predictions."""
+        return groups.group_mode(self, factor)
 
     def combine(self, weights: Mapping[str, float] | Sequence[Mapping[str, float]]) -> Estimates:
         """A sum of coefficients, such as `{"x": 1, "z": -2}`. A list of dicts gives several."""
@@ -161,6 +175,7 @@ class Posterior(SolvedModel):
         weights: Any = None,
         *,
         back_transform: bool = False,
+        population: bool = False,
         **read_options: Any,
     ) -> pd.DataFrame:
         """One row for each row of `new`, whose columns are matched by name, or each fitted row.
@@ -171,9 +186,14 @@ class Posterior(SolvedModel):
 
         `back_transform` undoes a log or square root of the response. `mean` is then the posterior
         median of the expected response, `median` is a new observation's, and there are no sds.
+
+        A known level gets its group effects. Those of any other are drawn from the population,
+        which `new_group` marks. `population` leaves them all out.
         """
         parts = list(
-            prediction.predictions(self, new, prob, weights, back_transform, **read_options)
+            prediction.predictions(
+                self, new, prob, weights, back_transform, population, **read_options
+            )
         )
         return parts[0] if len(parts) == 1 else pd.concat(parts)
 
@@ -184,10 +204,14 @@ class Posterior(SolvedModel):
         noise: bool = True,
         seed: int = 0,
         weights: Any = None,
+        *,
+        population: bool = False,
         **read_options: Any,
     ) -> "xr.DataArray":
         """Joint draws over `draw` and `obs`: of new observations, or else of the line."""
-        return prediction.predicted_draws(self, new, draws, noise, seed, weights, **read_options)
+        return prediction.predicted_draws(
+            self, new, draws, noise, seed, weights, population, **read_options
+        )
 
     def design_matrix(self, new: Any = None, **read_options: Any) -> pd.DataFrame:
         """The rows of `new`, or the fitted ones, with a column for each coefficient."""
@@ -210,11 +234,14 @@ class Posterior(SolvedModel):
         """The fitted rows, from `data` or from the source, checked against the fit."""
         return self.model.rows(data)
 
-    def loo(self, data: Any = None) -> "ELPDDataLOO":
-        """Leave-one-out for `az.compare`: exact for flat and Normal priors, PSIS for Laplace."""
+    def loo(self, data: Any = None, *, by: str | None = None) -> "ELPDDataLOO":
+        """Leave-one-out for `az.compare`: exact for flat and Normal priors, and otherwise by PSIS.
+
+        `by` names a grouping factor, whose levels are then left out whole.
+        """
         from twinreg.workflow.comparison.loo import loo
 
-        return loo(self, data)
+        return loo(self, data, by)
 
     def to_datatree(
         self,

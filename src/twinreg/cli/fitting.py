@@ -78,6 +78,7 @@ def predict(
     output: Path | None = None,
     prob: float = 0.95,
     back_transform: bool = False,
+    population: bool = False,
     reading: Reading = READING,
 ) -> None:
     """Predict from a saved fit: one row of CSV for each row of a table, in order.
@@ -88,13 +89,16 @@ def predict(
         output: Write to this .csv or .parquet file instead of printing.
         prob: The probability that each band holds.
         back_transform: Undo a log or square root of the response.
+        population: Leave out any group effects.
     """
     from twinreg.posterior import load
     from twinreg.workflow.fitting.prediction import predictions
 
     if output is not None:
         destination(output, [fit, file])
-    parts = predictions(load(fit), file, prob, back_transform=back_transform, **reading.keywords())
+    parts = predictions(
+        load(fit), file, prob, None, back_transform, population, **reading.keywords()
+    )
     write_table(parts, output)
 
 

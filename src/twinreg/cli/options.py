@@ -11,24 +11,26 @@ _READING = Group("Reading the file", sort_key=2)
 @Parameter(name="*", group=Group("Model", sort_key=1))
 @dataclass(frozen=True)
 class Priors:
-    """The three priors.
+    """The priors.
 
     Attributes:
         prior: On the slopes: weak (the default), flat, learned, or as in Python, such as
             "Normal(sd=2)", "Normal(sd=evidence)", "Laplace(0.5)" or "Laplace.learned()".
         sigma: The noise: a number if it is known, or a prior such as "HalfNormal(1)".
         intercept: flat, none, or "Normal(mean, sd)".
+        group_prior: By grouping factor, such as "{Subject: GroupPrior(sd=HalfNormal(30))}".
     """
 
     prior: str | None = None
     sigma: str = "Jeffreys"
     intercept: str = "flat"
+    group_prior: str | None = None
 
     def keywords(self) -> dict[str, Any]:
         from twinreg.cli.prior_text import read_prior
 
-        given = asdict(self).items()
-        return {name: read_prior(f"--{name}", text) for name, text in given if text is not None}
+        given = ((name, text) for name, text in asdict(self).items() if text is not None)
+        return {name: read_prior(f"--{name.replace('_', '-')}", text) for name, text in given}
 
 
 @Parameter(name="*", group=_READING)

@@ -25,7 +25,13 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
                 if show is not None:
                     show(done)
 
-        yield advance
+        try:
+            yield advance
+        except SystemError as error:  # Numba reports a Ctrl-C during a kernel this way.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            raise cause if isinstance(cause, KeyboardInterrupt) else error from None
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """What group effects add to the sufficient statistics: sums over the rows of each level."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,11 @@ class LevelSums:
     counts: NDArray[np.int64]
     zz: Array
     za: Array
+
+    @property
+    def size(self) -> int:
+        """The number of effects."""
+        return len(self.counts) * len(self.basis)
 
     def moments(self, shape: Array) -> Array:
         """Σ w z zᵀ over all the rows, for z a row of Z·shape."""
@@ -66,6 +71,24 @@ class GroupStats:
         crossed = {(g, h): sparse.csr_array(weighted[g] @ plain[h]) for g, h in pairs}
         return GroupStats(shift, tuple(factors), crossed)
 
+    def to_arrays(self) -> list[np.ndarray]:
+        sums = (array for sums in self.factors for array in vars(sums).values())
+        blocks = (block.tocoo() for block in self.crossed.values())
+        return [self.shift, *sums, *(np.vstack([x.data, *x.coords]) for x in blocks)]
+
+    @staticmethod
+    def from_arrays(arrays: Iterator[Array], count: int) -> "GroupStats":
+        """The inverse of `to_arrays`, for `count` grouping factors."""
+        shift, factors, crossed = next(arrays), [], {}
+        for _ in range(count):
+            basis, counts, zz, za = islice(arrays, 4)
+            factors.append(LevelSums(basis, counts.astype(np.int64), zz, za))
+        for g, h in combinations(range(count), 2):
+            values, *places = next(arrays)
+            shape = factors[g].size, factors[h].size
+            crossed[g, h] = sparse.csr_array((values, np.array(places, np.int64)), shape)
+        return GroupStats(shift, tuple(factors), crossed)
+
     def in_bases(self, bases: Sequence[Array]) -> "GroupStats":
         """The same sums, for the columns Z·basis of each factor."""
         factors, spread = [], []
@@ -81,18 +104,22 @@ class GroupStats:
         }
         return GroupStats(self.shift, tuple(factors), crossed)
 
+    def like(self, other: "GroupStats") -> "GroupStats":
+        """The same sums, in the other's bases and about its shift."""
+        moved = self.in_bases([sums.basis for sums in other.factors])
+        for sums in moved.factors:
+            sums.za[..., 1:] += sums.za[..., :1] * (self.shift - other.shift)
+        return GroupStats(other.shift, moved.factors, moved.crossed)
+
     def __add__(self, other: "GroupStats") -> "GroupStats":
         """The sums over both sets of rows. Either may know of more levels than the other."""
-        other = other.in_bases([sums.basis for sums in self.factors])
-        factors = []
+        other, factors = other.like(self), []
         for one, two in zip(self.factors, other.factors, strict=True):
-            # A new array, made by `in_bases`, moves to this origin.
-            two.za[..., 1:] += two.za[..., :1] * (other.shift - self.shift)
             pairs = (one.counts, two.counts), (one.zz, two.zz), (one.za, two.za)
             factors.append(LevelSums(one.basis, *(_padded_sum(*pair) for pair in pairs)))
         crossed = {}
         for (g, h), block in self.crossed.items():
-            shape = factors[g].zz[..., 0].size, factors[h].zz[..., 0].size
+            shape = factors[g].size, factors[h].size
             parts = block.tocoo(), other.crossed[g, h].tocoo()
             first, second = (sparse.csr_array((x.data, x.coords), shape) for x in parts)
             crossed[g, h] = first + second

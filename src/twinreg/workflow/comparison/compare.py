@@ -57,6 +57,9 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     reason, scores = _why_no_probability(fits, one_response), evidence
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
     fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
+    if fractional and any(post.problem.groups for post in fits.values()):
+        # With one set of predictors, the default prior is the same in every model.
+        fractional = len({post.problem.coef_names for post in fits.values()}) > 1
     if one_response and fractional:
         reason, scores = _fractional_evidence(fits)
     odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
@@ -83,7 +86,8 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
 
 
 def _has_default_priors(post: SolvedModel) -> bool:
-    return post.model.stated.prior is None and not isinstance(post.model.stated.intercept, Normal)
+    stated = post.model.stated
+    return stated.prior is None and not isinstance(stated.intercept, Normal)
 
 
 def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, Array]:
@@ -93,6 +97,11 @@ def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, A
     # Training takes a row for each coefficient, and enough more to make σ's posterior proper.
     extra = max(1 + max(0.0, -x.sigma.upper_index) for x in problems.values())
     for name, problem in problems.items():
+        if problem.groups:
+            return (
+                f"no prior was stated, and {name!r} has group effects, for which there is no "
+                "fractional evidence. Compare by elpd, or state the slopes' prior"
+            ), undefined
         if problem.residual_df <= extra:
             return (
                 f"no prior was stated, and {name!r} has too few residual degrees of freedom "

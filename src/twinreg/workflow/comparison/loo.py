@@ -11,6 +11,7 @@ from twinreg.common.errors import listing, warn
 from twinreg.common.types import Array
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.fitted_rows import obs_labels
+from twinreg.workflow.estimates.groups import factor_named
 from twinreg.workflow.fitting.solved import SolvedModel
 
 if TYPE_CHECKING:
@@ -52,13 +53,33 @@ def standard_error(pointwise: Array, ddof: int = 0) -> float:
     return float(np.sqrt(len(pointwise) * pointwise.var(ddof=min(ddof, len(pointwise) - 1))))
 
 
-def loo(post: SolvedModel, data: Any) -> "ELPDDataLOO":
+def _by_level(post: SolvedModel, data: Dataset, by: str) -> tuple[LeftOut, Array, bool]:
+    """Each level as predicted from the others, their labels, and whether any is undefined."""
+    grouping, rows = post.design.groupings[g := factor_named(post, by)], data.rows
+    found, labels = (
+        post.multilevel.leave_out_levels(rows, rows.groups[g].codes),
+        np.array(grouping.levels, object),
+    )
+    if (undefined := np.isnan(found.log_density)).any():
+        warn(
+            f"Leaving out is NaN where {by!r} is {listing(labels[undefined])}: without such a "
+            "level the posterior is improper."
+        )
+    return found, labels, bool(undefined.any())
+
+
+def loo(post: SolvedModel, data: Any, by: str | None = None) -> "ELPDDataLOO":
     import xarray as xr
     from arviz_stats import ELPDDataLOO
 
     rows = post.model.rows(data)
-    found = post.solution.leave_one_out(rows.chunks, post.seed)
-    coords = {"obs": obs_labels(rows, _positions(rows)).to_numpy()}
+    if by is None:
+        found = post.solution.leave_one_out(rows.chunks, post.seed)
+        coords = {"obs": obs_labels(rows, _positions(rows)).to_numpy()}
+        doubtful = warn_of_doubtful_rows(rows, found)
+    else:
+        found, labels, doubtful = _by_level(post, rows, by)
+        coords = {by: labels}
     sampling: dict[str, Any] = {"n_samples": 0, "good_k": None}
     if found.pareto_k is not None:
         k = xr.DataArray(found.pareto_k, coords, "obs", "pareto_k")
@@ -69,7 +90,7 @@ def loo(post: SolvedModel, data: Any) -> "ELPDDataLOO":
         p=float((found.fitted_log_density - found.log_density).sum()),
         n_data_points=len(found.log_density),
         scale="log",
-        warning=warn_of_doubtful_rows(rows, found),
-        elpd_i=xr.DataArray(found.log_density, coords, "obs", "elpd_i"),
+        warning=doubtful,
+        elpd_i=xr.DataArray(found.log_density, coords, [*coords], "elpd_i"),
         **sampling,
     )

@@ -51,6 +51,22 @@ def _same(a: SufficientStats, b: SufficientStats) -> bool:
         ).all()
         and (np.abs(np.sqrt(a.sums_of_squares(centred=True)) - lengths) <= tolerance).all()
         and (np.abs(with_y) <= tolerance * lengths[-1] + tolerance[-1] * lengths).all()
+        and (b.groups is None or _same_by_level(a, b))
+    )
+
+
+def _same_by_level(a: SufficientStats, b: SufficientStats) -> bool:
+    """Whether each level has the same count of rows, and the same Σ w z (y − ȳ)."""
+    assert a.groups is not None and b.groups is not None
+    moved = a.groups.like(b.groups)
+    length = np.sqrt(b.sums_of_squares(centred=True)[-1])
+    tolerance = 1e-8 * length + b.rounding(centred=True)[-1]
+    return all(
+        np.array_equal(one.counts, two.counts)
+        and (
+            np.abs(one.za - two.za)[..., -1] <= tolerance * np.sqrt(np.einsum("laa->a", two.zz))
+        ).all()
+        for one, two in zip(moved.factors, b.groups.factors, strict=True)
     )
 
 

@@ -37,7 +37,7 @@ def marginal_text(marginal: Marginal, prob: float = 0.95) -> str:
     if isinstance(marginal, PointMass):
         return f"{marginal.value:.6g}"
     lower, upper = marginal.interval(prob)
-    width = min(width_of(lower, upper), lower)
+    width = min(width_of(lower, upper), lower if lower > 0 else 1.0)
     low, median, high = (rounded(value, width) for value in (lower, marginal.median(), upper))
     return f"median {median}, {100 * prob:g}% interval {low} to {high}"
 
@@ -66,7 +66,8 @@ def table_text(table: pd.DataFrame, **style: Any) -> str:
 
 
 def fact_lines(facts: Facts) -> str:
-    return "\n".join(printable(f"  {label:<10} {text}") for label, text in facts)
+    width = max([10, *(len(label) for label, _ in facts)])
+    return "\n".join(printable(f"  {label:<{width}} {text}") for label, text in facts)
 
 
 def fact_table(facts: Facts) -> str:

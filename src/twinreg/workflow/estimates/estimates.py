@@ -22,7 +22,7 @@ _MAX_QUANTITIES, _MAX_MATRIX_CELLS = 50_000, 1 << 26
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(Printed):
-    """Some quantities with their joint posterior, from `combine`, `means` or `effect`.
+    """Some quantities with their joint posterior, as from `means` or `group_effects`.
 
     It is exact wherever the coefficients' posterior is. Back-transformed quantities need not have
     moments, so their `mean` is the posterior median and their `sd` is NaN.
@@ -97,13 +97,13 @@ class Estimates(Printed):
             raise InputError("Back-transformed quantities need not have a cov. Use draws().")
         if len(self) > MAX_DENSE_COLUMNS:
             raise InputError(f"cov is limited to {MAX_DENSE_COLUMNS:,} quantities. Use draws().")
-        cov = self.quantities.fit.solution.combinations_cov(self.quantities.C)
-        return pd.DataFrame(cov, self.index, self.index)
+        return pd.DataFrame(self.quantities.cov, self.index, self.index)
 
     def draws(self, n: int = 4000, seed: int = 0) -> pd.DataFrame:
         """Joint draws, a column for each quantity. One `n` and `seed` give one set of β."""
-        draws = joint_draws(self.quantities.fit, n, seed, len(self))
-        values = self.quantities.values(draws, slice(None))[0]
+        of = self.quantities
+        draws = joint_draws(of.fit, n, seed, len(self), of.uses_group_effects)
+        values = of.values(draws, slice(None))[0]
         return pd.DataFrame(values, pd.RangeIndex(n, name="draw"), self.index)
 
     @property
@@ -147,11 +147,12 @@ class Estimates(Printed):
             table = table.drop(columns="P(>0)")
         elif self.null:
             table = table.rename(columns={"P(>0)": f"P(>{self.null:g})"})
-        if not self.quantities.exact:
+        exact = self.quantities.exact and self.quantities.fit.solution.effective_size == math.inf
+        if not exact:
             table["mcse"] = [f"{error:.2g}" for error in self.quantities.mcse]
         if self.notes:
             table["note"] = np.where(self.quantities.prior_only, "prior only", "")
-        method = self.method + ", exact" * self.quantities.exact
+        method = self.method + ", exact" * exact
         facts = [("model", title(self.quantities.fit.design)), *self.facts, ("method", method)]
         return self.heading, facts + [("note", note) for note in self.notes], table
 

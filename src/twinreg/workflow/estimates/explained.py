@@ -23,13 +23,17 @@ class RSquared(Sampled):
 def r_squared(fit: SolvedModel) -> RSquared:
     """V/(V + σ²), where V = Σ w(μ − μ̄)²/(n − 1) is the variance of the line over the rows.
 
-    μ leaves out any offset, so this is the share of the variance of y − offset.
+    μ leaves out any offset, so this is the share of the variance of y − offset. Group effects add
+    their prior's Σ w zᵀΣz/n to V, which makes this Nakagawa's conditional R².
     """
     stats, draws = fit.problem.stats, fit.reference_draws
     if fit.problem.noise_free and stats.constant(centred=True)[-1]:
         raise InputError("The response is constant, so it has no variance to explain.")
     centred_line = draws.beta[..., fit.problem.has_intercept :] @ stats.factor[:, :-1].T
     variance = np.sum(centred_line**2, axis=-1) / max(1, stats.n - 1)
+    for g, (block, root) in enumerate(zip(fit.problem.groups, draws.group_roots, strict=True)):
+        moments = stats.groups.factors[g].moments(block.shape) / stats.n  # type: ignore[union-attr]
+        variance += np.sum(root * (moments @ root), axis=(-2, -1))
     values = variance / (variance + draws.sigma**2)
     mcse = values.std() / np.sqrt(effective_size(values[..., None])[0])
     return RSquared(values.ravel(), mcse=float(mcse))

@@ -17,7 +17,8 @@ from twinreg.workflow.estimates.averages import Averages, ByGroup, grid
 from twinreg.workflow.estimates.design_rows import factors_of, is_stepped, line, slope
 from twinreg.workflow.estimates.estimates import Estimates, contrast, require_room, with_warnings
 from twinreg.workflow.estimates.population import Population
-from twinreg.workflow.fitting.quantities import BackTransformed, Linear, Quantities
+from twinreg.workflow.fitting.back_transformed import BackTransformed
+from twinreg.workflow.fitting.quantities import Linear, Quantities
 from twinreg.workflow.fitting.response_scale import Logarithm, response_scale
 from twinreg.workflow.fitting.solved import SolvedModel
 

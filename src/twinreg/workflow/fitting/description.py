@@ -6,6 +6,7 @@ import pandas as pd
 from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.groups import GroupBlock, GroupPrior
 from twinreg.workflow.display.facts import (
     MAX_ROWS_SHOWN,
     Facts,
@@ -17,6 +18,7 @@ from twinreg.workflow.display.facts import (
     rows_text,
     title,
 )
+from twinreg.workflow.display.rounding import counted
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 
@@ -33,9 +35,23 @@ def model_facts(model: ModelAndData) -> Facts:
     facts.append(("intercept", str(model.stated.intercept or "none")))
     if problem.names:
         facts.append(("slopes", _slopes(model)))
+    facts += [("groups", _groups(model, block)) for block in problem.groups]
     sigma = problem.sigma
     facts.append(("σ", f"{sigma.typical:.6g}, known") if sigma.known else ("σ prior", str(sigma)))
     return facts
+
+
+def _groups(model: ModelAndData, block: GroupBlock) -> str:
+    grouping = block.grouping
+    stated = model.stated.group_prior.get(grouping.name, GroupPrior())
+    text = f"{grouping.name}, {counted(len(grouping.levels), 'level')}: "
+    if stated.cov is not None:
+        return f"{text}covariance known"
+    sds = dict.fromkeys(f"= {x.typical:.4g}" if x.known else f"~ {x}" for x in block.sd_priors)
+    text += f"sd {', '.join(sds)}"
+    if stated.sd is None and grouping.columns != ("Intercept",):
+        text += " on standardised columns"
+    return text + f", correlations ~ LKJ({block.lkj:g})" * bool(block.pairs)
 
 
 def _slopes(model: ModelAndData) -> str:
@@ -67,7 +83,7 @@ def advice(model: ModelAndData) -> list[str]:
 def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[str]]:
     summary, notes = summary_table(post, prob), advice(post.model)
     method = f"{post.solution.method}, exact"
-    if post.solution.chains is not None:
+    if post.solution.chains is not None or post.solution.effective_size < np.inf:
         error = (post.solution.mcse / summary["sd"]).max()
         method = post.solution.method + (
             f", Monte Carlo error at most {error:.2g} sd" if error > 0 else ""
@@ -81,8 +97,9 @@ def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[st
         )
         summary = summary.iloc[np.sort(np.argsort(-signal_to_noise, kind="stable")[:20])]
     facts = [
-        (_SYMBOLS[name], marginal_text(post.solution.marginal(name), prob))
-        for name in post.problem.unknown_scales
+        (_SYMBOLS.get(name, name), marginal_text(post.solution.marginal(name), prob))
+        for name in post.problem.hyperparameter_names
+        if name not in post.problem.scale_priors or name in post.problem.unknown_scales
     ]
     return coefficient_table(summary, prob), [*facts, ("method", method)], notes
 

@@ -1,20 +1,23 @@
 """Predictions at new or fitted rows: bands, joint draws, the design matrix and residuals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from twinreg.analytic.exact.mixture import Mixture
+from twinreg.analytic.solution import Combinations, group_line
 from twinreg.common.errors import InputError, equal_tails, listing, warn
 from twinreg.common.progress import progress
-from twinreg.common.rows import Rows
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.formula.design import NewRows
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.fitting.quantities import BackTransformed, Linear
+from twinreg.workflow.fitting.back_transformed import BackTransformed
+from twinreg.workflow.fitting.quantities import Linear
 from twinreg.workflow.fitting.response_scale import response_scale
 from twinreg.workflow.fitting.solved import SolvedModel, joint_draws
 
@@ -32,8 +35,9 @@ class Bands:
         self.fit, self.levels = fit, equal_tails(prob)
         self.block_rows = block_rows(fit.problem.stats.p)
 
-    def at(self, H: Array, offset: Array, weights: Array) -> list[Array]:
-        line, observation = self.fit.solution.predict(H, weights)
+    def at(self, rows: Rows) -> list[Array]:
+        """At complete rows, whose `y` holds the offset."""
+        offset, (line, observation) = rows.y, self.fit.solution.predict(rows.H, rows.w, rows.groups)
         of_line = [offset + line.mean, line.sd, *offset + line.quantiles(self.levels)]
         return [*of_line, observation.sd, *offset + observation.quantiles(self.levels)]
 
@@ -49,10 +53,10 @@ class BackTransformedBands(Bands):
         self._scale = response_scale(fit.design)
         self.block_rows = min(self.block_rows, 512)  # A row may mix thousands of nodes.
 
-    def at(self, H: Array, offset: Array, weights: Array) -> list[Array]:
-        fit, levels = self.fit, [0.5, *self.levels]
-        line = Linear(fit, fit.problem.with_ones(H), offset)
-        observation = fit.solution.predict(H, weights)[1]
+    def at(self, rows: Rows) -> list[Array]:
+        fit, levels, offset, weights = self.fit, [0.5, *self.levels], rows.y, rows.w
+        line = Linear(fit, fit.problem.with_ones(rows.H), offset, list(enumerate(rows.groups)))
+        observation = fit.solution.predict(rows.H, weights, rows.groups)[1]
         # Where the observation's band is read from draws, exact ends would cost far more than it.
         sampled = not isinstance(observation, Mixture)
         expected = BackTransformed(fit, line, self._scale, 1 / weights, sampled)
@@ -71,6 +75,7 @@ def predictions(
     prob: float,
     weights: Any = None,
     back_transform: bool = False,
+    population: bool = False,
     **read_options: Any,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
@@ -78,23 +83,21 @@ def predictions(
     size, leverage_limit = bands.block_rows, post.model.leverage_limit
     unweighted = 0
 
-    def of_block(block: tuple[np.ndarray, ...]) -> Array:
-        H, offset, w, complete = block
-        has_weight = w > 0
-        found = np.full((len(H), len(bands.columns) + 1), np.nan)
+    def of_block(block: Rows) -> Array:
+        has_weight, complete = block.w > 0, ~np.isnan(block.y)
+        found = np.full((len(block), len(bands.columns) + 1), np.nan)
         if complete.any():
-            H = H if complete.all() else H[complete]
-            columns = bands.at(H, offset[complete], np.where(has_weight, w, 1.0)[complete])
-            found[complete] = np.column_stack([*columns, leverage_limit.leverage(H)])
+            block = replace(block, weights=np.where(has_weight, block.w, 1.0))
+            block = block if complete.all() else block[complete]
+            found[complete] = np.column_stack([*bands.at(block), leverage_limit.leverage(block.H)])
             found[:, :-1][~has_weight, bands.weighted_columns] = np.nan
         return found
 
     with progress("Predicting") as advance:
-        for rows in _rows(post, new, weights, read_options):
+        for rows in _rows(post, new, weights, read_options, not population):
             w = _weights(post, rows)
-            starts = range(0, max(1, len(w)), size)
-            arrays = rows.H, rows.offset, w, rows.complete
-            blocks = [tuple(a[i : i + size] for a in arrays) for i in starts]
+            whole = Rows(rows.H, rows.offset, w, groups=rows.groups)
+            blocks = list(whole.blocks(size)) or [whole]
             # The first block fills the solution's caches, which the threads then share.
             parts = [of_block(blocks[0])]
             for batch in range(1, len(blocks), 32):
@@ -103,6 +106,9 @@ def predictions(
             found = np.concatenate(parts)
             table = pd.DataFrame(found[:, :-1], rows.index, bands.columns)
             table["extrapolated"] = leverage_limit.exceeded_by(found[:, -1])
+            if rows.groups:
+                unseen = [group.codes >= group.levels for group in rows.groups]
+                table["new_group"] = np.any(unseen, axis=0)
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
     _warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
@@ -115,16 +121,24 @@ def predicted_draws(
     noise: bool,
     seed: int,
     weights: Any,
+    population: bool = False,
     **read_options: Any,
 ) -> "xr.DataArray":
-    """Xβ + offset, plus N(0, σ²/w) if there is `noise`, for each draw of β and σ."""
+    """Xβ + Zb + offset, plus N(0, σ²/w) if there is `noise`, for each joint draw."""
     import xarray as xr
 
-    parts = list(_rows(fit, new, weights, read_options))
+    parts = list(_rows(fit, new, weights, read_options, not population))
     X = _design_frame(fit, parts)
-    draws = joint_draws(fit, count, seed, len(X))
+    groups = list(map(GroupRows.join, *(rows.groups for rows in parts)))
+    draws = joint_draws(fit, count, seed, len(X), bool(groups))
     values = draws.beta[0] @ X.to_numpy().T
     values += np.concatenate([rows.offset for rows in parts])
+    for g, group in enumerate(groups):
+        # The rows of one new level share its effects, which come from the population.
+        shape = count, max(0, int(group.codes.max(initial=0)) + 1 - group.levels), group.Z.shape[1]
+        half = fit.problem.groups[g].shape @ draws.group_roots[g][0]
+        unseen = np.random.default_rng([seed, 6, g]).standard_normal(shape) @ half.mT
+        values += group_line(np.hstack([draws.group_effects[g][0], unseen]), group)
     if noise:
         w = np.concatenate([_weights(fit, rows) for rows in parts])
         errors = np.random.default_rng([seed, 5]).standard_normal(values.shape)
@@ -143,28 +157,38 @@ def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFra
 
 
 def residuals(fit: SolvedModel) -> pd.Series:
-    """y − offset − X·E β at the fitted rows."""
-    data, mean = _fitted(fit), fit.solution.coefficients.mean
-    parts = [
-        pd.Series(rows.y - fit.problem.with_ones(rows.H) @ mean, data.labels(rows.source_positions))
-        for rows in data.chunks()
-    ]
+    """The response less the line's posterior mean, at the fitted rows."""
+    data, line = _fitted(fit), mean_line(fit)
+    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in data.chunks()]
     return pd.concat(parts).rename("residual")
 
 
+def mean_line(fit: SolvedModel) -> Callable[[Rows], Array]:
+    """From fitted rows to X·E β + Z·E b, which leaves out any offset."""
+    mean, effects = fit.solution.coefficients.mean, []
+    for g, grouping in enumerate(fit.design.groupings):
+        each = Combinations.of_effects(g, len(grouping.levels), len(grouping.columns), len(mean))
+        effects.append(fit.multilevel.mixture_of(each).mean.reshape(len(grouping.levels), -1))
+    return lambda rows: sum(
+        map(group_line, effects, rows.groups), fit.problem.with_ones(rows.H) @ mean
+    )
+
+
 def _rows(
-    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any]
+    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any], grouped: bool = False
 ) -> Iterator[NewRows]:
-    """The rows of `new`, or the fitted ones if it is None."""
+    """The rows of `new`, or the fitted ones if it is None; with their levels if `grouped`."""
     if new is not None:
-        return fit.design.encode(new, weights, **read_options)
+        return fit.design.encode(new, weights, grouped, **read_options)
     if given := [*["weights"] * (weights is not None), *read_options]:
         raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
     data = _fitted(fit)
 
     def as_new(rows: Rows) -> NewRows:
         labels = data.labels(rows.source_positions)
-        return NewRows(rows.H, rows.offset, np.ones(len(rows), bool), labels, rows.w)
+        return NewRows(
+            rows.H, rows.offset, np.ones(len(rows), bool), labels, rows.w, rows.groups * grouped
+        )
 
     return map(as_new, data.chunks())
 

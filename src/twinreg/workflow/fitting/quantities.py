@@ -4,17 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
-from scipy import special
-from scipy.optimize import elementwise
 
 from twinreg.analytic.bayesian_lasso.solution import Empirical
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
-from twinreg.analytic.solution import Distributions, Draws
+from twinreg.analytic.solution import Combinations, Distributions, Draws, group_line
+from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
-from twinreg.workflow.fitting.response_scale import Logarithm, ResponseScale
 from twinreg.workflow.fitting.solved import SolvedModel
 
 _BLOCK = 64
@@ -38,7 +37,12 @@ class Quantities(ABC):
         """Which depend on a direction of β that the data do not identify."""
 
     @property
+    def uses_group_effects(self) -> bool:
+        return False
+
+    @property
     def exact(self) -> bool:
+        """Whether the posterior is known without draws of the coefficients."""
         return False
 
     def quantiles(self, levels: Sequence[float]) -> Array:
@@ -75,17 +79,29 @@ class Quantities(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Linear(Quantities):
-    """constant + Cβ."""
+    """constant + Cβ, plus zᵀb for any `terms` in group effects, as in `Combinations`."""
 
     fit: SolvedModel
     C: Array
     constant: Array
+    terms: Sequence[tuple[int, GroupRows]] = ()
+
+    @property
+    def _weights(self) -> Combinations:
+        return Combinations(self.C, self.terms)
+
+    @property
+    def uses_group_effects(self) -> bool:
+        return bool(self.terms)
 
     def __len__(self) -> int:
         return len(self.C)
 
     def values(self, draws: Draws, which: slice | np.ndarray) -> Array:
-        return self.constant[which] + draws.beta @ self.C[which].T
+        values = self.constant[which] + draws.beta @ self.C[which].T
+        for g, rows in self._weights.select(which).terms:
+            values += group_line(draws.group_effects[g], rows)
+        return values
 
     @cached_property
     def prior_only(self) -> np.ndarray:
@@ -105,8 +121,33 @@ class Linear(Quantities):
 
     @cached_property
     def combinations(self) -> Distributions:
-        """The marginals of Cβ."""
+        """The marginals, without the constant."""
+        if self.terms:
+            return self.fit.multilevel.mixture_of(self._weights)
         return self.fit.solution.combinations(self.C)
+
+    @property
+    def cov(self) -> Array:
+        if self.terms:
+            return self.fit.multilevel.cov_of(self._weights)
+        return self.fit.solution.combinations_cov(self.C)
+
+    @property
+    def given_sigma(self) -> tuple[Mixture, Array]:
+        """The marginals as mixtures of Gaussians that each have one σ, and those values of σ."""
+        if self.fit.problem.groups:
+            mixture = self.fit.multilevel.mixture_of(self._weights)
+            mixture = replace(mixture, loc=mixture.loc + self.constant[:, None])
+            return mixture, self.fit.multilevel.node_sigmas
+        weights, locs, scales, sigmas = [], [], [], []
+        for weight, sigma, solution in self.fit.given_sigma:
+            given = solution.combinations(self.C)
+            assert isinstance(given, Mixture)
+            weights.append(weight * given.weights)
+            locs.append(self.constant[:, None] + given.loc)
+            scales.append(given.scale)
+            sigmas.append(np.full(len(given.weights), sigma))
+        return Mixture(np.hstack(weights), np.hstack(locs), np.hstack(scales)), np.hstack(sigmas)
 
     def quantiles(self, levels: Sequence[float]) -> Array:
         return self.constant + self.combinations.quantiles(levels)
@@ -117,106 +158,13 @@ class Linear(Quantities):
     @property
     def mcse(self) -> Array:
         """Of the mean."""
+        if self.terms:
+            return self.fit.multilevel.error_of(cast(Mixture, self.combinations))
         return self.fit.solution.combinations_mcse(self.C)
 
     def differences(self, first: np.ndarray, second: np.ndarray) -> "Linear":
-        C, constant = (part[second] - part[first] for part in (self.C, self.constant))
-        return Linear(self.fit, C, constant)
-
-
-@dataclass(frozen=True, eq=False)
-class BackTransformed(Quantities):
-    """E y, where the transformed response is N(μ, σ²·noise) and μ is `line`.
-
-    Without noise or shift, a logarithm's is exp(kμ): a ratio, if μ is a difference of two lines.
-    """
-
-    fit: SolvedModel
-    line: Linear
-    scale: ResponseScale
-    noise: Array
-    sampled: bool = False
-
-    def __len__(self) -> int:
-        return len(self.line)
-
-    def values(self, draws: Draws, which: slice | np.ndarray) -> Array:
-        variance = draws.sigma[..., None] ** 2 * self.noise[which]
-        return self.scale.expected(self.line.values(draws, which), variance)
-
-    @property
-    def prior_only(self) -> np.ndarray:
-        return self.line.prior_only
-
-    @property
-    def exact(self) -> bool:
-        return self.line.exact and not self.sampled
-
-    @cached_property
-    def _known_variance(self) -> Array | None:
-        """σ²·noise, if the quantities are functions of μ alone."""
-        problem = self.fit.problem
-        if problem.sigma.known or problem.noise_free or not self.noise.any():
-            return self.fit.solution.sigma.median() ** 2 * self.noise
-        return None
-
-    @cached_property
-    def _given_sigma(self) -> tuple[Mixture, Array]:
-        """μ as a mixture of Gaussians that each have one σ, and σ²·noise as (quantity, node)."""
-        weights, locs, scales, sigmas = [], [], [], []
-        for weight, sigma, solution in self.fit.given_sigma:
-            given = solution.combinations(self.line.C)
-            assert isinstance(given, Mixture)
-            weights.append(weight * given.weights)
-            locs.append(self.line.constant[:, None] + given.loc)
-            scales.append(given.scale)
-            sigmas.append(np.full(len(given.weights), sigma))
-        mixture = Mixture(np.hstack(weights), np.hstack(locs), np.hstack(scales))
-        return mixture, np.outer(self.noise, np.hstack(sigmas) ** 2)
-
-    def quantiles(self, levels: Sequence[float]) -> Array:
-        if not self.exact:
-            return super().quantiles(levels)
-        if not isinstance(self.scale, Logarithm):
-            return self._by_inversion(levels)
-        if self._known_variance is not None:
-            return self.scale.expected(self.line.quantiles(levels), self._known_variance)
-        mu, variance = self._given_sigma
-        shifted = replace(mu, loc=mu.loc + self.scale.k * variance / 2)
-        return self.scale.inverse(shifted.quantiles(levels))
-
-    def above(self, threshold: float) -> Array:
-        if not self.exact:
-            return super().above(threshold)
-        return np.clip(1 - self._cdf(np.full(len(self), threshold), np.arange(len(self))), 0, 1)
-
-    def _cdf(self, at: Array, which: np.ndarray) -> Array:
-        if self._known_variance is not None:
-            low, high = self.scale.lines_below(at, self._known_variance[which])
-            mu, constant = self.fit.solution.combinations(self.line.C[which]), self.line.constant
-            return mu.above(low - constant[which]) - mu.above(high - constant[which])
-        mu, variance = self._given_sigma
-        loc, sd = mu.loc[which], np.maximum(mu.scale[which], 1e-300)
-        low, high = self.scale.lines_below(at[:, None], variance[which])
-        with np.errstate(over="ignore"):
-            return (special.ndtr((high - loc) / sd) - special.ndtr((low - loc) / sd)) @ mu.weights
-
-    def _by_inversion(self, levels: Sequence[float]) -> Array:
-        """The quantiles of μ and σ at a third of the tail bracket the root, by Bonferroni."""
-        tail = min(*levels, 1 - max(levels)) / 3
-        mu = self.line.quantiles([tail, 1 - tail])
-        sigma = self.fit.solution.sigma.quantile(np.array([tail, 1 - tail]))
-        extremes = np.array([np.clip(0, *mu), np.abs(mu).max(axis=0)])
-        low, high = self.scale.expected(extremes, np.outer(sigma**2, self.noise))
-
-        def excess(at: Array, which: Array, level: Array) -> Array:
-            return self._cdf(at.ravel(), which.ravel().astype(int)).reshape(at.shape) - level
-
-        arguments = np.arange(len(self)), np.array(levels)[:, None]
-        found = elementwise.find_root(
-            excess, (low, high), args=arguments, tolerances={"fatol": 1e-10}
-        )
-        return np.where(np.isnan(found.x), low, found.x)  # A constant has no bracket.
+        C, terms = self._weights.differences(first, second)
+        return Linear(self.fit, C, self.constant[second] - self.constant[first], terms)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,25 @@
 """The record of one fit, which everything that a Posterior does takes as its argument."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from twinreg import analytic
+from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.solution import Draws, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.formula.design import Design
 from twinreg.problem.problem import Problem
 from twinreg.workflow.fitting.model import ModelAndData
+
+if TYPE_CHECKING:
+    from twinreg.analytic.multilevel.posterior import Multilevel
 
 SUMMARY_COLUMNS = ["mean", "sd", "median", "lower", "upper", "p_positive"]
 _DRAWN_CELLS = 1 << 21
@@ -39,6 +45,11 @@ class SolvedModel:
     def solution(self) -> Solution:
         return analytic.solve(self.problem, self.seed)
 
+    @property
+    def multilevel(self) -> "Multilevel":
+        """The solution of a fit with group effects."""
+        return cast("Multilevel", self.solution)
+
     @cached_property
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
@@ -56,15 +67,19 @@ class SolvedModel:
         ]
 
 
-def joint_draws(fit: SolvedModel, count: int, seed: int, quantities: int) -> Draws:
+def joint_draws(
+    fit: SolvedModel, count: int, seed: int, quantities: int, with_effects: bool = False
+) -> Draws:
     """One chain of nearly independent draws, if there is room for so many of these quantities."""
-    width = max(quantities, len(fit.problem.coef_names))
+    effects = sum(len(g.levels) * len(g.columns) for g in fit.design.groupings) * with_effects
+    width = max(quantities, len(fit.problem.coef_names) + effects)
     if whole("The number of draws", count) * width > MAX_DRAWN_CELLS:
         raise InputError(
             f"{count:,} draws of {width:,} quantities are more than {MAX_DRAWN_CELLS:,} numbers. "
             "Ask for fewer."
         )
-    return fit.solution.draw(1, count, whole("seed", seed, least=0))
+    draws = fit.solution.draw(1, count, whole("seed", seed, least=0))
+    return fit.solution.with_effects(draws, seed) if with_effects else draws
 
 
 def summary_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
@@ -76,3 +91,16 @@ def summary_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
         index=pd.Index(fit.problem.coef_names, name="coef"),
         columns=SUMMARY_COLUMNS,
     )
+
+
+def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
+    """Each one's moments, median and central interval, and its mean's Monte Carlo error."""
+    solution, names, rows = fit.solution, fit.problem.hyperparameter_names, []
+    for name in names:
+        marginal, size = solution.marginal(name), solution.effective_size
+        if solution.chains is not None and marginal.std() > 0:
+            size = effective_size(solution.chains.scales[name][..., None])[0]
+        mcse = marginal.std() / math.sqrt(size) if size < math.inf else 0.0
+        quantiles = marginal.quantile(np.array([0.5, *equal_tails(prob)]))
+        rows.append([marginal.mean(), marginal.std(), *quantiles, mcse])
+    return pd.DataFrame(rows, pd.Index(names, name="name"), [*SUMMARY_COLUMNS[:-1], "mcse"])

@@ -19,21 +19,26 @@ from twinreg.formula.design import Design
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import StatedPriors, prior_classes
+from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DIMENSIONS = {"shift": ("column",), "offset": ("column",), "factor": ("row", "column")}
+# The arrays of any further statistics, end to end. The JSON has their shapes.
+_FURTHER = "further"
 
 
 def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
     refinement, problem = stats.refinement, post.problem
     found = model.stated.maximises_evidence and SCALE in problem.scale_priors
+    further = stats.groups.to_arrays() if stats.groups else []
     saved = {
+        "shapes": [array.shape for array in further],
         "stated": {
             f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
         },
@@ -49,13 +54,17 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
     text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
+    arrays.append(np.concatenate([[], *(array.ravel() for array in further)]))
     contents = io.BytesIO()  # HDF5 can crash the process when a write to disk fails.
     with h5netcdf.File(contents, "w") as file:
         file.attrs.update(format="twinreg", format_version=FORMAT_VERSION)
         file.attrs.update(model=text, sha256=_digest(text, arrays))
         file.dimensions = dict(zip(_DIMENSIONS["factor"], stats.factor.shape, strict=True))
-        for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=True):
+        for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=False):
             file.create_variable(name, dimensions, "<f8", data=array)
+        if further:
+            file.dimensions["entry"] = len(arrays[-1])
+            file.create_variable(_FURTHER, ("entry",), "<f8", data=arrays[-1])
     with replacing(path, model.inputs) as temporary:
         temporary.write_bytes(contents.getvalue())
 
@@ -82,9 +91,10 @@ def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
                 f"its format version {version} is newer than this release's, {FORMAT_VERSION}. "
                 "Upgrade twinreg."
             )
-        if 8 * math.prod(file["factor"].shape) > path.stat().st_size:
+        names = [*_DIMENSIONS, *[_FURTHER] * (_FURTHER in file.variables)]
+        if 8 * sum(math.prod(file[name].shape) for name in names) > path.stat().st_size:
             raise InputError("it is damaged: its arrays are larger than the file.")
-        text, arrays = str(file.attrs["model"]), [file[name][...] for name in _DIMENSIONS]
+        text, arrays = str(file.attrs["model"]), [file[name][...] for name in names]
         if file.attrs["sha256"] != _digest(text, arrays):
             raise InputError("it is damaged: its checksum does not match.")
     return json.loads(text), arrays
@@ -93,7 +103,10 @@ def _read(path: Path) -> tuple[dict[str, Any], list[Array]]:
 def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     design, refined = Design.from_json(saved["design"]), saved["refinement"]
     refinement = refined and Refinement(design.intercept, np.array(refined["coef"]), refined["rss"])
-    shift, offset, factor = arrays
+    shift, offset, factor, *rest = arrays
+    shapes = saved.get("shapes", [])  # Formats 1 and 2 have none.
+    pieces = np.split(np.concatenate([[], *rest]), np.cumsum([*map(math.prod, shapes)], dtype=int))
+    further = map(np.reshape, pieces, shapes)
     precision = saved.get("precision")  # Format 1 has none.
     stats = SufficientStats(
         saved["n"],
@@ -104,6 +117,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         factor,
         refinement,
         precision and np.array(precision, float).reshape(shift.shape),
+        GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None,
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),

@@ -161,6 +161,10 @@ def open_data(
     if not isinstance(standardize, bool | np.bool_):
         raise InputError(f"standardize must be True or False, not {standardize!r:.60}.")
     data = Dataset.open(X, y, weights=weights, intercept=bool(intercept), **reading)
+    if data.design.groupings:
+        raise InputError(
+            "A penalised fit takes no group effects. Use Regression, whose mode is ridge on them."
+        )
     return data, Procedure(kind, data.design.intercept, bool(standardize))
 
 
