@@ -9,7 +9,7 @@ from .solution import Solution
 
 def solve(problem: Problem, seed: int) -> Solution:
     """The posterior, from the module of the problem's family."""
-    if problem.groups:
+    if problem.multilevel:
         from . import groups  # Its kernels need Numba.
 
         return groups.solve(problem, seed)

@@ -23,7 +23,7 @@ LOO_DRAWS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw).
+    """β as (chain, draw, coef), and each scale or ρ, known or not, as (chain, draw).
 
     Attributes:
         group_roots: for each grouping factor, its `GroupBlock`'s root, as (chain, draw, q, q).
@@ -180,13 +180,15 @@ class Solution(ABC):
         """The Monte Carlo error of the mean of each cᵀβ."""
         return np.zeros(len(C))
 
-    def predict(
-        self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
-    ) -> tuple[Marginals, Marginals]:
+    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
         noises = [np.zeros(len(H)), 1 / weights]
         line, observation = self._combinations(self.problem.with_ones(H), noises)
         return line, observation
+
+    def predict_rows(self, rows: Rows) -> tuple[Marginals, Marginals]:
+        """`predict`, with the rows' group effects and noise if they name any."""
+        return self.predict(rows.H, rows.w)
 
     @abstractmethod
     def leave_one_out(

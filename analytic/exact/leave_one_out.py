@@ -14,7 +14,6 @@ from typing import cast
 import numpy as np
 from scipy import special
 
-from twinreg.common.errors import InputError
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
@@ -44,17 +43,6 @@ def exact_leave_one_out(
                 parts += in_parallel(reweight, batch.blocks(reweight.block_rows))
                 advance(len(batch))
     found = LeftOut(*np.concatenate(parts, axis=1))
-    return refit_unreliable_rows(found, problem, integrator.log_evidence, chunks, solve)
-
-
-def refit_unreliable_rows(
-    found: LeftOut,
-    problem: Problem,
-    log_evidence: float,
-    chunks: Callable[[], Iterable[Rows]],
-    solve: Callable[[Problem], Solution],
-) -> LeftOut:
-    """Fill in each row whose density is NaN, from a fit without it."""
     if (unreliable := np.isnan(found.log_density)).any():
         rest, rows = _split(chunks(), unreliable)
         with progress("Refitting influential rows", len(rows)) as advance:
@@ -62,10 +50,11 @@ def refit_unreliable_rows(
                 others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
                 stats = rest + ([compute_stats(others)] if len(others) else [])
                 found.mean[i] = found.pit[i] = math.nan
-                if without := refit(problem, stats, solve):
+                if (smaller := _if_proper(problem, stats)) is not None:
+                    refit = solve(smaller)
                     # A ratio of evidences holds however far out the row lies.
-                    found.log_density[i] = log_evidence - without.log_evidence
-                    new = cast(Mixture, without.predict(row.H, row.w, row.groups)[1])
+                    found.log_density[i] = integrator.log_evidence - refit.log_evidence
+                    new = cast(Mixture, refit.predict(row.H, row.w)[1])
                     found.mean[i] = new.mean[0]
                     found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
                 advance(1)
@@ -149,16 +138,9 @@ def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientS
     return rest, Rows.join(picked)
 
 
-def refit(
-    problem: Problem, parts: list[SufficientStats], solve: Callable[[Problem], Solution]
-) -> Solution | None:
+def _if_proper(problem: Problem, parts: list[SufficientStats]) -> Problem | None:
     """The same priors on other rows, or None if the posterior is improper or the fit exact."""
     if not parts:
         return None
     problem = replace(problem, stats=SufficientStats.merge(parts))
-    if impropriety(problem) is not None or problem.noise_free:
-        return None
-    try:
-        return solve(problem)
-    except InputError:  # The group effects now fit exactly.
-        return None
+    return problem if impropriety(problem) is None and not problem.noise_free else None

@@ -110,7 +110,7 @@ class ImportanceSample(Integral):
         log_weights = self.peak.log_density(self.log_density, v) - log_proposal
         return v, np.maximum(log_weights, log_weights.max() - 700)
 
-    def marginal(self, function: Function, tail: float) -> Marginal:
+    def marginal(self, function: Function, direction: Array, tail: float) -> Marginal:
         order, cdf = _weighted_cdf(values := function(self.x), self.weights)
         return Weighted(values, self.weights, values[order], cdf, tail)
 

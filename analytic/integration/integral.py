@@ -45,8 +45,11 @@ class Integral(ABC):
         return math.sqrt(max(0.0, 1 / self.effective_size - 1 / len(self.v)))
 
     @abstractmethod
-    def marginal(self, function: Function, tail: float) -> Marginal:
-        """The distribution of a smooth function of x, whose moments exist below `tail`."""
+    def marginal(self, function: Function, direction: Array, tail: float) -> Marginal:
+        """The distribution of a function of x, whose moments exist below the order `tail`.
+
+        For quadrature, it must be an increasing function of xᵀ·direction.
+        """
 
     @abstractmethod
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -71,7 +74,7 @@ class SinglePoint(Integral):
         self.v, self.weights = np.zeros((1, 0)), np.ones(1)
         self.log_total = float(log_density(self.v)[0])
 
-    def marginal(self, function: Function, tail: float) -> Marginal:
+    def marginal(self, function: Function, direction: Array, tail: float) -> Marginal:
         return PointMass(float(function(self.v)[0]))
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:

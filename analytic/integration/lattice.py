@@ -93,21 +93,18 @@ class Lattice(Integral):
         self._basis[:, axis] /= 2
         return with_neighbours(kept.repeat(2, axis))
 
-    def marginal(self, function: Function, tail: float) -> Marginal:
-        """Of a positive function. The CDF is that of the band-limited density through the nodes."""
-        centre, *neighbours = np.log(
-            function(self.peak.x(np.vstack([0 * self.v[0], self._basis.T])))
-        )
-        step = np.abs(np.arcsinh(np.array(neighbours) - centre)).max() / _BINS_PER_STEP
-        values = function(self.x)
-        bins, shares = np.divmod(np.arcsinh(np.log(values) - centre) / step, 1)
+    def marginal(self, function: Function, direction: Array, tail: float) -> Marginal:
+        """The CDF is that of the band-limited density through the nodes."""
+        step = np.abs(direction @ self._basis).max() / _BINS_PER_STEP
+        bins, shares = np.divmod(np.arcsinh(np.sinh(self.v) @ direction) / step, 1)
         first, count = int(bins.min()), int(np.ptp(bins)) + 2
         places = np.append(bins, bins + 1).astype(int) - first
         mass = np.bincount(places, np.ravel(self.weights * [1 - shares, shares]))
         offsets = np.arange(1 - count, count) * (math.pi / _BINS_PER_STEP)
         cdf = np.convolve(mass, 0.5 + special.sici(offsets)[0] / math.pi, "valid")
-        points = np.exp(centre + np.sinh(step * (first + np.arange(count))))
-        return Weighted(values, self.weights, points, np.maximum.accumulate(cdf), tail)
+        along = np.sinh(step * (first + np.arange(count))) / (direction @ direction)
+        points = function(self.peak.mode + np.outer(along, direction))
+        return Weighted(function(self.x), self.weights, points, np.maximum.accumulate(cdf), tail)
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Uniform within a node's cell."""

@@ -9,7 +9,6 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
 from ..exact.quadrature import moment_order
@@ -35,7 +34,7 @@ class Density:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.coordinates = problem, Coordinates(problem)
-        self.elimination, self.population = Elimination(problem.at_origin), Population(problem)
+        self.elimination, self.population = Elimination(problem), Population(problem)
         self._interpolant: tuple[Interpolant, Array, Array, Array] | None = None
         self._rows = len(self.population.design) + 1
 
@@ -61,10 +60,12 @@ class Density:
             yield theta.sigma, self.population.given(theta, *self._eliminated(costly))
 
     def _signal(self, x: Array) -> Array:
-        return self.elimination.signal(self.coordinates.theta(x).relative_roots)
+        return self.elimination.signal(self.coordinates.theta(x))
 
     def _eliminated(self, costly: Array) -> tuple[Array, Array]:
         """½ log det V and the factor of [Q, e]ᵀV⁻¹[Q, e], from the costly coordinates."""
+        if not costly.shape[1]:
+            return self._constant
         if self._interpolant is None:
             return self._exactly(costly)
         polynomial, centre, low, high = self._interpolant
@@ -74,20 +75,24 @@ class Density:
             log_det[outside], factor[outside] = self._exactly(costly[outside])
         return log_det, factor
 
+    @cached_property
+    def _constant(self) -> tuple[Array, Array]:
+        return self._exactly(np.zeros((1, 0)))
+
     def _exactly(self, costly: Array) -> tuple[Array, Array]:
         elimination, place = self.elimination, np.arange(len(costly))
-        if elimination.work > _WORTH_SHARING:
+        if elimination.work > _WORTH_SHARING and len(costly) > 1:
             costly, place = np.unique(costly, axis=0, return_inverse=True)
         x = np.zeros((len(costly), self.coordinates.size))
         x[:, : costly.shape[1]] = costly
-        roots = self.coordinates.theta(x).relative_roots
+        theta = self.coordinates.theta(x)
 
         @np.errstate(all="ignore")
         def of_batch(start: int) -> tuple[Array, Array]:
-            log_det, factor = elimination([root[start : start + size] for root in roots])
+            log_det, factor = elimination(theta.select(slice(start, start + size)))
             return log_det, factor[:, -self._rows :, -self._rows :].copy()
 
-        size = 1 + int(min(_BATCH_CELLS / elimination.size**2, 1e7 / elimination.work))
+        size = 1 + int(min(_BATCH_CELLS / elimination.cells, 1e7 / elimination.work))
         parts = in_parallel(of_batch, range(0, max(1, len(x)), size))
         log_det, factor = map(np.concatenate, zip(*parts, strict=True))
         return log_det[place], factor[place]
@@ -107,23 +112,32 @@ class Density:
         if coordinates.size > MAX_DIMENSIONS or coordinates.has_correlations:
             integral = ImportanceSample(self, peak, seed)
         else:
-            tilts = [
-                moment_order(tail) * coordinates.to_logs[:, k] for k, tail in self.tails.items()
-            ]
-            orders = np.column_stack([np.zeros(coordinates.size), *tilts])
-            integral = Lattice(self, peak, lambda x: x @ orders)
+            integral = Lattice(self, peak, self.log_moments)
         self._require_noise(integral.x, integral.weights)
         return integral
 
+    def log_moments(self, x: Array) -> Array:
+        """The logs of 1, of each scale's square if that has a mean, and of AR1's variance."""
+        logs, noise = x @ self.coordinates.to_logs, self.problem.noise
+        found = [np.zeros(len(x)), *(moment_order(t) * logs[:, k] for k, t in self.tails.items())]
+        if noise and self.coordinates.of_rho is not None:
+            found.append(np.log(noise.variance(self.coordinates.theta(x).scales)[:, 0]))
+        return np.column_stack(found)
+
     def _require_noise(self, x: Array, weights: Array) -> None:
-        """Refuse a posterior with mass where σ is too small to compute with, or 0."""
+        """Refuse a posterior with mass where a σ is too small to compute with, or 0."""
         shares = weights @ (self._signal(x) > MAX_SIGNAL / 100)
+        if shares[-1] > 1e-4:
+            raise InputError(
+                "One level's σ is 0, or under 1e-5 of another's. Give sigma a prior that keeps it "
+                "from 0, such as SqrtInverseGamma(a, b), or fit that level apart."
+            )
         if shares.max() > 1e-4:
             name = self.problem.groups[int(shares.argmax())].grouping.name
             remedy = "a larger number" if self.problem.sigma.known else "a number"
             raise InputError(
                 f"The effects of {name!r} can fit the response almost exactly, which leaves no "
-                f"noise beside them. Fit one row for each level, or give {SIGMA} as {remedy}."
+                f"noise beside them. Fit one row for each level, or give sigma as {remedy}."
             )
 
     def _interpolate_near(self, peak: Peak) -> None:

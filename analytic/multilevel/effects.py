@@ -23,11 +23,10 @@ class Effects:
     def __init__(self, density: Density, theta: Theta) -> None:
         self.theta, self._blocks = theta, density.problem.groups
         self._elimination, self._population = density.elimination, density.population
-        roots, crossed = theta.relative_roots, density.elimination.crossed
-        log_det, factor = self._elimination(roots)
+        crossed, (log_det, factor) = density.elimination.crossed, density.elimination(theta)
         self._given = self._population.given(theta, log_det, factor[:, crossed:, crossed:])
         self._triangle, self._border = factor[:, :crossed, :crossed], factor[:, crossed:, :crossed]
-        self._precision = batched.inverse_gram(roots[self._elimination.largest])
+        self._levels, self._precision = self._elimination.largest_at(theta)
 
     def _r(self, v: Array, residual: float, noise: Array | float = 0.0) -> Array:
         """From v as (θ, any, coefficient), with `noise` for the other factors' effects."""
@@ -56,7 +55,10 @@ class Effects:
         columns = [np.broadcast_to(elimination.size + np.arange(on_v.shape[1]), on_v.shape)]
         on_columns, levels, on_levels, unseen = [on_v], [], [], []
         for g, rows in of.terms:
-            z, seen = rows.Z @ self._blocks[g].shape, rows.codes < len(elimination.own[g])
+            z, seen = (
+                rows.Z @ self._blocks[g].shape,
+                rows.codes < len(self._blocks[g].grouping.levels),
+            )
             codes = np.where(seen, rows.codes, 0)
             if g == elimination.largest:
                 levels.append(codes)
@@ -75,7 +77,7 @@ class Effects:
         loadings = Loadings(
             *(np.ascontiguousarray(x.reshape(-1, size, *x.shape[1:])) for x in parts)
         )
-        mean, cov = combine(elimination.levels, self._precision, *self._r_moments, loadings)
+        mean, cov = combine(self._levels, self._precision, *self._r_moments, loadings)
         cov *= self.theta.sigma[:, None, None, None] ** 2
         for codes, half in unseen:
             half, codes = half.reshape(*mean.shape, -1), codes.reshape(-1, size)
@@ -88,9 +90,9 @@ class Effects:
         v = np.linalg.solve(population.basis, (beta - population.origin).T).T
         noise = sigma[:, None, None] * rng.standard_normal((len(v), 1, elimination.crossed))
         r = np.ascontiguousarray(self._r(v[:, None], population.residual_length, noise)[:, 0])
-        largest = rng.standard_normal((len(v), *elimination.levels.own.shape[:2]))
+        largest = rng.standard_normal((len(v), *self._levels.own.shape[1:3]))
         largest *= sigma[:, None, None]
-        draw_levels(elimination.levels, self._precision, r, largest)
+        draw_levels(self._levels, self._precision, r, largest)
         return [
             (largest if g == elimination.largest else r[:, elimination.places[g]]) @ block.shape.T
             for g, block in enumerate(self._blocks)

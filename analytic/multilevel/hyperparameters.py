@@ -1,5 +1,6 @@
 """The unknown hyperparameters θ as a vector x of real numbers, with its prior."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 from scipy import special
 
 from twinreg.common.types import Array
+from twinreg.problem.noise.ar1 import RHO, Autocorrelation
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.problem import Problem
@@ -16,7 +19,7 @@ class Theta(NamedTuple):
     """Some values of θ, along the first axis of each array.
 
     Attributes:
-        scales: σ and the scales of the population's prior, by name.
+        scales: σ, the noise model's hyperparameters and the scales of the population's prior.
         roots: for each grouping factor, the root of its `GroupBlock`.
     """
 
@@ -37,32 +40,47 @@ class Theta(NamedTuple):
 
 
 class Coordinates:
-    """x is log(s/σ) for each group sd s, artanh of each partial correlation, and the log scales.
+    """The parts of x, in their order.
 
-    Eliminating the group effects depends only on the first `costly` coordinates.
+    They are log(s/σ) for each group sd s; artanh of each partial correlation; for the noise, a
+    logit of arcsin ρ, or log(σ_k/σ) for all but the last level; and the logs of σ and other scales.
 
     Attributes:
-        of_sd, of_scale: the position in x of each unknown sd, as (factor, column), and scale.
-        to_logs: x @ to_logs is x with log s in place of log(s/σ).
+        to_logs: x @ to_logs has the logarithm of each scale that has a prior, in place of ratios.
+        of_sd, of_scale: the position there of each unknown sd, as (factor, column), and scale.
+        priors: by that position.
+        costly: how many of the first coordinates `Elimination` depends on.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, blocks = problem, list(enumerate(problem.groups))
+        self._problem, blocks, noise = problem, list(enumerate(problem.groups)), problem.noise
         sds = {(g, j): x for g, block in blocks for j, x in enumerate(block.sd_priors)}
-        unknown = [key for key, prior in sds.items() if not prior.known]
-        pairs = [(g, *pair) for g, block in blocks for pair in block.pairs]
-        self.of_sd = {key: k for k, key in enumerate(unknown)}
-        self._of_pair = {key: k for k, key in enumerate(pairs, len(unknown))}
-        self.costly = len(unknown) + len(pairs)
-        scales = sorted(problem.unknown_scales, key=lambda name: name != SIGMA)
-        self.of_scale = {name: k for k, name in enumerate(scales, self.costly)}
-        self.size = self.costly + len(scales)
-        self.to_logs = np.eye(self.size)
-        if SIGMA in scales:
-            self.to_logs[self.of_scale[SIGMA], : len(unknown)] = 1.0
-            self.costly += len(unknown) < len(sds)  # A known sd's ratio to σ moves with σ.
+        place = itertools.count()
+        self.of_sd = {key: next(place) for key, prior in sds.items() if not prior.known}
+        self._of_pair = {(g, *pair): next(place) for g, block in blocks for pair in block.pairs}
+        learns_rho = isinstance(noise, Autocorrelation) and noise.stated.rho is None
+        self.of_rho = next(place) if learns_rho else None
+        sigmas = list(noise.names) if isinstance(noise, LevelSigmas) else [SIGMA]
+        sigmas *= not problem.sigma.known
+        others = [name for name in problem.unknown_scales if name != SIGMA]
+        self.of_scale = {name: next(place) for name in sigmas + others}
+        self.size = next(place)
+        self.costly = self.size - len(others) - bool(sigmas)
+        self.to_logs, self.of_sigma = np.eye(self.size), self.costly if sigmas else None
+        if sigmas:
+            ratios = [self.of_scale[name] for name in sigmas[:-1]]
+            self.to_logs[self.of_sigma, [*self.of_sd.values(), *ratios]] = 1.0
+            self.to_logs[ratios, self.of_sigma] = -1.0
+            self.costly += len(self.of_sd) < len(sds)  # A known sd's ratio to σ moves with σ.
         self.priors: dict[int, ScalePrior] = {k: sds[key] for key, k in self.of_sd.items()}
-        self.priors |= {k: problem.scale_priors[name] for name, k in self.of_scale.items()}
+        for name, k in self.of_scale.items():
+            self.priors[k] = problem.scale_priors.get(name, problem.sigma)
+
+    def direction(self, name: str) -> Array:
+        """a, such that a scale or ρ is an increasing function of xᵀa. It is 0 for a known one."""
+        if name in self.of_scale:
+            return self.to_logs[:, self.of_scale[name]]
+        return 1.0 * (np.arange(self.size) == {SIGMA: self.of_sigma, RHO: self.of_rho}.get(name))
 
     @property
     def has_correlations(self) -> bool:
@@ -87,8 +105,17 @@ class Coordinates:
                 root[:, j, i] = root[:, j, j] * np.tanh(angle)
                 root[:, j, j] /= np.cosh(angle)
             roots.append(root)
-        priors = self._problem.scale_priors.items()
-        return Theta({n: scale(self.of_scale.get(n), prior) for n, prior in priors}, tuple(roots))
+        priors, noise = self._problem.scale_priors, self._problem.noise
+        scales = {name: np.full(len(x), y.typical) for name, y in priors.items() if y.known}
+        scales |= {name: np.exp(logs[:, k]) for name, k in self.of_scale.items()}
+        if self.of_sigma is not None:
+            scales[SIGMA] = np.exp(x[:, self.of_sigma])
+        if isinstance(noise, Autocorrelation) and self.of_rho is None:
+            scales[RHO] = np.full(len(x), noise.stated.rho)
+        elif isinstance(noise, Autocorrelation):
+            low, high = noise.angles
+            scales[RHO] = np.sin(low + (high - low) * special.expit(2 * x[:, self.of_rho]))
+        return Theta(scales, tuple(roots))
 
     def log_prior(self, x: Array) -> Array:
         """The density of x, with all constants.
@@ -96,7 +123,9 @@ class Coordinates:
         Under LKJ(η) for q columns, the partial correlations are independent. One that is given k
         other columns is Beta(a, a) on (−1, 1), with a = η + (q − 2 − k)/2.
         """
-        logs, total = x @ self.to_logs, np.zeros(len(x))
+        logs, total = x @ self.to_logs, np.full(len(x), np.linalg.slogdet(self.to_logs).logabsdet)
+        if self.of_rho is not None:
+            total -= 2 * np.log(np.cosh(x[:, self.of_rho])) + math.log(2)
         for k, prior in self.priors.items():
             total += prior.log_density_of_log(logs[:, k])
         for (g, i, _), k in self._of_pair.items():

@@ -17,8 +17,8 @@ class Levels(NamedTuple):
     """B_l is zero outside columns[starts[l] : starts[l + 1]], which are in increasing order.
 
     Attributes:
-        own: Z_lᵀWZ_l, as (level, q, q).
-        values: those columns of B_l, as rows.
+        own: Z_lᵀWZ_l, as (θ, level, q, q). Without a noise model, one θ serves for all.
+        values: those columns of B_l, as (θ, column, q).
     """
 
     own: Array
@@ -89,14 +89,15 @@ def solve_each(L: Array, B: Array, transposed: bool) -> None:
 def eliminate(levels: Levels, repeats: Array, precision: Array, S: Array) -> Array:
     """Subtract Σ B_lᵀK_l⁻¹B_l from the lower triangle of S. Gives Σ repeats_l · ½ log det K_l."""
     own, starts, columns, values = levels
-    q = own.shape[1]
+    q = own.shape[2]
     L, U, log_det = np.empty((q, q)), np.empty((S.shape[1], q)), np.zeros(len(S))
     for t in range(len(S)):
-        for level in range(len(own)):
-            _factor_sum(own[level], precision[t], L)
+        at = t % len(own)
+        for level in range(own.shape[1]):
+            _factor_sum(own[at, level], precision[t], L)
             first, count = starts[level], starts[level + 1] - starts[level]
             for i in range(count):
-                _forward(L, values[first + i], U[i])
+                _forward(L, values[at, first + i], U[i])
             determinant = 1.0
             for a in range(q):
                 determinant *= L[a, a]
@@ -112,15 +113,16 @@ def eliminate(levels: Levels, repeats: Array, precision: Array, S: Array) -> Arr
 def draw_levels(levels: Levels, precision: Array, r: Array, noise: Array) -> None:
     """Replace `noise`, which is N(0, σ²) as (θ, level, q), by draws of the effects given r."""
     own, starts, columns, values = levels
-    q = own.shape[1]
+    q = own.shape[2]
     L, pull = np.empty((q, q)), np.empty(q)
     for t in range(len(r)):
-        for level in range(len(own)):
-            _factor_sum(own[level], precision[t], L)
+        at = t % len(own)
+        for level in range(own.shape[1]):
+            _factor_sum(own[at, level], precision[t], L)
             for a in range(q):
                 pull[a] = 0.0
                 for k in range(starts[level], starts[level + 1]):
-                    pull[a] -= values[k, a] * r[t, columns[k]]
+                    pull[a] -= values[at, k, a] * r[t, columns[k]]
             _forward(L, pull, pull)
             for a in range(q):
                 pull[a] += noise[t, level, a]
@@ -167,6 +169,7 @@ def combine(
                         slot[column], used[count] = count, column
                         count += 1
         for t in range(len(r_mean)):
+            at = t % len(own)
             for i in range(size):
                 for k in range(count):
                     D[i, k] = 0.0
@@ -174,12 +177,12 @@ def combine(
                     D[i, slot[direct[s, i, k]]] += on_direct[s, i, k]
                 for term in range(terms):
                     level = which[s, i, term]
-                    _factor_sum(own[level], precision[t], L)
+                    _factor_sum(own[at, level], precision[t], L)
                     _forward(L, on_levels[s, i, term], U[i, term])
                     _backward(L, U[i, term], pull)
                     for k in range(starts[level], starts[level + 1]):
                         for a in range(q):
-                            D[i, slot[columns[k]]] -= pull[a] * values[k, a]
+                            D[i, slot[columns[k]]] -= pull[a] * values[at, k, a]
                 for k in range(count):
                     mean[t, s, i] += D[i, k] * r_mean[t, used[k]]
                     total = 0.0

@@ -63,13 +63,13 @@ class Population:
         self._constant -= problem.marginal_df * math.log(2 * math.pi) / 2
 
     def given(self, theta: Theta, log_det: Array, factor: Array) -> Gaussian:
-        """`factor` is that of [Q, e]ᵀV⁻¹[Q, e], and `log_det` is ½ log det V."""
+        """`factor` is that of [Q, e]ᵀV⁻¹[Q, e], and `log_det` is ½ log det V: by θ, or for all."""
         problem, sigma, fitted = self._problem, theta.sigma, self._least_squares
         ridge = np.zeros((len(sigma), len(fitted)))
         for block in problem.proper_blocks:
             ridge[:, block.columns] = (sigma / block.multiplier(theta.scales))[:, None]
         A, z = factor[:, :-1].mT @ self.design, self.residual_length * factor[:, -1]
-        precision = A.mT @ A
+        precision = np.array(np.broadcast_to(A.mT @ A, (len(sigma), *self.basis.shape)))
         np.einsum("tjj->tj", precision)[:] += ridge**2
         L = batched.cholesky(precision)
         half = batched.solve(L, z[:, None] @ A - (ridge**2 * fitted)[:, None])

@@ -1,16 +1,16 @@
-"""The posterior with group effects, as a mixture of Gaussians over the hyperparameters."""
+"""The posterior with group effects, smooths or a noise model: a mixture of Gaussians over θ."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from twinreg.common.progress import progress
-from twinreg.common.rows import GroupRows, Rows
+from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.priors.blocks import Block, Scales
 from twinreg.problem.problem import Problem
 
 from ..exact.mixture import Mixture
@@ -22,7 +22,8 @@ from . import batched
 from .density import Density
 from .effects import Effects
 from .hyperparameters import Theta
-from .leave_out import LeavingOut, Reweighted
+from .leave_out import LeavingOut, Nodes, Refit
+from .prediction import predictive_moments
 
 _BATCH_CELLS = 1 << 22
 _THINNED_NODES = 130
@@ -67,48 +68,52 @@ class Multilevel(Solution):
 
     def marginal(self, scale: str) -> Marginal:
         if scale not in self._marginals:
-            function, tail = self._hyperparameter(scale)
+            function, direction, tail = self._hyperparameter(scale)
             mode = self._integral.peak.mode
             probes = function(mode + np.eye(len(mode) + 1, len(mode)))
-            fixed = not np.ptp(probes) > 1e-12 * abs(probes[0])
-            self._marginals[scale] = (
-                PointMass(float(probes[0])) if fixed else self._integral.marginal(function, tail)
-            )
+            if np.ptp(probes) > 1e-12 * abs(probes[0]):
+                self._marginals[scale] = self._integral.marginal(function, direction, tail)
+            else:
+                self._marginals[scale] = PointMass(float(probes[0]))
         return self._marginals[scale]
 
-    def _hyperparameter(self, name: str) -> tuple[Function, float]:
-        """As a function of x, with the order from which its moments do not exist."""
+    def _hyperparameter(self, name: str) -> tuple[Function, Array, float]:
+        """As a function of x, with the direction in which it grows and the order of its tail."""
         coordinates, tails = self._density.coordinates, self._density.tails
         for g, block in enumerate(self.problem.groups):
-            grouping, mixed = block.grouping, []
-            if name in grouping.sd_names:
-                mixed = np.flatnonzero(block.shape[grouping.sd_names.index(name)]).tolist()
-            elif name not in grouping.cor_names:
-                continue
-            own = (tails.get(coordinates.of_sd.get((g, j), -1), math.inf) for j in mixed)
-            return (
-                lambda x, g=g, block=block: block.hyperparameters(self._theta(x).roots[g])[name],
-                min(own, default=math.inf),
-            )
+            sds = block.grouping.sd_names
+            if name in sds + block.grouping.cor_names:
+                mixed = np.flatnonzero(block.shape[sds.index(name)]).tolist() if name in sds else ()
+                own = [coordinates.of_sd[g, j] for j in mixed if (g, j) in coordinates.of_sd]
+                return (
+                    lambda x, g=g, b=block: b.hyperparameters(self._theta(x).roots[g])[name],
+                    coordinates.to_logs[:, own].sum(axis=1),
+                    min((tails[k] for k in own), default=math.inf),
+                )
         tail = tails.get(coordinates.of_scale.get(name, -1), math.inf)
-        return lambda x: self._theta(x).scales[name], tail
+        return lambda x: self._theta(x).scales[name], coordinates.direction(name), tail
 
     @cached_property
     def median_theta(self) -> Theta:
-        """Each scale, sd and partial correlation of the prior's own columns at its median."""
+        """Each scale, and each sd and partial correlation of the prior's columns, at its median."""
         coordinates = self._density.coordinates
         medians = [
-            self._integral.marginal(lambda x, to=to: np.exp(x @ to), math.inf).median()  # type: ignore[misc]
-            for to in coordinates.to_logs.T
+            self._integral.marginal(partial(np.inner, direction), direction, math.inf).median()
+            for direction in coordinates.to_logs.T
         ]
-        return self._theta(coordinates.from_logs(np.log([medians])))
+        return self._theta(coordinates.from_logs(np.array([medians])))
+
+    @cached_property
+    def median_scales(self) -> dict[str, float]:
+        return {name: float(values[0]) for name, values in self.median_theta.scales.items()}
 
     def mode(self, scales: Scales) -> Array:
         return self.mode_of(Combinations(np.eye(len(self.problem.flat))), scales)
 
     def mode_of(self, combinations: Combinations, scales: Scales) -> Array:
         """Given these scales, with the groups' covariances at `median_theta`."""
-        theta = self.median_theta._replace(scales={n: np.array([x]) for n, x in scales.items()})
+        given = self.median_theta.scales | {name: np.array([x]) for name, x in scales.items()}
+        theta = self.median_theta._replace(scales=given)
         return Effects(self._density, theta).moments(combinations)[0].ravel()
 
     # Mixtures
@@ -174,16 +179,14 @@ class Multilevel(Solution):
     @cached_property
     def _thinned(self) -> tuple[Array, Array]:
         """A few nodes that keep polynomials in x, and the scales' and coefficients' moments."""
-        integral, coordinates = self._integral, self._density.coordinates
+        integral = self._integral
         if len(weights := integral.weights) == 1:
             return integral.x, weights
         degree = 3 if integral.peak.sd.max() < 0.05 else 16
         features = [polynomials(integral.v, weights, _THINNED_NODES, degree)]
         if degree > 3:
-            logs = (integral.x - integral.peak.mode) @ coordinates.to_logs
-            features += [
-                np.exp(2 * logs[:, k]) for k, tail in self._density.tails.items() if tail > 2
-            ]
+            logs = self._density.log_moments(integral.x)
+            features.append(np.exp(logs - logs.max(axis=0)))
             some = np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
             departures = self.coefficients.loc[some].T - self.coefficients.mean[some]
             squares = departures**2 + self.coefficients.scale[some].T ** 2
@@ -195,21 +198,23 @@ class Multilevel(Solution):
     def _effects(self) -> Effects:
         return Effects(self._density, self._theta(self._thinned[0]))
 
-    def mixture_of(self, of: Combinations, noise: Array | float = 0.0) -> Mixture:
-        """The marginals of these combinations, each plus N(0, σ²·noise)."""
+    def _effects_at(self, x: Array) -> Effects:
+        return self._effects if x is self._thinned[0] else Effects(self._density, self._theta(x))
+
+    def mixture_of(self, of: Combinations) -> Mixture:
+        """The marginals of combinations that may include group effects."""
 
         def moments(x: Array) -> tuple[Array, Array]:
-            fresh = x is not self._thinned[0]
-            effects = Effects(self._density, self._theta(x)) if fresh else self._effects
-            mean, cov = effects.moments(of)
-            return mean[..., 0], cov[..., 0, 0] + effects.theta.sigma[:, None] ** 2 * noise
+            mean, cov = self._effects_at(x).moments(of)
+            return mean[..., 0], cov[..., 0, 0]
 
         return self._mix(moments, *self._thinned)
 
     @property
     def node_sigmas(self) -> Array:
-        """σ at each node of `mixture_of`."""
-        return self._effects.theta.sigma
+        """The noise's marginal sd at each node of `mixture_of`."""
+        theta, noise = self._effects.theta, self.problem.noise
+        return theta.sigma * (np.sqrt(noise.variance(theta.scales)[:, 0]) if noise else 1.0)
 
     def cov_of(self, of: Combinations) -> Array:
         weights, cov = self._thinned[1], np.zeros((len(of.C),) * 2)
@@ -220,27 +225,48 @@ class Multilevel(Solution):
             cov += np.tensordot(weights[some], within[1][:, 0], 1)
         return _total_covariance(self.mixture_of(of), cov)
 
-    def predict(
-        self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
-    ) -> tuple[Marginals, Marginals]:
-        X = self.problem.with_ones(H)
-        line = self.mixture_of(Combinations.at_rows(X, groups))
-        scale = np.hypot(line.scale, np.outer(weights**-0.5, self.node_sigmas))
-        tail = np.minimum(line.tail, self.marginal(SIGMA).tail)
-        return line, replace(line, scale=scale, tail=tail)
+    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
+        return self.predict_rows(Rows(H, np.zeros(len(H)), weights))
+
+    def predict_rows(self, rows: Rows) -> tuple[Mixture, Mixture]:
+        def moments(x: Array) -> tuple[Array, Array]:
+            mean, variance, noise = predictive_moments(self.problem, self._effects_at(x), rows)
+            return np.hstack([mean, mean]), np.hstack([variance, variance + noise])
+
+        both = self._mix(moments, *self._thinned)
+        line, observation = (
+            Mixture(
+                both.weights, both.loc[part], both.scale[part], tail=np.asarray(both.tail)[part]
+            )
+            for part in (slice(len(rows)), slice(len(rows), None))
+        )
+        return line, observation
+
+    def degrees_of_freedom(self, block: Block) -> float:
+        """A block's effective degrees of freedom: E Σ (1 − posterior variance/prior variance)."""
+        kappa = block.multiplier(self._theta(self._integral.x).scales)
+        unexplained = self.coefficients.scale[block.columns] / block.shape.widths[:, None] / kappa
+        return float(len(block) - (unexplained**2).sum(axis=0) @ self._integral.weights)
 
     # Leaving out
 
     def _leaving_out(self) -> LeavingOut:
         """Over all the nodes if that is cheap, since leaving rows out reweights them."""
+
+        def solve(problem: Problem) -> Refit:
+            other = Multilevel(problem, self._seed)
+            return Refit(other.log_evidence, lambda: self._on_nodes_of(other))
+
         integral, elimination = self._integral, self._density.elimination
-        cells = (elimination.size + len(self.problem.flat)) ** 2
+        cells = (elimination.size + len(self.problem.flat)) ** 2 + elimination.cells
         if len(integral.x) * cells * max(self.problem.stats.n, 100) < 1e9:
-            effects = Effects(self._density, self._theta(integral.x))
-            nodes = Reweighted(effects, integral.weights, max_inflation=4.0)
-        else:
-            nodes = Reweighted(self._effects, self._thinned[1], max_inflation=1.3)
-        return LeavingOut(self, nodes, lambda problem: Multilevel(problem, self._seed))
+            return LeavingOut(
+                self, Nodes(self._effects_at(integral.x), integral.weights), 4.0, solve
+            )
+        return LeavingOut(self, Nodes(self._effects, self._thinned[1]), 1.3, solve)
+
+    def _on_nodes_of(self, other: "Multilevel") -> Nodes:
+        return Nodes(Effects(self._density, other._theta(other._thinned[0])), other._thinned[1])
 
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
@@ -268,14 +294,16 @@ class Multilevel(Solution):
         )
 
     def with_effects(self, draws: Draws, seed: int) -> Draws:
+        if not self.problem.groups:
+            return draws
         rng, shape = np.random.default_rng([seed, 3]), draws.sigma.shape
         theta = Theta(
             {name: values.ravel() for name, values in draws.scales.items()},
             tuple(root.reshape(-1, *root.shape[-2:]) for root in draws.group_roots),
         )
         beta, elimination = draws.beta.reshape(len(theta.sigma), -1), self._density.elimination
-        effects = [np.empty((len(beta), *own.shape[:2])) for own in elimination.own]
-        size = 1 + _BATCH_CELLS // (elimination.size**2 + effects[elimination.largest][0].size)
+        effects = [np.empty((len(beta), *own.shape[:2])) for own, _ in elimination.sums]
+        size = 1 + _BATCH_CELLS // (elimination.cells + sum(x[0].size for x in effects))
         with progress("Drawing group effects", len(beta)) as advance:
             for some in (slice(start, start + size) for start in range(0, len(beta), size)):
                 drawn = Effects(self._density, theta.select(some)).draw(beta[some], rng)

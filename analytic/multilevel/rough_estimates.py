@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from twinreg.common.types import Array
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
@@ -23,9 +24,9 @@ def starting_points(
     rss, df = problem.system.rss, max(problem.residual_df, 1)
     total = (rss or problem.stats.sums_of_squares(centred=True)[-1] or 1.0) / df
     squares = {}
-    for g, own in enumerate(elimination.own):
+    for g, (own, with_columns) in enumerate(elimination.sums):
         for j in range(own.shape[1]):
-            sizes, sums = own[:, j, j], elimination.with_columns[g][:, j, -1]
+            sizes, sums = own[:, j, j], with_columns[:, j, -1]
             seen = sizes > 0
             squares[g, j] = rss * np.sum(sums[seen] ** 2 / sizes[seen]), seen.sum(), sizes.sum()
     explained, levels, _ = np.sum([[0, 0, 0], *squares.values()], axis=0)
@@ -38,9 +39,8 @@ def starting_points(
         excess = max(between - count * variance, math.sqrt(count + 1) * variance)
         logs[k] = math.log(excess / size) / 2 if size else math.log(coordinates.priors[k].typical)
     for name, k in coordinates.of_scale.items():
-        logs[k] = (
-            math.log(variance) / 2 if name == SIGMA else math.log(coordinates.priors[k].typical)
-        )
+        of_noise = name == SIGMA or name not in problem.scale_priors
+        logs[k] = math.log(variance) / 2 if of_noise else math.log(coordinates.priors[k].typical)
     narrowed = logs.copy()
     for k, prior in coordinates.priors.items():
         if prior.proper and 5 * prior.typical < math.exp(logs[k]):
@@ -55,14 +55,24 @@ def tail_indices(
 
     That is its prior's, plus the number of directions that it widens and no flat column spans.
     """
-    ranks = {}
+    ranks, flat = dict[int, int](), population.flat_span
+
+    def flat_within(gram: Array) -> int:
+        """How many flat directions lie in a subspace, from the Gram matrix of Q's projection."""
+        return int((np.linalg.eigvalsh(flat.T @ gram @ flat) > 1 - 1e-9).sum())
+
     for (g, j), k in coordinates.of_sd.items():
-        sizes = elimination.own[g][:, j, j]
-        sums = elimination.with_columns[g][sizes > 0, j, :-1] @ population.flat_span
-        cosines = np.linalg.eigvalsh(sums.T / sizes[sizes > 0] @ sums)
-        ranks[k] = len(sums) - int((cosines > 1 - 1e-9).sum())
+        own, with_columns = elimination.sums[g]
+        seen = own[:, j, j] > 0
+        sums = with_columns[seen, j, :-1]
+        ranks[k] = len(sums) - flat_within(sums.T / own[seen, j, j] @ sums)
     for name, k in coordinates.of_scale.items():
         blocks = zip(problem.proper_blocks, population.ranks, strict=True)
         widened = sum(rank for block, rank in blocks if name in block.scale_names)
         ranks[k] = problem.marginal_df if name == SIGMA else widened
+    if isinstance(problem.noise, LevelSigmas) and problem.stats.noise:
+        parts = zip(problem.stats.noise.components.items(), elimination.noise_grams, strict=True)
+        for ((level, _), part), gram in parts:
+            k = coordinates.of_scale[problem.noise.names[int(level)]]
+            ranks[k] = part.count - flat_within(gram[:-1, :-1])
     return {k: prior.upper_index + ranks[k] for k, prior in coordinates.priors.items()}

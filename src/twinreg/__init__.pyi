@@ -5,6 +5,8 @@ from .formula.bases import GaussianBasis as GaussianBasis
 from .formula.bases import Polynomial as Polynomial
 from .posterior import Posterior as Posterior
 from .posterior import load as load
+from .problem.noise.ar1 import AR1 as AR1
+from .problem.noise.sigma_by import SigmaBy as SigmaBy
 from .problem.priors.gaussian import L2 as L2
 from .problem.priors.gaussian import Flat as Flat
 from .problem.priors.gaussian import Normal as Normal

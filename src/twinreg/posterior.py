@@ -21,6 +21,7 @@ from twinreg.workflow.estimates.explained import RSquared, r_squared
 from twinreg.workflow.estimates.population import Population
 from twinreg.workflow.fitting import prediction
 from twinreg.workflow.fitting.description import posterior_html, posterior_text
+from twinreg.workflow.fitting.penalty import multilevel_penalty
 from twinreg.workflow.fitting.solved import SolvedModel, hyperparameter_table, summary_table
 
 if TYPE_CHECKING:
@@ -87,9 +88,9 @@ class Posterior(SolvedModel):
 
     @property
     def penalty(self) -> L1 | L2:
-        """The penalty whose minimiser is `mode`. Its `groups` holds any on group effects."""
-        if self.problem.groups:
-            return groups.grouped_penalty(self)
+        """The penalty whose minimiser is `mode`. Its `groups` and `smooths` hold any of those."""
+        if self.problem.groups or self.design.smooths:
+            return multilevel_penalty(self)
         return self.problem.penalty(self.solution.median_scales)
 
     @property
@@ -188,7 +189,8 @@ class Posterior(SolvedModel):
         median of the expected response, `median` is a new observation's, and there are no sds.
 
         A known level gets its group effects. Those of any other are drawn from the population,
-        which `new_group` marks. `population` leaves them all out.
+        which `new_group` marks. Under `AR1`, a row after its series' end is forecast from the last
+        residual, in `mean` too. `population` leaves out both.
         """
         parts = list(
             prediction.predictions(
@@ -209,9 +211,9 @@ class Posterior(SolvedModel):
         **read_options: Any,
     ) -> "xr.DataArray":
         """Joint draws over `draw` and `obs`: of new observations, or else of the line."""
-        return prediction.predicted_draws(
-            self, new, draws, noise, seed, weights, population, **read_options
-        )
+        from twinreg.workflow.fitting.predicted_draws import predicted_draws
+
+        return predicted_draws(self, new, draws, noise, seed, weights, population, **read_options)
 
     def design_matrix(self, new: Any = None, **read_options: Any) -> pd.DataFrame:
         """The rows of `new`, or the fitted ones, with a column for each coefficient."""

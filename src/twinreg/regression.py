@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from twinreg.common.errors import InputError, whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
+from twinreg.problem.noise.model import Noise
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.groups import GroupPrior
 from twinreg.problem.priors.prior import Prior
@@ -39,6 +40,7 @@ class Regression:
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
         group_prior: a `GroupPrior` for some grouping factors, such as g in `(1 + x | g)`, by name.
+        noise: `AR1(…)` or `SigmaBy(…)`. By default, rows are independent and share one σ.
         weights: precisions, as values or a column's name. Known errors are
             `weights=1/se**2, sigma=1`.
         missing: whether incomplete rows are dropped, with a warning, or refused.
@@ -54,6 +56,7 @@ class Regression:
         sigma: float | ScalePrior = _JEFFREYS,
         intercept: Flat | Normal | bool | None = _FLAT,
         group_prior: Mapping[str, GroupPrior] | None = None,
+        noise: Noise | None = None,
         weights: Any = None,
         missing: Literal["drop", "raise"] = "drop",
         **read_options: Any,
@@ -63,13 +66,14 @@ class Regression:
                 "There is no option 'priors'. Write prior={'x': tr.Normal(0, sd=2)} for the "
                 "slopes, and give the others as intercept= and sigma=."
             )
-        stated = StatedPriors.of(prior, intercept, sigma, group_prior)
+        stated = StatedPriors.of(prior, intercept, sigma, group_prior, noise)
         self.data = Dataset.open(
             formula,
             data,
             weights=weights,
             intercept=stated.intercept is not None,
             missing=missing,
+            noise=stated.noise,
             **read_options,
         )
         self.model = ModelAndData.of(stated, self.data)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
+from twinreg.formula.new_rows import encode
 from twinreg.problem.priors.prior import Prior
 from twinreg.regression import Regression
 from twinreg.tables.sources.frames import as_frame
@@ -86,7 +87,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         design, solution = self.posterior_.design, self.posterior_.solution
         X = self._checked(X, design.weights_column, first=False)
         means, sds, size = [], [], block_rows(len(self.coef_))
-        for rows in design.encode(X, weights=1.0):
+        for rows in encode(design, X, weights=1.0):
             if not rows.complete.all():
                 raise InputError(f"X has a missing value in row {rows.index[~rows.complete][0]}.")
             means.append(rows.H @ self.coef_ + self.intercept_)

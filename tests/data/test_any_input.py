@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 from twinreg.common.errors import InputError
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import FUNCTIONS, TRANSFORMS
+from twinreg.formula.new_rows import encode
 from twinreg.workflow.data.dataset import Dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::twinreg.common.errors.TwinregWarning")
@@ -233,7 +234,7 @@ def assert_consistent(data, table):
     assert len(data.raw_response()[0]) == len(data.sample_frame()) == data.stats.n
     design = Design.from_json(json.loads(json.dumps(data.design.to_json(), allow_nan=False)))
     try:
-        H = np.vstack([rows.H for rows in design.encode(table)])
+        H = np.vstack([rows.H for rows in encode(design, table)])
     except InputError:
         assert data.dropped.total, "Only a row that the fit left out may be refused."
     else:
@@ -333,4 +334,4 @@ def test_fifty_thousand_columns_are_within_the_limits():
     table = pd.DataFrame(np.random.default_rng(0).random((8, 50_001))).add_prefix("c")
     data = Dataset.open("c0 ~ .", table)
     np.testing.assert_allclose(data.stats.x_mean, table.mean()[1:])
-    assert next(data.design.encode(table)).H.shape == (8, 50_000)
+    assert next(encode(data.design, table)).H.shape == (8, 50_000)

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.formula.new_rows import encode
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.data.dataset import Dataset
 
@@ -36,7 +37,7 @@ def test_every_form_of_array_gives_the_same_rows(form, assert_stats_match):
     data = Dataset.open(form(X), form(Y[:, None]))
     assert data.design.names == ("x0", "x1")
     assert_stats_match(data.stats, X, Y)
-    assert_allclose(next(data.design.encode(form(X))).H, X)
+    encode(assert_allclose(next(data.design, form(X))).H, X)
 
 
 def test_one_dimensional_x_is_one_column():
@@ -44,8 +45,8 @@ def test_one_dimensional_x_is_one_column():
     for series in (pd.Series(X[:, 0], name="age"), pl.Series("age", X[:, 0])):
         design = Dataset.open(series, Y).design
         assert design.names == ("age",)
-        assert next(design.encode([3, 4])).H.tolist() == [[3], [4]]
-        assert next(design.encode(2.5)).H.tolist() == [[2.5]]
+        assert next(encode(design, [3, 4])).H.tolist() == [[3], [4]]
+        assert next(encode(design, 2.5)).H.tolist() == [[2.5]]
 
 
 @pytest.mark.parametrize("as_frame", [False, True])
@@ -115,18 +116,18 @@ def test_new_frames_are_matched_by_name_and_arrays_by_position():
     table = pd.DataFrame(X, columns=["a", "b"])
     design = Dataset.open(table, Y).design
     for new in (table[["b", "a"]].assign(c="text"), pl.from_pandas(table[["b", "a"]]), X):
-        assert_allclose(next(design.encode(new)).H, X)
+        encode(assert_allclose(next(design, new)).H, X)
     for row in (X[1], table.iloc[1][::-1], {"b": 1, "a": 2}):
-        assert next(design.encode(row)).H.tolist() == [[2, 1]]
+        assert next(encode(design, row)).H.tolist() == [[2, 1]]
     with pytest.raises(InputError, match="no column 'b'"):
-        next(design.encode(table.rename(columns={"b": "c"})))
+        next(encode(design, table.rename(columns={"b": "c"})))
     with pytest.raises(InputError, match="X has 1 column"):
-        next(design.encode(X[:, :1]))
+        next(encode(design, X[:, :1]))
 
 
 def test_columns_labelled_by_numbers_are_matched_by_them():
     design = Dataset.open(pd.DataFrame(X), Y).design
-    assert_allclose(next(design.encode(pd.DataFrame(X)[[1, 0]])).H, X)
+    encode(assert_allclose(next(design, pd.DataFrame(X)[[1, 0]])).H, X)
 
 
 def test_datasets_add_up(assert_stats_match):

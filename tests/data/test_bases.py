@@ -7,6 +7,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from twinreg.common.errors import InputError
 from twinreg.formula.bases import GaussianBasis, Polynomial
+from twinreg.formula.new_rows import encode
 from twinreg.workflow.data.dataset import Dataset
 
 
@@ -33,7 +34,7 @@ def test_a_basis_of_an_array_is_an_array_with_names():
 def test_a_fit_on_a_named_input_predicts_on_a_bare_one(frame):
     design = Dataset.open(Polynomial(2)(frame.x.rename("age")), frame.y).design
     assert design.names == ("age", "age^2")
-    assert next(design.encode(Polynomial(2)([3]))).H.tolist() == [[3, 9]]
+    assert next(encode(design, Polynomial(2)([3]))).H.tolist() == [[3, 9]]
 
 
 def test_gaussians_equal_scikit_learns_kernel(frame):
@@ -50,12 +51,12 @@ def test_counted_centres_are_placed_once():
     basis = GaussianBasis(3)
     design = Dataset.open(basis(x), x).design
     assert design.names == ("rbf[0]", "rbf[4]", "rbf[8]")
-    assert_allclose(next(design.encode(basis(new))).H, expected)
+    encode(assert_allclose(next(design, basis(new))).H, expected)
     assert_allclose(GaussianBasis([0, 4, 8])(new), expected)
     in_formula = Dataset.open("y ~ rbf(x, centers=3)", {"x": x, "y": x}).design
     assert_allclose(next(in_formula.encode({"x": new})).H, expected)
     with pytest.raises(InputError, match="no column"):
-        next(design.encode(GaussianBasis(3)(new)))
+        next(encode(design, GaussianBasis(3)(new)))
 
 
 def test_the_default_width_depends_on_no_inputs_units(frame):

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from twinreg.common.errors import InputError, TwinregWarning
+from twinreg.formula.new_rows import encode
 from twinreg.tables.sources import delimited
 from twinreg.tables.whole_table import read_table
 from twinreg.workflow.data.dataset import Dataset
@@ -149,7 +150,7 @@ def test_a_saved_index_is_no_predictor(frame, tmp_path):
     table.to_parquet(tmp_path / "table.parquet")
     for path in tmp_path.iterdir():
         assert Dataset.open("y ~ .", path).design.names == ("x",)
-        assert next(Dataset.open("y ~ 1", path).design.encode(path)).H.shape == (120, 0)
+        assert next(Dataset.open("y ~ 1", encode(path).design, path)).H.shape == (120, 0)
 
 
 def test_a_code_for_missing(save):
@@ -160,7 +161,7 @@ def test_a_code_for_missing(save):
 
 def test_one_column_keeps_its_blank_rows_and_decimal_commas(save):
     design = Dataset.open("y ~ x", {"x": [1, 2], "y": [3, 5]}).design
-    (rows,) = design.encode(save("X\n1,5\n\n2,25\n\n"))
+    (rows,) = encode(design, save("X\n1,5\n\n2,25\n\n"))
     assert_allclose(rows.H[:, 0], [1.5, np.nan, 2.25])
 
 

@@ -9,6 +9,7 @@ from scipy.interpolate import BSpline
 
 from twinreg.common.errors import InputError, TwinregWarning
 from twinreg.formula.design import Design
+from twinreg.formula.new_rows import encode
 from twinreg.workflow.data.dataset import Dataset
 
 AS_IN_FORMULAIC = [
@@ -68,7 +69,7 @@ AS_IN_FORMULAIC = [
 
 
 def encoded(design, new, **options):
-    return np.vstack([rows.H for rows in design.encode(new, **options)])
+    return np.vstack([rows.H for rows in encode(design, new, **options)])
 
 
 @pytest.mark.parametrize("terms", AS_IN_FORMULAIC)
@@ -232,7 +233,7 @@ def test_an_unseen_level_is_refused_by_name(frame):
 def test_an_incomplete_new_row_stays_in_place(frame):
     design = Dataset.open("y ~ log(x) + b", frame).design
     new = pd.DataFrame({"b": ["yes", "no", None, "no"], "x": [1, np.nan, 2, 3]}, index=[*"pqrs"])
-    (rows,) = design.encode(new)
+    (rows,) = encode(design, new)
     assert_allclose(rows.H, [[0, 1], [np.nan] * 2, [np.nan] * 2, [np.log(3), 0]])
     assert rows.complete.tolist() == [True, False, False, True]
     assert rows.index.tolist() == [*"pqrs"]
@@ -240,9 +241,9 @@ def test_an_incomplete_new_row_stays_in_place(frame):
 
 def test_new_weights_come_from_the_argument_or_the_same_column(frame):
     design = Dataset.open("y ~ x", frame, weights="w").design
-    assert_allclose(next(design.encode(frame)).weights, frame.w)
-    assert_allclose(next(design.encode(frame, weights=100)).weights, 100)
-    assert next(design.encode(frame[["x"]])).weights is None
+    encode(assert_allclose(next(design, frame)).weights, frame.w)
+    encode(assert_allclose(next(design, frame, weights=100)).weights, 100)
+    assert next(encode(design, frame[["x"]])).weights is None
 
 
 def test_several_formulas_share_the_rows_complete_for_all(frame):

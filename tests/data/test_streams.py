@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from twinreg.common.errors import InputError, TwinregWarning
 from twinreg.formula import quantiles
+from twinreg.formula.new_rows import encode
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.sources import delimited, parquet, source
 from twinreg.workflow.data import dataset
@@ -73,7 +74,7 @@ def test_a_stream_equals_the_table_in_memory(kind, table, tmp_path, request, ass
     assert_allclose(data.rows.H, whole.rows.H, atol=1e-12)
     assert data.rows.positions.tolist() == list(range(25, 120))
     assert_allclose(data.sample_frame(7).x, whole.sample_frame(7).x)
-    new = list(data.design.encode(rows))
+    new = list(encode(data.design, rows))
     assert_allclose(np.vstack([part.H for part in new])[25:], whole.rows.H, atol=1e-12)
     assert [label for part in new for label in part.index] == list(range(120))
 
@@ -106,7 +107,7 @@ def test_an_iterator_serves_for_one_pass(frame, assert_stats_match):
     H = np.column_stack([np.log(frame.x), frame.b == "yes"])
     assert not data.repeatable
     assert_stats_match(data.stats, H, frame.y)
-    assert_allclose(np.vstack([new.H for new in data.design.encode(iter(split(frame)))]), H)
+    assert_allclose(np.vstack([new.H for new in encode(data.design, iter(split(frame)))]), H)
     with pytest.raises(InputError, match="only once"):
         list(data.chunks())
 

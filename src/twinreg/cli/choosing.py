@@ -85,7 +85,9 @@ def compare(
         whole("seed", seed, least=0),
     )
     intercept = stated.intercept is not None
-    opened = Dataset.open_together(formulas, file, intercept=intercept, **reading.keywords())
+    opened = Dataset.open_together(
+        formulas, file, intercept=intercept, noise=stated.noise, **reading.keywords()
+    )
     fits = {
         formula: Posterior(ModelAndData.of(stated, data), seed)
         for formula, data in zip(formulas, opened, strict=True)

@@ -19,12 +19,14 @@ class Priors:
         sigma: The noise: a number if it is known, or a prior such as "HalfNormal(1)".
         intercept: flat, none, or "Normal(mean, sd)".
         group_prior: By grouping factor, such as "{Subject: GroupPrior(sd=HalfNormal(30))}".
+        noise: Such as "AR1('year', by='site')" or "SigmaBy('arm')".
     """
 
     prior: str | None = None
     sigma: str = "Jeffreys"
     intercept: str = "flat"
     group_prior: str | None = None
+    noise: str | None = None
 
     def keywords(self) -> dict[str, Any]:
         from twinreg.cli.prior_text import read_prior

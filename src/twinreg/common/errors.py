@@ -78,6 +78,11 @@ def positive(name: str, value: object) -> float:
     return number
 
 
+def column_name(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be the name of a column, not {value!r:.60}.")
+
+
 def whole(name: str, value: object, least: int = 1) -> int:
     """`value` as an int of at least `least`."""
     if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least:

@@ -22,6 +22,9 @@ MAX_GROUP_LEVELS = 5_000_000
 MAX_GROUP_COLUMNS = 10
 # Levels × columns, over all the grouping factors but the largest: they are factored as one matrix.
 MAX_CROSSED_EFFECTS = 5_000
+# Each level of SigmaBy is a hyperparameter, and each distinct gap of AR1 has its own statistics.
+MAX_NOISE_LEVELS = 30
+MAX_TIME_GAPS = 2_000
 MAX_FORMULA_CHARACTERS = 1_000_000
 MAX_FORMULA_DEPTH = 50
 MAX_INTERACTION_ORDER = 10

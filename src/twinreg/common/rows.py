@@ -52,6 +52,7 @@ class Rows:
         positions: each row's position in the source, from 0. None means 0, 1, 2, …
         observed: the response itself, if there is an offset.
         groups: one for each grouping factor.
+        noise: for a noise model, each row's level or series, with any time as its one column.
     """
 
     H: Array
@@ -60,6 +61,7 @@ class Rows:
     positions: NDArray[np.int64] | None = None
     observed: Array | None = None
     groups: tuple[GroupRows, ...] = ()
+    noise: GroupRows | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -88,7 +90,8 @@ class Rows:
         weights = None if self.weights is None else self.weights[which]
         observed = None if self.observed is None else self.observed[which]
         groups = tuple(group[which] for group in self.groups)
-        return Rows(self.H[which], self.y[which], weights, positions, observed, groups)
+        noise = self.noise and self.noise[which]
+        return Rows(self.H[which], self.y[which], weights, positions, observed, groups, noise)
 
     def blocks(self, size: int) -> Iterator["Rows"]:
         """Views of at most `size` rows each."""
@@ -106,4 +109,5 @@ class Rows:
             np.concatenate([part.source_positions for part in parts]),
             None if parts[0].observed is None else np.concatenate([p.response for p in parts]),
             groups=tuple(map(GroupRows.join, *(part.groups for part in parts))),
+            noise=parts[0].noise and GroupRows.join(*(part.noise for part in parts if part.noise)),
         )

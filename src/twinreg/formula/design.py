@@ -2,49 +2,38 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import InputError, listing
-from twinreg.common.rows import GroupRows, Rows
+from twinreg.common.errors import InputError
+from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
-from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset, is_smooth
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
+from twinreg.formula.noise import NoiseLayout
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
+from twinreg.problem.formulate import Structure
+from twinreg.problem.noise.model import NoiseColumns
 from twinreg.problem.priors.groups import Grouping
-from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.numerals import spelled_as_missing
 from twinreg.tables.options import ReadOptions, legacy
-from twinreg.tables.reader import Reader
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
-from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import Source, rows_per_chunk
-from twinreg.tables.typed_chunk import Mask, TypedChunk
+from twinreg.tables.sources.source import Source
+from twinreg.tables.typed_chunk import TypedChunk
 
 _FILE_LAYOUT = ("delimiter", "sheet", "names")
-
-
-class NewRows(NamedTuple):
-    """Rows to predict, as β₀ + Hβ + offset. H and offset are NaN in a row that is not complete."""
-
-    H: Array
-    offset: Array
-    complete: Mask
-    index: pd.Index
-    weights: Array | None
-    groups: tuple[GroupRows, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +46,7 @@ class Design:
         reading: how the fitted table was read, for each column that the model reads.
         states: levels, knots, means and the like, by the label of their factor.
         named: False where X's columns are known only by their order.
+        noise_time, noise_by: the columns that a noise model reads.
     """
 
     formula: str | None
@@ -67,6 +57,8 @@ class Design:
     weights_column: str | None = None
     weighted: bool = False
     named: bool = True
+    noise_time: str | None = None
+    noise_by: str | None = None
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -174,20 +166,49 @@ class Design:
         return [factor for formula in self.group_formulas for factor in formula.factors]
 
     @cached_property
-    def _group_layouts(self) -> list[GroupLayout]:
+    def group_layouts(self) -> list[GroupLayout]:
         return [GroupLayout.of(formula, self.states) for formula in self.group_formulas]
 
     @property
     def groupings(self) -> list[Grouping]:
-        return [layout.grouping for layout in self._group_layouts]
+        return [layout.grouping for layout in self.group_layouts]
+
+    @cached_property
+    def noise_layout(self) -> NoiseLayout | None:
+        if self.noise_time is None and self.noise_by is None:
+            return None
+        return NoiseLayout(self.noise_time, self.noise_by, self.states)
+
+    @property
+    def further_factors(self) -> list[Expression]:
+        """What the group effects and the noise read."""
+        return self.group_factors + (self.noise_layout.factors if self.noise_layout else [])
+
+    @property
+    def growing_factors(self) -> list[Call]:
+        """Those that an update may add levels to: of group effects, and of the noise."""
+        of_noise = self.noise_layout.level_factors if self.noise_layout else []
+        return [formula.factor for formula in self.group_formulas] + of_noise
+
+    @cached_property
+    def smooths(self) -> dict[str, Term]:
+        """The term of each smooth's curved part, which starts with the smooth, by its label."""
+        return {term[0].label: term for term in self.terms if is_smooth(term[0])}
+
+    @cached_property
+    def structure(self) -> Structure:
+        terms = {name: label_of_term(term) for name, term in self.smooths.items()}
+        smooths = {name: self.term_columns[label] for name, label in terms.items()}
+        noise = self.noise_layout.columns(self.kinds) if self.noise_layout else NoiseColumns()
+        return Structure(self.groupings, smooths, noise)
 
     def with_levels_of(self, other: "Design") -> "Design":
-        """With the levels that `other` adds to each grouping factor, after its own."""
+        """With the levels that `other` adds to each of `growing_factors`, after its own."""
         states = dict(self.states)
-        for label in (formula.factor.label for formula in self.group_formulas):
+        for label in (factor.label for factor in self.growing_factors):
             own, found = (design.states[label]["levels"] for design in (self, other))
             states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
-        return replace(self, states=states) if self.group_formulas else self
+        return replace(self, states=states) if self.growing_factors else self
 
     @cached_property
     def baselines(self) -> dict[str, str]:
@@ -218,9 +239,10 @@ class Design:
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
-        groups = tuple(layout.rows(typed) for layout in self._group_layouts)
+        groups = tuple(layout.rows(typed) for layout in self.group_layouts)
         H, y = self.matrix(typed), self.response_values(typed)
-        rows = Rows(H, y, typed.weights, positions, groups=groups)
+        noise = self.noise_layout.rows(typed) if self.noise_layout else None
+        rows = Rows(H, y, typed.weights, positions, groups=groups, noise=noise)
         if not self.offsets:
             return rows
         return replace(rows, y=rows.y - self.offset_values(typed), observed=rows.y)
@@ -279,39 +301,6 @@ class Design:
                     return opened(ReadOptions(**fitted | given))
             raise
 
-    def encode(
-        self, new: Any, weights: Any = None, grouped: bool = False, /, **read: Any
-    ) -> Iterator[NewRows]:
-        """Rows to predict, in chunks, with their levels if they are to be `grouped`.
-
-        `weights` defaults to the fit's column, if present.
-        """
-        column = weights if isinstance(weights, str) else self.weights_column
-        layouts = self._group_layouts * grouped
-        others = [x for x in columns_in(*self.group_factors * grouped) if x not in self.predictors]
-        source, options = self.open_new(new, [*others, *[column] * bool(column)], read)  # type: ignore[list-item]
-        if absent := [name for name in others if name not in source.columns]:
-            raise InputError(
-                f"The group effects need {listing(absent)}, which the table does not have. Add "
-                "it, with any new label for a new level, or pass population=True."
-            )
-        source.keeps_blank_rows = True
-        if weights is None and column in source.columns:
-            weights = column
-        stated = (
-            weights_kind(weights)
-            | self.predictor_kinds
-            | {name: self.kinds[name] for name in others}
-        )
-        reader = Reader(source, stated, options, self.reading)
-        weights = read_weights(weights, reader.source, options)
-        selection, count = Selection(self.predictors, others, weights=weights), 0
-        encode = partial(self._new_rows, new_levels={layout: {} for layout in layouts})
-        for typed in reader.each(selection.read, "Predicting"):
-            count += len(typed)
-            yield from map(encode, typed.slices(rows_per_chunk(len(self.names))))
-        selection.require_length(count)
-
     def precision(self, by_source: dict[str, float]) -> Array | None:
         """The relative rounding error in each column of [H, y], from that of the source columns.
 
@@ -329,22 +318,6 @@ class Design:
             precision[self.term_columns[label_of_term(term)]] = sum(errors)
         return precision
 
-    def _new_rows(
-        self, typed: TypedChunk, new_levels: dict[GroupLayout, dict[str, int]]
-    ) -> NewRows:
-        complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
-        if complete.all() and len(typed):
-            H, offset = self.matrix(typed), self.offset_values(typed)
-        else:
-            H, offset = np.full((len(typed), len(self.names)), np.nan), np.full(len(typed), np.nan)
-            if complete.any():
-                usable = typed[complete]
-                H[complete], offset[complete] = self.matrix(usable), self.offset_values(usable)
-        index, rows = typed.chunk.frame.index, typed.rows
-        index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        groups = (x.rows(typed[complete], new).spread(complete) for x, new in new_levels.items())
-        return NewRows(H, offset, complete, index, typed.weights, tuple(groups))
-
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
         return saved | {"dot": list(self.dot), "reading": self.reading.to_json()}
@@ -357,7 +330,7 @@ class Design:
                 saved = dict(saved)
                 saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
-            others = [] if design.outcome is None else [design.outcome, *design.group_factors]
+            others = [] if design.outcome is None else [design.outcome, *design.further_factors]
             columns = (*design.predictors, *columns_in(*others))
             design = replace(design, reading=Reading.from_json(saved["reading"], columns))
             check_states([*others, *design.factors], design.kinds, design.states)

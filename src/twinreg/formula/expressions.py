@@ -16,6 +16,7 @@ from twinreg.common.errors import InputError, listing, suggestion
 from twinreg.common.limits import MAX_FORMULA_DEPTH
 from twinreg.formula.contrasts import CONTRASTS
 from twinreg.formula.levels import Categories
+from twinreg.formula.smooth import Smooth
 from twinreg.formula.splines import BSpline, CyclicSpline, NaturalSpline
 from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Scale, Transform
 
@@ -54,6 +55,7 @@ TRANSFORMS: dict[str, type[Transform]] = {
     "cr": NaturalSpline,
     "cs": NaturalSpline,
     "cc": CyclicSpline,
+    "s": Smooth,
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -126,6 +128,10 @@ def columns_in(*expressions: Expression) -> list[str]:
 
 def is_offset(expression: Expression) -> bool:
     return isinstance(expression, Call) and expression.function is offset
+
+
+def is_smooth(expression: object) -> bool:
+    return isinstance(expression, Call) and isinstance(expression.function, Smooth)
 
 
 def misplaced_offset(label: str) -> InputError:
@@ -300,7 +306,17 @@ class _Builder:
             raise InputError(f"In {label!r}, {name} needs a column first.")
         if not (outermost or kind.one_column):
             raise InputError(f"{label!r} makes several columns, so it cannot stand in a function.")
-        function = self.construct(label, kind, node.args[len(inputs) :], node.keywords)
+        by = [
+            keyword
+            for keyword in node.keywords
+            if kind is Smooth and self.label(ast.Name(keyword.arg or "")) == "by"
+        ]
+        keywords = [keyword for keyword in node.keywords if keyword not in by]
+        function = self.construct(label, kind, node.args[len(inputs) :], keywords)
+        if by:
+            function.by = self.build(by[0].value, outermost=True)
+            if isinstance(function.by, Constant) or is_smooth(function.by):
+                raise InputError(f"In {label!r}, by takes a column's name without quotes.")
         return Call(label, function, tuple(inputs))
 
     def construct(

@@ -113,20 +113,25 @@ class GroupLayout:
         return GroupLayout(formula, grouping, layouts, states)
 
     def rows(self, typed: TypedChunk, new_levels: dict[str, int] | None = None) -> GroupRows:
-        """For complete rows. `new_levels` numbers any unknown level, which is otherwise refused."""
+        """For complete rows. `new_levels` is as for `codes_of`."""
         grouping = self.grouping
-        labels, levels = evaluate_labels(self.formula.factor, typed, self.states), grouping.levels
-        if new_levels is None:
-            codes = level_codes(grouping.name, labels, levels, typed)
-        else:
-            places = level_indices(labels.categories, levels, typed.reading.folds_case)
-            for j in np.flatnonzero(places < 0):
-                label = labels.categories[j]
-                places[j] = len(levels) + new_levels.setdefault(label, len(new_levels))
-            codes = places[labels.codes]
+        codes = codes_of(self.formula.factor, typed, self.states, new_levels)
         parts = [np.ones((len(typed), int(grouping.has_intercept)))]
         parts += [layout.matrix(typed) for layout in self.layouts if layout.names]
-        return GroupRows(codes, np.hstack(parts) if parts[1:] else parts[0], len(levels))
+        return GroupRows(codes, np.hstack(parts) if parts[1:] else parts[0], len(grouping.levels))
+
+
+def codes_of(
+    factor: Call, typed: TypedChunk, states: States, new_levels: dict[str, int] | None
+) -> np.ndarray:
+    """Each row's level. `new_levels` numbers any unknown one, which is otherwise refused."""
+    labels, levels = evaluate_labels(factor, typed, states), states[factor.label]["levels"]
+    if new_levels is None:
+        return level_codes(label_of_term(factor.arguments), labels, levels, typed)
+    places = level_indices(labels.categories, levels, typed.reading.folds_case)
+    for j in np.flatnonzero(places < 0):
+        places[j] = len(levels) + new_levels.setdefault(labels.categories[j], len(new_levels))
+    return places[labels.codes]
 
 
 def with_new_levels(levels: Sequence[str], found: Sequence[str], ignore_case: bool) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, pairwise
+from typing import Any
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import (
@@ -21,6 +22,7 @@ from twinreg.formula.expressions import (
     Expression,
     columns_in,
     is_offset,
+    is_smooth,
     misplaced_offset,
     parse_expression,
     too_deep,
@@ -86,7 +88,21 @@ def _parse(text: str) -> Formula:
             "A formula has one response before the ~. Put backticks around a column's name if it "
             "has spaces or signs, and I() around arithmetic."
         )
-    return Formula(text, response, *_without_group_terms(tokens[2:]))
+    population, groups = _without_group_terms(tokens[2:])
+    grouping = [token for term in groups for token in term[term.index("|") :]]
+    spelled_out = (part for token in population for part in _with_line(token, grouping))
+    return Formula(text, response, tuple(spelled_out), groups)
+
+
+def _with_line(token: Any, grouping: Sequence[Token]) -> list[Token]:
+    """s(x) as (x + curve), and s(x, by=g) as (g + x:g + curve:g). A cyclic one has no x."""
+    if not is_smooth(token):
+        return [token]
+    by, parts = token.function.by, [token.arguments[0]] * (token.function.period is None) + [token]
+    terms = [[part] if by is None else [part, ":", by] for part in parts]
+    if by is not None and by not in grouping:
+        terms.insert(0, [by])
+    return ["(", *chain.from_iterable(["+", *term] for term in terms), ")"]
 
 
 def _without_group_terms(
@@ -124,6 +140,7 @@ def expand_formula(text: str, dot: tuple[str, ...]) -> tuple[tuple[Term, ...], b
     if frozenset([formula.response]) in terms:
         raise InputError(f"{formula.response.label!r} stands on both sides of ~. Remove one.")
     _require_lone_offsets(formula, terms)
+    _require_lone_smooths(formula, terms)
     return tuple(sorted(terms.values(), key=len)), intercept
 
 
@@ -134,6 +151,18 @@ def _require_lone_offsets(formula: Formula, terms: _Terms) -> None:
             continue
         if [term for term in terms.values() if token in term] != [(token,)]:
             raise misplaced_offset(token.label)
+
+
+def _require_lone_smooths(formula: Formula, terms: _Terms) -> None:
+    """Refuse a smooth in an interaction or a group term, where its prior would depend on coding."""
+    smooth: Any
+    for term in (*terms.values(), *formula.group_terms):
+        for smooth in filter(is_smooth, term):
+            if {*term} != {smooth, smooth.function.by} - {None}:
+                raise InputError(
+                    f"{smooth.label!r} must be a term of its own. For a curve in each level of g, "
+                    "write s(x, by=g)."
+                )
 
 
 def _tokens(text: str) -> list[Token]:

@@ -2,23 +2,36 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_MIXED_COLUMNS, MAX_ORDERS
 from twinreg.problem.grouped import with_groups
+from twinreg.problem.noise.model import NoiseColumns
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
-from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
 from twinreg.problem.priors.groups import Grouping
 from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
 from twinreg.problem.propriety import impropriety
+from twinreg.problem.smooths import Smooths, split_prior, with_smooths, without_curves
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import collinearity_message
+
+
+class Structure(NamedTuple):
+    """What a formula's design has beside plain columns."""
+
+    groupings: Sequence[Grouping] = ()
+    smooths: Smooths = MappingProxyType({})
+    noise_columns: NoiseColumns = NoiseColumns()
 
 
 def formulate(
@@ -27,15 +40,21 @@ def formulate(
     names: Sequence[str],
     repeated_rows: Callable[[], Iterable[object]] = tuple,
     terms: Callable[[], Terms] = dict,
-    groupings: Sequence[Grouping] = (),
+    structure: Structure | None = None,
 ) -> Problem:
     """The Problem, unless its posterior is improper. `repeated_rows` names those for a refusal."""
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
-    problem = apply_priors(stated, stated.columns(stats, names, terms))
+    groupings, smooths, noise_columns = structure or Structure()
+    columns = without_curves(stated.columns(stats, names, terms), smooths)
+    problem = apply_priors(stated.for_slopes(smooths), columns)
+    problem = with_smooths(problem, stats, names, smooths, split_prior(stated.prior, smooths)[1])
     problem = with_groups(problem, groupings, stated.group_prior)
-    if problem.groups:
-        _require_solvable_with_groups(problem, stated)
+    if stated.noise is not None:
+        noise = stated.noise.apply(stats, problem.has_intercept, problem.sigma, noise_columns)
+        problem = replace(problem, noise=noise)
+    if problem.multilevel:
+        _require_solvable_multilevel(problem, stated)
     elif not (
         problem.scale_multiplies_all if stated.maximises_evidence else problem.shares_multiplier
     ):
@@ -66,26 +85,28 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
-def _require_solvable_with_groups(problem: Problem, stated: StatedPriors) -> None:
-    if problem.family not in (FLAT, GAUSSIAN):
+def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None:
+    these = "group effects" if problem.groups else "smooths or several learned scales"
+    these = type(stated.noise).__name__ if problem.noise else these
+    for family in {block.family for block in problem.proper_blocks} - {GAUSSIAN}:
         raise InputError(
-            f"A {problem.family.name.title()} prior cannot be used beside group effects. "
+            f"A {family.name.replace('_', ' ').title()} prior cannot be used with {these}. "
             "Use Normal(…), Normal.learned() or Flat()."
         )
     if stated.maximises_evidence:
         raise InputError(
-            "A scale of 'evidence' cannot be used beside group effects. Use Normal.learned(), "
-            "which integrates over it."
+            f"A scale of 'evidence' cannot be used with {these}. Use Normal.learned(), which "
+            "integrates over it."
         )
     if problem.stats.p > MAX_MIXED_COLUMNS:
         raise InputError(
-            f"Beside group effects the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
+            f"With {these}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
             f"{problem.stats.p:,}. Write a category with many levels as (1 | g)."
         )
     if problem.noise_free:
         raise InputError(
-            "The columns fit the response exactly, which leaves nothing for group effects or for "
-            "σ. Remove the group effects, or give sigma as a number."
+            f"The columns fit all {problem.stats.n:,} rows exactly, so σ is 0, which is not "
+            f"supported with {these}. Use fewer columns or a smaller k, or give sigma as a number."
         )
 
 
@@ -113,13 +134,15 @@ def _require_solvable_mix(problem: Problem) -> None:
         )
 
 
-def cautions(stated: StatedPriors, prior: Prior, problem: Problem) -> Iterator[str]:
-    """What the user should be warned of. `prior` is the slopes', with the default chosen."""
-    stats, system = problem.stats, problem.system
+def cautions(
+    stated: StatedPriors, prior: Prior, columns: Columns, problem: Problem
+) -> Iterator[str]:
+    """What the user should be warned of. `prior` is that of `columns`, with the default chosen."""
+    stats, system = columns.stats, columns.stats.system(columns.intercept)
     rest = prior.priors.get(REST) if isinstance(prior, ByTerm) else prior
     if (weak := rest == Normal.weak()) and not system.full_rank:
         yield (
-            f"{collinearity_message(problem.names, system.collinear(), problem.has_intercept)} "
+            f"{collinearity_message(columns.names, system.collinear(), columns.intercept)} "
             "The data cannot separate their effects, so these intervals come from the prior. "
             "The others are unharmed."
         )

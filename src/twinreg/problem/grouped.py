@@ -24,12 +24,11 @@ def with_groups(
             )
     if stats.groups is None:
         return problem
-    squares = stats.sums_of_squares(centred=True)[-1] * (not stats.constant(centred=True)[-1])
-    s_y, blocks = float(np.sqrt(squares / stats.total_weight)), []
+    blocks = []
     for grouping, sums in zip(groupings, stats.groups.factors, strict=True):
         _require_informative(problem, grouping, sums)
         prior = stated.get(grouping.name, GroupPrior())
-        blocks.append(prior.apply(grouping, sums, stats.total_weight, s_y))
+        blocks.append(prior.apply(grouping, sums, stats))
     return replace(problem, groups=tuple(blocks))
 
 

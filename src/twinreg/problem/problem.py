@@ -14,6 +14,8 @@ from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.decay import Decay, Span
+from twinreg.problem.noise.model import NoiseBlock
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales, join_blocks
 from twinreg.problem.priors.gaussian import FLAT, flat_block
 from twinreg.problem.priors.groups import GroupBlock
@@ -56,6 +58,7 @@ class Problem:
             are then given `at_origin`.
         groups: the prior of each grouping factor's effects b, which add Zb to the line. All else
             here describes the population's part, Xβ.
+        noise: what correlates or widens the noise, if it is not independent with one σ.
     """
 
     stats: SufficientStats
@@ -65,6 +68,7 @@ class Problem:
     scale_priors: Mapping[str, ScalePrior]
     origin: Array | None = None
     groups: tuple[GroupBlock, ...] = ()
+    noise: NoiseBlock | None = None
 
     # The data
 
@@ -97,12 +101,11 @@ class Problem:
 
     @cached_property
     def at_origin(self) -> "Problem":
-        """The same model in the columns H − x₀, whose intercept is α."""
+        """The same model in the columns H − x₀, whose intercept is α. Further sums are dropped."""
         if self.origin is None:
             return self
-        stats, move = self.stats, np.append(self.origin, 0.0)
-        groups = stats.groups and replace(stats.groups, shift=stats.groups.shift - move)
-        stats = replace(stats, shift=stats.shift - move, refinement=None, groups=groups)
+        shift = self.stats.shift - np.append(self.origin, 0.0)
+        stats = replace(self.stats, shift=shift, refinement=None, groups=None, noise=None)
         return replace(self, stats=stats, origin=None)
 
     def rows_at_origin(self, rows: Rows) -> Rows:
@@ -137,9 +140,17 @@ class Problem:
 
     @property
     def hyperparameter_names(self) -> list[str]:
-        """The scales, and then the sds and correlations of the group effects."""
-        groupings = (block.grouping for block in self.groups)
-        return [*self.scale_priors, *(n for g in groupings for n in g.sd_names + g.cor_names)]
+        """The noise's, the other scales, and the sds and correlations of the group effects."""
+        of_noise = [SIGMA, *(self.noise.names if self.noise else ())]
+        others = [name for name in self.scale_priors if name != SIGMA]
+        for grouping in (block.grouping for block in self.groups):
+            others += grouping.sd_names + grouping.cor_names
+        return of_noise[isinstance(self.noise, LevelSigmas) :] + others
+
+    @property
+    def multilevel(self) -> bool:
+        """Whether it has hyperparameters beyond σ and τ, so goes to `groups.py` in each twin."""
+        return bool(self.groups or self.noise or self.scale_priors.keys() - {SIGMA, SCALE})
 
     def given(self, **values: float) -> "Problem":
         """The same model, with some of its scales known."""
@@ -339,6 +350,10 @@ class Problem:
     @cached_property
     def tails(self) -> TailIndices:
         """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
+        if self.scale_priors.keys() - {SIGMA, SCALE}:  # These are lower bounds.
+            of_sigma = self.sigma.upper_index + self.marginal_df
+            least = min(x.upper_index for name, x in self.scale_priors.items() if name != SIGMA)
+            return TailIndices(of_sigma, least, of_sigma, min(least, of_sigma))
         if not self.shares_multiplier:
             tail, kappas = self.decay.tail, [block.scale_names for block in self.proper_blocks]
             identified = min(tail(kappa, [SIGMA]) for kappa in kappas)

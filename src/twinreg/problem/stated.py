@@ -13,6 +13,9 @@ import numpy as np
 
 from twinreg.common.errors import InputError, is_number, positive
 from twinreg.problem import priors
+from twinreg.problem.noise.ar1 import AR1
+from twinreg.problem.noise.model import Noise
+from twinreg.problem.noise.sigma_by import SigmaBy
 from twinreg.problem.priors.by_term import ByTerm, completed
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.groups import GroupPrior
@@ -23,6 +26,7 @@ from twinreg.problem.priors.scales import (
     ScalePrior,
 )
 from twinreg.problem.priors.values import ByName
+from twinreg.problem.smooths import Smooths, split_prior
 from twinreg.problem.stats.sufficient import SufficientStats
 
 
@@ -30,7 +34,7 @@ from twinreg.problem.stats.sufficient import SufficientStats
 def prior_classes() -> dict[str, Any]:
     """Every prior that a user can state, by name, for saved fits and the command line."""
     modules = pkgutil.iter_modules(priors.__path__, f"{priors.__name__}.")
-    return {
+    return {"AR1": AR1, "SigmaBy": SigmaBy} | {
         name: member
         for module in modules
         for name, member in inspect.getmembers(
@@ -49,9 +53,12 @@ class StatedPriors:
     intercept: Flat | Normal | None
     sigma: float | ScalePrior
     group_prior: Mapping[str, GroupPrior] = field(default_factory=lambda: ByName({}))
+    noise: Noise | None = None
 
     @staticmethod
-    def of(prior: Any, intercept: Any, sigma: Any, group_prior: Any = None) -> "StatedPriors":
+    def of(
+        prior: Any, intercept: Any, sigma: Any, group_prior: Any = None, noise: Any = None
+    ) -> "StatedPriors":
         """Check everything that can be checked without the data."""
         if isinstance(prior, Mapping):
             prior = ByTerm(prior)
@@ -68,7 +75,9 @@ class StatedPriors:
             raise InputError(
                 f"sigma must be a number or a prior such as HalfNormal(1), not {sigma!r:.60}."
             )
-        return StatedPriors(prior, _intercept(intercept), sigma, _group_prior(group_prior))
+        if not isinstance(noise, Noise | None):
+            raise InputError(f'noise must be AR1("time") or SigmaBy("g"), not {noise!r:.60}.')
+        return StatedPriors(prior, _intercept(intercept), sigma, _group_prior(group_prior), noise)
 
     @property
     def maximises_evidence(self) -> bool:
@@ -80,6 +89,10 @@ class StatedPriors:
         """All the slopes of a design, for a prior to be applied to."""
         sigma = self.sigma if isinstance(self.sigma, ScalePrior) else Known(self.sigma)
         return Columns(names, np.arange(stats.p), stats, self.intercept is not None, sigma, terms)
+
+    def for_slopes(self, smooths: Smooths) -> "StatedPriors":
+        """Without the priors of any smooths."""
+        return replace(self, prior=split_prior(self.prior, smooths)[0])
 
     def slopes_prior(self, columns: Columns) -> Prior:
         """`prior`, with the default wherever it is silent."""

@@ -88,6 +88,10 @@ class Block:
         names = tuple(other for other in self.scale_names if other != name)
         return replace(self, shape=self.shape.scaled(value), scale_names=names)
 
+    def renamed(self, old: str, new: str) -> "Block":
+        """The same block, with another name for one of its scales."""
+        return replace(self, scale_names=tuple(new if x == old else x for x in self.scale_names))
+
     def multiplier(self, scales: Scales) -> Any:
         """κ."""
         return reduce(mul, (scales[name] for name in self.scale_names)) if self.scale_names else 1.0

@@ -50,10 +50,9 @@ class ByTerm(Prior):
             blocks, own = prior.apply(columns._replace(names=names, chosen=chosen))
             if own and not prior.learns_scale:
                 blocks, own = [block.given(SCALE, own[SCALE].typical) for block in blocks], {}
-            if own and scales:
-                raise InputError(
-                    "Only one entry of the prior can learn its scale. Give the others a number."
-                )
+            if own and sum(x.learns_scale for x in self.priors.values()) > 1:
+                scale = f"sd({name})"
+                blocks, own = [block.renamed(SCALE, scale) for block in blocks], {scale: own[SCALE]}
             scales |= own
             for block in blocks:
                 groups.setdefault((block.family, block.scale_names), []).append(block)
@@ -115,13 +114,13 @@ def columns_named(
 ) -> dict[str, NDArray[np.intp]]:
     """The columns that each key names, whatever its spacing. "." names those that are left."""
     known: dict[str, Sequence[int]] = {**terms(), **{name: [j] for j, name in enumerate(names)}}
-    loosely = {_unspaced(name): name for name in known}
+    loosely = {unspaced(name): name for name in known}
     owner, found = np.full(len(names), None), {}
     for key in sorted(keys, key=lambda key: key == REST):
         if key == REST:
             found[key] = np.flatnonzero(np.equal(owner, None))  # type: ignore[call-overload]
             continue
-        if (name := key if key in known else loosely.get(_unspaced(key))) is None:
+        if (name := key if key in known else loosely.get(unspaced(key))) is None:
             hint = "Use intercept=." if key == "Intercept" else suggestion(key, known)
             raise InputError(
                 f"The prior names {key!r}, which is no term or column of the design. {hint}"
@@ -136,5 +135,5 @@ def columns_named(
     return found
 
 
-def _unspaced(name: str) -> str:
+def unspaced(name: str) -> str:
     return "".join(name.split())

@@ -13,6 +13,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.scales import HalfStudentT, Known, ScalePrior
 from twinreg.problem.priors.values import freeze
 from twinreg.problem.stats.by_level import LevelSums
+from twinreg.problem.stats.sufficient import SufficientStats
 
 
 class Grouping(NamedTuple):
@@ -105,8 +106,7 @@ class GroupPrior:
         elif self.sd is not None:
             object.__setattr__(self, "sd", _checked_sd(self.sd))
 
-    def apply(self, grouping: Grouping, sums: LevelSums, weight: float, s_y: float) -> GroupBlock:
-        """`weight` is Σw, and `s_y` the response's spread."""
+    def apply(self, grouping: Grouping, sums: LevelSums, stats: SufficientStats) -> GroupBlock:
         q = len(grouping.columns)
         each = self.cov or (self.sd if isinstance(self.sd, tuple) else (self.sd,) * q)
         if len(each) != q:
@@ -125,17 +125,21 @@ class GroupPrior:
         if self.sd is not None:
             priors = tuple(Known(sd) if isinstance(sd, float) else sd for sd in each)
             return GroupBlock(grouping, np.eye(q), priors, self.lkj)
-        if not s_y:
-            raise InputError(
-                f"The response is constant, so the default prior of {grouping.name!r} has no "
-                "width. State one in group_prior."
-            )
-        shape = _standardising(grouping, sums, weight)
-        return GroupBlock(grouping, shape, (HalfStudentT(3, 2.5 * s_y),) * q, self.lkj)
+        shape = _standardising(grouping, sums, stats.total_weight)
+        return GroupBlock(grouping, shape, (default_sd_prior(stats, grouping.name),) * q, self.lkj)
 
     def __repr__(self) -> str:
         given = {name: x for name, x in vars(self).items() if x != getattr(GroupPrior, name)}
         return f"GroupPrior({', '.join(f'{name}={x!r}' for name, x in given.items())})"
+
+
+def default_sd_prior(stats: SufficientStats, name: str) -> ScalePrior:
+    """HalfStudentT(3, 2.5 s_y), with s_y² = S_yy/Σw."""
+    if stats.constant(centred=True)[-1]:
+        raise InputError(
+            f"The response is constant, so the default prior of {name!r} has no width. State one."
+        )
+    return HalfStudentT(3, 2.5 * math.sqrt(stats.sums_of_squares(True)[-1] / stats.total_weight))
 
 
 def _standardising(grouping: Grouping, sums: LevelSums, weight: float) -> Array:

@@ -44,7 +44,8 @@ class GroupStats:
 
     Attributes:
         shift: [x₀, y₀].
-        crossed: the sparse block of ZᵀWZ for each pair of factors, the earlier one first.
+        crossed: the sparse block of ZᵀWZ for each pair of factors, the earlier one first. Where
+            differences of rows join two levels of one factor, its own block is here, not in `zz`.
     """
 
     shift: Array
@@ -52,29 +53,32 @@ class GroupStats:
     crossed: dict[tuple[int, int], sparse.csr_array]
 
     @staticmethod
-    def of(rows: Rows, shift: Array) -> "GroupStats":
-        columns = np.empty((len(rows), len(shift) + 1))
-        columns[:, 0] = 1.0
-        np.subtract(rows.H, shift[:-1], out=columns[:, 1:-1])
-        np.subtract(rows.y, shift[-1], out=columns[:, -1])
-        factors, plain, weighted = [], [], []
-        for group in rows.groups:
+    def of(rows: Rows, shift: Array, earlier: Rows | None = None) -> "GroupStats":
+        """Of the weighted rows, or of each less its row in `earlier`."""
+        columns = weighted_columns(rows, shift, earlier)
+        factors, spread, crossed = [], [], {}
+        for g, group in enumerate(rows.groups):
             q, basis = group.Z.shape[1], np.eye(group.Z.shape[1])
             if q > 1 and (group.Z[:, 0] == 1).all():
                 basis[0, 1:] = -group.Z[0, 1:]
-            Z = group.Z @ basis if q > 1 else group.Z
-            plain.append(by_level(group, Z))
-            weighted.append(by_level(group, Z * rows.w[:, None]).T)
-            zz, za = ((weighted[-1] @ x).reshape(group.levels, q, -1) for x in (Z, columns))
+            Z = _weighted(rows, group.Z @ basis if q > 1 else group.Z)
+            spread.append(by_level(group, Z))
+            if earlier is not None:
+                before = _weighted(earlier, earlier.groups[g].Z @ basis)
+                Z, spread[g] = Z - before, spread[g] - by_level(earlier.groups[g], before)
+                if (earlier.groups[g].codes != group.codes).any():
+                    Z, crossed[g, g] = 0 * Z, sparse.csr_array(spread[g].T @ spread[g])
+            zz, za = ((spread[g].T @ x).reshape(group.levels, q, -1) for x in (Z, columns))
             factors.append(LevelSums(basis, np.bincount(group.codes, None, group.levels), zz, za))
-        pairs = combinations(range(len(factors)), 2)
-        crossed = {(g, h): sparse.csr_array(weighted[g] @ plain[h]) for g, h in pairs}
+        for g, h in combinations(range(len(factors)), 2):
+            crossed[g, h] = sparse.csr_array(spread[g].T @ spread[h])
         return GroupStats(shift, tuple(factors), crossed)
 
     def to_arrays(self) -> list[np.ndarray]:
         sums = (array for sums in self.factors for array in vars(sums).values())
         blocks = (block.tocoo() for block in self.crossed.values())
-        return [self.shift, *sums, *(np.vstack([x.data, *x.coords]) for x in blocks)]
+        pairs = np.array([*self.crossed]).reshape(-1, 2)
+        return [self.shift, *sums, pairs, *(np.vstack([x.data, *x.coords]) for x in blocks)]
 
     @staticmethod
     def from_arrays(arrays: Iterator[Array], count: int) -> "GroupStats":
@@ -83,7 +87,7 @@ class GroupStats:
         for _ in range(count):
             basis, counts, zz, za = islice(arrays, 4)
             factors.append(LevelSums(basis, counts.astype(np.int64), zz, za))
-        for g, h in combinations(range(count), 2):
+        for g, h in next(arrays).astype(int).tolist():
             values, *places = next(arrays)
             shape = factors[g].size, factors[h].size
             crossed[g, h] = sparse.csr_array((values, np.array(places, np.int64)), shape)
@@ -113,17 +117,43 @@ class GroupStats:
 
     def __add__(self, other: "GroupStats") -> "GroupStats":
         """The sums over both sets of rows. Either may know of more levels than the other."""
-        other, factors = other.like(self), []
-        for one, two in zip(self.factors, other.factors, strict=True):
-            pairs = (one.counts, two.counts), (one.zz, two.zz), (one.za, two.za)
-            factors.append(LevelSums(one.basis, *(_padded_sum(*pair) for pair in pairs)))
-        crossed = {}
-        for (g, h), block in self.crossed.items():
-            shape = factors[g].size, factors[h].size
-            parts = block.tocoo(), other.crossed[g, h].tocoo()
-            first, second = (sparse.csr_array((x.data, x.coords), shape) for x in parts)
-            crossed[g, h] = first + second
+        counts = [
+            max(len(a.zz), len(b.zz)) for a, b in zip(self.factors, other.factors, strict=True)
+        ]
+        first, other, factors = self.with_levels(counts), other.like(self).with_levels(counts), []
+        for one, two in zip(first.factors, other.factors, strict=True):
+            factors.append(
+                LevelSums(one.basis, one.counts + two.counts, one.zz + two.zz, one.za + two.za)
+            )
+        crossed = {key: block + other.crossed.get(key, 0) for key, block in first.crossed.items()}
+        return GroupStats(self.shift, tuple(factors), other.crossed | crossed)
+
+    def with_levels(self, counts: Sequence[int]) -> "GroupStats":
+        """With empty levels added, to make so many for each factor."""
+        if [len(sums.zz) for sums in self.factors] == list(counts):
+            return self
+        factors = [
+            LevelSums(x.basis, *(_padded(array, count) for array in (x.counts, x.zz, x.za)))
+            for x, count in zip(self.factors, counts, strict=True)
+        ]
+        crossed = {key: block.copy() for key, block in self.crossed.items()}
+        for (g, h), block in crossed.items():
+            block.resize(factors[g].size, factors[h].size)
         return GroupStats(self.shift, tuple(factors), crossed)
+
+
+def weighted_columns(rows: Rows, shift: Array, earlier: Rows | None = None) -> Array:
+    """√w·[1, H − x₀, y − y₀], less the same of `earlier` if given."""
+    columns = np.empty((len(rows), len(shift) + 1))
+    columns[:, 0] = 1.0
+    np.subtract(rows.H, shift[:-1], out=columns[:, 1:-1])
+    np.subtract(rows.y, shift[-1], out=columns[:, -1])
+    columns = _weighted(rows, columns)
+    return columns if earlier is None else columns - weighted_columns(earlier, shift)
+
+
+def _weighted(rows: Rows, columns: Array) -> Array:
+    return columns if rows.weights is None else columns * np.sqrt(rows.weights)[:, None]
 
 
 def by_level(group: GroupRows, Z: Array) -> sparse.csr_array:
@@ -133,8 +163,5 @@ def by_level(group: GroupRows, Z: Array) -> sparse.csr_array:
     return sparse.csr_array((Z.ravel(), columns, np.arange(0, n * q + 1, q)), (n, q * group.levels))
 
 
-def _padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    short, long = sorted((first, second), key=len)
-    total = long.copy()
-    total[: len(short)] += short
-    return total
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    return np.pad(array, [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1))

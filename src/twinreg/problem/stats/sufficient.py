@@ -9,6 +9,7 @@ import numpy as np
 
 from twinreg.common.types import Array
 from twinreg.problem.stats.by_level import GroupStats
+from twinreg.problem.stats.components import NoiseStats
 from twinreg.problem.stats.system import LeastSquaresSystem, Refinement
 
 
@@ -30,6 +31,7 @@ class SufficientStats:
         refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
         precision: the relative rounding error of each column of [H, y] beyond float64's, if any.
         groups: the sums by level, if the model has group effects.
+        noise: what a noise model needs. It depends on all the rows at once, so a merge drops it.
     """
 
     n: int
@@ -41,6 +43,7 @@ class SufficientStats:
     refinement: Refinement | None = None
     precision: Array | None = None
     groups: GroupStats | None = None
+    noise: NoiseStats | None = None
     _systems: dict[bool, LeastSquaresSystem] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -105,6 +108,15 @@ class SufficientStats:
                 system = system.refined(self.refinement)
             self._systems[intercept] = system
         return self._systems[intercept]
+
+    def of_columns(self, chosen: np.ndarray) -> "SufficientStats":
+        """Of some columns of H, with y."""
+        kept = np.append(chosen, self.p)
+        arrays = self.shift[kept], self.offset[kept], compress(self.factor[:, kept])
+        precision = None if self.precision is None else self.precision[kept]
+        return SufficientStats(
+            self.n, self.sum_log_weights, self.total_weight, *arrays, None, precision
+        )
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         return SufficientStats.merge([self, other])

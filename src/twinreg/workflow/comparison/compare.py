@@ -9,6 +9,7 @@ import pandas as pd
 from twinreg.analytic.exact.fractional import log_fractional_evidence
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.comparison.loo import standard_error, warn_of_doubtful_rows
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -57,9 +58,9 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     reason, scores = _why_no_probability(fits, one_response), evidence
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
     fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
-    if fractional and any(post.problem.groups for post in fits.values()):
+    if fractional and any(post.problem.multilevel for post in fits.values()):
         # With one set of predictors, the default prior is the same in every model.
-        fractional = len({post.problem.coef_names for post in fits.values()}) > 1
+        fractional = len({tuple(post.model.columns.names) for post in fits.values()}) > 1
     if one_response and fractional:
         reason, scores = _fractional_evidence(fits)
     odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
@@ -97,10 +98,10 @@ def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, A
     # Training takes a row for each coefficient, and enough more to make σ's posterior proper.
     extra = max(1 + max(0.0, -x.sigma.upper_index) for x in problems.values())
     for name, problem in problems.items():
-        if problem.groups:
+        if problem.multilevel:
             return (
-                f"no prior was stated, and {name!r} has group effects, for which there is no "
-                "fractional evidence. Compare by elpd, or state the slopes' prior"
+                f"no prior was stated, and {name!r} has group effects, smooths or a noise model, "
+                "which have no fractional evidence. Compare by elpd, or state the slopes' prior"
             ), undefined
         if problem.residual_df <= extra:
             return (
@@ -126,7 +127,8 @@ def _improper_parts(post: SolvedModel) -> dict[str, Any]:
     """Each improper prior, with what fixes its units. Its constant cancels only against itself."""
     problem, parts = post.problem, dict[str, Any]()
     if not problem.sigma.proper:
-        parts[f"{type(problem.sigma).__name__}() on σ"] = 1.0
+        for name in problem.noise.names if isinstance(problem.noise, LevelSigmas) else ["σ"]:
+            parts[f"{type(problem.sigma).__name__}() on {name}"] = 1.0
     if problem.flat_intercept:
         parts["a flat intercept"] = 1.0
     per_weight = problem.stats.sums_of_squares(centred=False) / problem.stats.total_weight

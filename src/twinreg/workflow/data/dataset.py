@@ -18,6 +18,7 @@ from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
 from twinreg.formula.groups import require_room_for_groups
+from twinreg.problem.noise.model import Noise
 from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -68,6 +69,7 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> "Dataset":
         """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`.
@@ -78,8 +80,10 @@ class Dataset:
         second = _one_of(second, ("data", "table", "y"), read)
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
         if isinstance(first, str):
-            (opener,) = open_formulas([first], second, *settings)
+            (opener,) = open_formulas([first], second, *settings, noise)
             return Dataset(*opener(), opener)
+        if noise is not None:
+            raise InputError("noise names columns, so it needs a formula and a table, not X and y.")
         return Dataset(*open_arrays(first, second, *settings))
 
     @staticmethod
@@ -90,11 +94,15 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> list["Dataset"]:
         """One Dataset for each formula, all on the rows that are complete for every one."""
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
-        return [Dataset(*opener(), opener) for opener in open_formulas(formulas, table, *settings)]
+        return [
+            Dataset(*opener(), opener)
+            for opener in open_formulas(formulas, table, *settings, noise)
+        ]
 
     @staticmethod
     def under(
@@ -128,7 +136,7 @@ class Dataset:
     def stats(self) -> SufficientStats:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
-        if self.in_memory and (self.design.groupings or not self.design.plain):
+        if self.in_memory and (self.design.further_factors or not self.design.plain):
             return self._with_precision(compute_stats(self.rows))
         return self._with_precision(self._summed(compute_stats))
 
@@ -143,7 +151,9 @@ class Dataset:
 
         def one_pass(design: Design, scanner: Scanner) -> T:
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
-            direct = design.plain and not (isinstance(design.outcome, Call) or design.groupings)
+            direct = design.plain and not (
+                isinstance(design.outcome, Call) or design.further_factors
+            )
             direct = direct and {*scanner.selection.others} <= {design.response_column}
             return scanner.map_reduce(
                 partial(_measured, measure, design), _add, detects_missing=direct

@@ -33,7 +33,7 @@ class StatsAndExtremes:
         if len(rows) > count:
             kept = np.argpartition(_distances(rows, stats, intercept), -count)[-count:]
         # Indexing copies the rows, so the source may refill its buffer.
-        return StatsAndExtremes(stats, replace(rows, groups=())[kept], intercept)
+        return StatsAndExtremes(stats, replace(rows, groups=(), noise=None)[kept], intercept)
 
     def __add__(self, other: "StatsAndExtremes") -> "StatsAndExtremes":
         candidates = Rows.join([self.extremes, other.extremes])

@@ -11,6 +11,7 @@ from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import fit_states, is_categorical, stated_kinds
 from twinreg.formula.groups import group_formulas, refuse_repeats_of_categories
 from twinreg.formula.parser import Formula, expand_formula, parse_formula
+from twinreg.problem.noise.model import Noise
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights, weights_kind
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader, ReadingChangedError
@@ -52,15 +53,19 @@ def open_formulas(
     intercept: bool,
     missing: str,
     options: ReadOptions,
+    noise: Noise | None = None,
 ) -> list[Opener]:
     """Each formula on the rows that are complete for all."""
     formulas = [parse_formula(text) for text in texts]
     wanted = [*(name for formula in formulas for name in formula.columns), *weights_kind(weights)]
+    time, by = noise.columns if noise else (None, None)
+    wanted += filter(None, (time, by))
     source = open_table(table, wanted, options)
     source.require(wanted)
     if len(formulas) > 1 and not source.repeatable:
         raise InputError("Several formulas need several passes. Pass a path or a list of frames.")
-    designs = [_unfitted_design(formula, source, weights, intercept) for formula in formulas]
+    unfitted = (_unfitted_design(formula, source, weights, intercept) for formula in formulas)
+    designs = [replace(design, noise_time=time, noise_by=by) for design in unfitted]
     own = [stated_kinds(_factors(design)) for design in designs]
     shared = {name: kind for stated in own for name, kind in stated.items()}
     source.require(shared)
@@ -99,7 +104,7 @@ def open_more(
     if weights is not None and not design.weighted:
         design = replace(design, weighted=True)
     scanner = _make_scanner(design, reader, y, weights, missing)
-    if new_levels and (factors := [group.factor for group in design.group_formulas]):
+    if new_levels and (factors := design.growing_factors):
         found = fit_states(factors, reader.reading, scanner.preliminary_pass)
         design = design.with_levels_of(replace(design, reading=reader.reading, states=found))
     return design, scanner
@@ -107,7 +112,7 @@ def open_more(
 
 def _factors(design: Design) -> list[Expression]:
     assert design.outcome is not None
-    return [design.outcome, *design.factors, *design.group_factors]
+    return [design.outcome, *design.factors, *design.further_factors]
 
 
 def _unfitted_design(formula: Formula, source: Source, weights: Any, intercept: bool) -> Design:

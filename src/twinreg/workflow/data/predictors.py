@@ -16,6 +16,7 @@ from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import columns_in
+from twinreg.formula.new_rows import encode
 from twinreg.tables.labels import label_of
 from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.workflow.data.dataset import Dataset
@@ -114,7 +115,7 @@ class Predictors:
 
     def encode(self, frame: pd.DataFrame) -> Array:
         """[H, offset]: the offset is a last column, whose coefficient is 1."""
-        parts = self.design.encode(frame)
+        parts = encode(self.design, frame)
         return np.concatenate([np.column_stack([part.H, part.offset]) for part in parts])
 
     def with_values(self, values: Mapping[str, Any]) -> Array:

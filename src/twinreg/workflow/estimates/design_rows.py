@@ -12,6 +12,7 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Expression, columns_in, is_offset
+from twinreg.formula.new_rows import encode
 from twinreg.tables.dates import days
 from twinreg.workflow.data.predictors import shown_value
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -31,7 +32,7 @@ def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
     rows = np.zeros((len(frame), len(fit.problem.coef_names) + 1), order="F")
     rows[:, :first] = 1.0
     if fit.design.predictors:
-        parts = list(fit.design.encode(frame))
+        parts = list(encode(fit.design, frame))
         np.concatenate([part.H for part in parts], out=rows[:, first:-1])
         np.concatenate([part.offset for part in parts], out=rows[:, -1])
     return rows

@@ -24,7 +24,8 @@ def r_squared(fit: SolvedModel) -> RSquared:
     """V/(V + σ²), where V = Σ w(μ − μ̄)²/(n − 1) is the variance of the line over the rows.
 
     μ leaves out any offset, so this is the share of the variance of y − offset. Group effects add
-    their prior's Σ w zᵀΣz/n to V, which makes this Nakagawa's conditional R².
+    their prior's Σ w zᵀΣz/n to V, which makes this Nakagawa's conditional R². Under a noise model,
+    σ² is the noise's mean variance.
     """
     stats, draws = fit.problem.stats, fit.reference_draws
     if fit.problem.noise_free and stats.constant(centred=True)[-1]:
@@ -34,6 +35,7 @@ def r_squared(fit: SolvedModel) -> RSquared:
     for g, (block, root) in enumerate(zip(fit.problem.groups, draws.group_roots, strict=True)):
         moments = stats.groups.factors[g].moments(block.shape) / stats.n  # type: ignore[union-attr]
         variance += np.sum(root * (moments @ root), axis=(-2, -1))
-    values = variance / (variance + draws.sigma**2)
+    noise = fit.problem.noise.variance(draws.scales)[..., 0] if fit.problem.noise else 1.0
+    values = variance / (variance + draws.sigma**2 * noise)
     mcse = values.std() / np.sqrt(effective_size(values[..., None])[0])
     return RSquared(values.ravel(), mcse=float(mcse))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from twinreg.common.errors import InputError, is_number, listing, suggestion, warn
 from twinreg.formula.expressions import Column
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.workflow.data.predictors import checked_name, checked_value, shown_value
 from twinreg.workflow.display.facts import Facts
 from twinreg.workflow.estimates.averages import Averages, ByGroup, grid
@@ -69,6 +70,11 @@ def means(
     if scale and design.weighted:
         raise InputError(
             "The expected response depends on a row's weight, so a weighted fit has no "
+            "back-transformed means. Use predict(new, back_transform=True)."
+        )
+    if scale and isinstance(fit.problem.noise, LevelSigmas):
+        raise InputError(
+            "The expected response depends on a row's σ, so a fit with SigmaBy has no "
             "back-transformed means. Use predict(new, back_transform=True)."
         )
     found = _averages(population, values, groups, balanced).lines()

@@ -21,6 +21,7 @@ class BackTransformed(Quantities):
     """E y, where the transformed response is N(μ, σ²·noise) and μ is `line`.
 
     Without noise or shift, a logarithm's is exp(kμ): a ratio, if μ is a difference of two lines.
+    `nodes` gives μ and its variances directly, as `_given_sigma` would.
     """
 
     fit: SolvedModel
@@ -28,6 +29,7 @@ class BackTransformed(Quantities):
     scale: ResponseScale
     noise: Array
     sampled: bool = False
+    nodes: tuple[Mixture, Array] | None = None
 
     def __len__(self) -> int:
         return len(self.line)
@@ -48,7 +50,7 @@ class BackTransformed(Quantities):
     def _known_variance(self) -> Array | None:
         """σ²·noise, if the quantities are functions of μ alone."""
         problem = self.fit.problem
-        if self.line.terms:
+        if self.nodes or (problem.noise and self.noise.any()):
             return None
         if problem.sigma.known or problem.noise_free or not self.noise.any():
             return self.fit.solution.sigma.median() ** 2 * self.noise
@@ -57,6 +59,8 @@ class BackTransformed(Quantities):
     @cached_property
     def _given_sigma(self) -> tuple[Mixture, Array]:
         """μ as a mixture of Gaussians that each have one σ, and σ²·noise as (quantity, node)."""
+        if self.nodes:
+            return self.nodes
         mixture, sigmas = self.line.given_sigma
         return mixture, np.outer(self.noise, sigmas**2)
 
@@ -88,12 +92,12 @@ class BackTransformed(Quantities):
             return (special.ndtr((high - loc) / sd) - special.ndtr((low - loc) / sd)) @ mu.weights
 
     def _by_inversion(self, levels: Sequence[float]) -> Array:
-        """The quantiles of μ and σ at a third of the tail bracket the root, by Bonferroni."""
-        tail = min(*levels, 1 - max(levels)) / 3
-        mu = self.line.quantiles([tail, 1 - tail])
-        sigma = self.fit.solution.sigma.quantile(np.array([tail, 1 - tail]))
+        """The quantiles of μ at a third of the tail, and the extremes of σ, bracket the root."""
+        tail, known = min(*levels, 1 - max(levels)) / 3, self._known_variance
+        line, variances = self._given_sigma if known is None else (self.line, known[:, None])
+        mu = line.quantiles([tail, 1 - tail])
         extremes = np.array([np.clip(0, *mu), np.abs(mu).max(axis=0)])
-        low, high = self.scale.expected(extremes, np.outer(sigma**2, self.noise))
+        low, high = self.scale.expected(extremes, np.array([variances.min(1), variances.max(1)]))
 
         def excess(at: Array, which: Array, level: Array) -> Array:
             return self._cdf(at.ravel(), which.ravel().astype(int)).reshape(at.shape) - level

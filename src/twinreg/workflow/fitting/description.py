@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from twinreg.problem.noise.ar1 import RHO
 from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.priors.groups import GroupBlock, GroupPrior
+from twinreg.problem.priors.scales import ScalePrior
 from twinreg.workflow.display.facts import (
     MAX_ROWS_SHOWN,
     Facts,
@@ -22,7 +24,8 @@ from twinreg.workflow.display.rounding import counted
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 
-_SYMBOLS = {SIGMA: "σ", SCALE: "τ"}
+_SYMBOLS = {SIGMA: "σ", SCALE: "τ", RHO: "ρ"}
+_NEARLY_ALL = 0.85
 
 
 def model_facts(model: ModelAndData) -> Facts:
@@ -33,12 +36,21 @@ def model_facts(model: ModelAndData) -> Facts:
         baselines = [f"{name} = {level}" for name, level in design.baselines.items()]
         facts.append(("baselines", ", ".join(baselines[:8] + ["…"] * (len(baselines) > 8))))
     facts.append(("intercept", str(model.stated.intercept or "none")))
-    if problem.names:
+    if model.columns.names:
         facts.append(("slopes", _slopes(model)))
     facts += [("groups", _groups(model, block)) for block in problem.groups]
+    for name in design.smooths:
+        prior, knots = problem.scale_priors[f"sd({name})"], len(design.states[name]["knots"])
+        facts.append(("smooth", f"{name}, {knots} knots: sd {_value_or_prior(prior)}"))
+    if (noise := model.stated.noise) is not None:
+        facts.append(("noise", str(noise)))
     sigma = problem.sigma
     facts.append(("σ", f"{sigma.typical:.6g}, known") if sigma.known else ("σ prior", str(sigma)))
     return facts
+
+
+def _value_or_prior(prior: ScalePrior) -> str:
+    return f"= {prior.typical:.4g}" if prior.known else f"~ {prior}"
 
 
 def _groups(model: ModelAndData, block: GroupBlock) -> str:
@@ -47,7 +59,7 @@ def _groups(model: ModelAndData, block: GroupBlock) -> str:
     text = f"{grouping.name}, {counted(len(grouping.levels), 'level')}: "
     if stated.cov is not None:
         return f"{text}covariance known"
-    sds = dict.fromkeys(f"= {x.typical:.4g}" if x.known else f"~ {x}" for x in block.sd_priors)
+    sds = dict.fromkeys(map(_value_or_prior, block.sd_priors))
     text += f"sd {', '.join(sds)}"
     if stated.sd is None and grouping.columns != ("Intercept",):
         text += " on standardised columns"
@@ -71,7 +83,7 @@ def _slopes(model: ModelAndData) -> str:
 
 def advice(model: ModelAndData) -> list[str]:
     """What the user was warned of, and whether another prior would predict better."""
-    notes, stats = list(model.notes), model.problem.stats
+    notes, stats = list(model.notes), model.columns.stats
     if model.prior == Normal.weak() and 2 * stats.p > stats.n:
         notes.append(
             "With more than half as many columns as rows, these intervals stay honest, but "
@@ -80,11 +92,29 @@ def advice(model: ModelAndData) -> list[str]:
     return notes
 
 
+def smooth_facts(post: SolvedModel) -> tuple[Facts, list[str]]:
+    """Each smooth's effective degrees of freedom, its line included, and notes of a small k."""
+    facts, notes = [], []
+    for name, block in post.curves.items():
+        state, curved = post.design.states[name], post.multilevel.degrees_of_freedom(block)
+        per_curve, knots = len(state["values"][0]), len(state["knots"])
+        lines = (knots - per_curve - 1) * len(block) // per_curve
+        facts.append((name, f"{curved + lines:.1f} effective degrees of freedom"))
+        if curved > _NEARLY_ALL * len(block) and not state["all_values"]:
+            notes.append(
+                f"{name} uses nearly all its freedom, so k is too small to follow the curve. "
+                f"Try k={2 * knots}."
+            )
+    return facts, notes
+
+
 def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[str]]:
-    summary, notes = summary_table(post, prob), advice(post.model)
+    summary, (curves, too_stiff) = summary_table(post, prob), smooth_facts(post)
+    summary = summary.drop(summary.index[[j for x in post.curves.values() for j in x.columns]])
+    notes = advice(post.model) + too_stiff
     method = f"{post.solution.method}, exact"
     if post.solution.chains is not None or post.solution.effective_size < np.inf:
-        error = (post.solution.mcse / summary["sd"]).max()
+        error = np.max(post.solution.mcse / post.solution.coefficients.sd)
         method = post.solution.method + (
             f", Monte Carlo error at most {error:.2g} sd" if error > 0 else ""
         )
@@ -101,7 +131,7 @@ def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[st
         for name in post.problem.hyperparameter_names
         if name not in post.problem.scale_priors or name in post.problem.unknown_scales
     ]
-    return coefficient_table(summary, prob), [*facts, ("method", method)], notes
+    return coefficient_table(summary, prob), [*curves, *facts, ("method", method)], notes
 
 
 def model_text(model: ModelAndData) -> str:

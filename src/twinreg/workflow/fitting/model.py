@@ -13,10 +13,12 @@ from twinreg.formula.design import Design
 from twinreg.problem.formulate import cautions, formulate
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
-from twinreg.problem.priors.prior import Prior
+from twinreg.problem.priors.prior import Columns, Prior
 from twinreg.problem.problem import Problem
+from twinreg.problem.smooths import without_curves
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import require_workable_sizes
+from twinreg.problem.stats.components import NoiseStats
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.tables.dropped import Dropped
 from twinreg.workflow.data.dataset import Dataset
@@ -56,6 +58,7 @@ class ModelAndData:
             stated = replace(stated, intercept=None)
         extremes = None if data.in_memory else data.stats_and_extremes.extremes
         stats = data.refined_stats(always=isinstance(stated.prior, Flat))
+        stats = _with_noise(stated, stats, data)
         model = ModelAndData.build(stated, data.design, stats, data.dropped, data)
         if extremes is not None:
             model.leverage_limit.compute([extremes])
@@ -78,7 +81,7 @@ class ModelAndData:
             design.names,
             lambda: _repeated_rows(data),
             lambda: design.term_columns,
-            design.groupings,
+            design.structure,
         )
         if stated.maximises_evidence and SCALE in problem.scale_priors:
             if problem.noise_free:  # The limit is the same at every scale, so it has none.
@@ -94,14 +97,26 @@ class ModelAndData:
     @cached_property
     def prior(self) -> Prior:
         """The slopes' prior, with the default chosen."""
+        return self.stated.for_slopes(self.design.structure.smooths).slopes_prior(self.columns)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """Those that `prior` covers: all but the smooths' curved ones."""
         design = self.design
         columns = self.stated.columns(self.problem.stats, design.names, lambda: design.term_columns)
-        return self.stated.slopes_prior(columns)
+        return without_curves(columns, design.structure.smooths)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the user was warned of."""
-        return tuple(cautions(self.stated, self.prior, self.problem))
+        return tuple(
+            cautions(
+                self.stated.for_slopes(self.design.structure.smooths),
+                self.prior,
+                self.columns,
+                self.problem,
+            )
+        )
 
     def rows(self, data: Any = None) -> Dataset:
         """The fitted rows, from `data` or from the source, checked against the fit."""
@@ -123,6 +138,7 @@ class ModelAndData:
         if (both := self._joined(more, stats)) is not None:
             new = ModelAndData.of(self.stated, both)
         else:
+            stats = _with_noise(self.stated, stats, more, earlier.noise)
             new = ModelAndData.build(
                 self.stated, self.design.with_levels_of(more.design), stats, dropped
             )._with_warnings()
@@ -147,6 +163,19 @@ class ModelAndData:
         for note in self.notes:
             warn(note)
         return self
+
+
+def _with_noise(
+    stated: StatedPriors, stats: SufficientStats, data: Dataset, earlier: NoiseStats | None = None
+) -> SufficientStats:
+    """With what any noise model needs, from a pass of its own."""
+    if stated.noise is None:
+        return stats
+    if not data.repeatable:
+        raise InputError("A noise model reads the rows twice. Pass a path or a list of frames.")
+    # A series is put in order in memory, which `rows` checks the room for.
+    chunks = data.chunks() if data.design.noise_time is None else [data.rows]
+    return replace(stats, noise=stated.noise.statistics(chunks, stats.shift, data.labels, earlier))
 
 
 def _repeated_rows(data: Dataset | None) -> list[object]:

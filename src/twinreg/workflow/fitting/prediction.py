@@ -1,4 +1,4 @@
-"""Predictions at new or fitted rows: bands, joint draws, the design matrix and residuals."""
+"""Predictions at new or fitted rows: bands, the design matrix and residuals."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,18 +11,18 @@ from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.solution import Combinations, group_line
 from twinreg.common.errors import InputError, equal_tails, listing, warn
 from twinreg.common.progress import progress
-from twinreg.common.rows import GroupRows, Rows
+from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.formula.design import NewRows
+from twinreg.formula.new_rows import NewRows, encode
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.back_transformed import BackTransformed
 from twinreg.workflow.fitting.quantities import Linear
 from twinreg.workflow.fitting.response_scale import response_scale
-from twinreg.workflow.fitting.solved import SolvedModel, joint_draws
+from twinreg.workflow.fitting.solved import SolvedModel
 
 if TYPE_CHECKING:
-    import xarray as xr
+    pass
 
 
 class Bands:
@@ -37,7 +37,7 @@ class Bands:
 
     def at(self, rows: Rows) -> list[Array]:
         """At complete rows, whose `y` holds the offset."""
-        offset, (line, observation) = rows.y, self.fit.solution.predict(rows.H, rows.w, rows.groups)
+        offset, (line, observation) = rows.y, self.fit.solution.predict_rows(rows)
         of_line = [offset + line.mean, line.sd, *offset + line.quantiles(self.levels)]
         return [*of_line, observation.sd, *offset + observation.quantiles(self.levels)]
 
@@ -55,11 +55,17 @@ class BackTransformedBands(Bands):
 
     def at(self, rows: Rows) -> list[Array]:
         fit, levels, offset, weights = self.fit, [0.5, *self.levels], rows.y, rows.w
-        line = Linear(fit, fit.problem.with_ones(rows.H), offset, list(enumerate(rows.groups)))
-        observation = fit.solution.predict(rows.H, weights, rows.groups)[1]
+        line = Linear(fit, fit.problem.with_ones(rows.H), offset)
+        mu, observation = fit.solution.predict_rows(rows)
         # Where the observation's band is read from draws, exact ends would cost far more than it.
         sampled = not isinstance(observation, Mixture)
         expected = BackTransformed(fit, line, self._scale, 1 / weights, sampled)
+        if fit.problem.multilevel:
+            assert isinstance(mu, Mixture) and isinstance(observation, Mixture)
+            variance = observation.scale**2 - mu.scale**2
+            expected = replace(
+                expected, nodes=(replace(mu, loc=mu.loc + offset[:, None]), variance)
+            )
         new = self._scale.inverse(offset + observation.quantiles(levels))
         return [*expected.quantiles(levels), *new]
 
@@ -80,6 +86,8 @@ def predictions(
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     bands = (BackTransformedBands if back_transform else Bands)(post, prob)
+    if post.design.noise_time is not None and not population:
+        bands.weighted_columns = slice(None)  # A forecast depends on the weight too.
     size, leverage_limit = bands.block_rows, post.model.leverage_limit
     unweighted = 0
 
@@ -94,9 +102,9 @@ def predictions(
         return found
 
     with progress("Predicting") as advance:
-        for rows in _rows(post, new, weights, read_options, not population):
-            w = _weights(post, rows)
-            whole = Rows(rows.H, rows.offset, w, groups=rows.groups)
+        for rows in rows_to_predict(post, new, weights, population, read_options):
+            w = weights_of(post, rows)
+            whole = Rows(rows.H, rows.offset, w, groups=rows.groups, noise=rows.noise)
             blocks = list(whole.blocks(size)) or [whole]
             # The first block fills the solution's caches, which the threads then share.
             parts = [of_block(blocks[0])]
@@ -111,49 +119,14 @@ def predictions(
                 table["new_group"] = np.any(unseen, axis=0)
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
-    _warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
-
-
-def predicted_draws(
-    fit: SolvedModel,
-    new: Any,
-    count: int,
-    noise: bool,
-    seed: int,
-    weights: Any,
-    population: bool = False,
-    **read_options: Any,
-) -> "xr.DataArray":
-    """Xβ + Zb + offset, plus N(0, σ²/w) if there is `noise`, for each joint draw."""
-    import xarray as xr
-
-    parts = list(_rows(fit, new, weights, read_options, not population))
-    X = _design_frame(fit, parts)
-    groups = list(map(GroupRows.join, *(rows.groups for rows in parts)))
-    draws = joint_draws(fit, count, seed, len(X), bool(groups))
-    values = draws.beta[0] @ X.to_numpy().T
-    values += np.concatenate([rows.offset for rows in parts])
-    for g, group in enumerate(groups):
-        # The rows of one new level share its effects, which come from the population.
-        shape = count, max(0, int(group.codes.max(initial=0)) + 1 - group.levels), group.Z.shape[1]
-        half = fit.problem.groups[g].shape @ draws.group_roots[g][0]
-        unseen = np.random.default_rng([seed, 6, g]).standard_normal(shape) @ half.mT
-        values += group_line(np.hstack([draws.group_effects[g][0], unseen]), group)
-    if noise:
-        w = np.concatenate([_weights(fit, rows) for rows in parts])
-        errors = np.random.default_rng([seed, 5]).standard_normal(values.shape)
-        errors *= draws.sigma[0][:, None]
-        errors /= np.sqrt(np.where(w > 0, w, np.nan))
-        values += errors
-        _warn_of_weights(int((X.notna().all(axis=1) & ~(w > 0)).sum()), "noise", "the draws")
-    obs = pd.RangeIndex(len(X)) if X.index.nlevels > 1 else X.index.rename("obs")
-    coords = {"draw": np.arange(count), "obs": obs}
-    return xr.DataArray(values, coords, ("draw", "obs"), fit.design.response)
+    warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
 
 
 def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFrame:
     """X, with a column for each coefficient. An incomplete row is NaN."""
-    return _design_frame(fit, list(_rows(fit, new, None, read_options)))
+    if new is None:
+        return design_frame(fit, list(rows_to_predict(fit, None, None, True, read_options)))
+    return design_frame(fit, list(encode(fit.design, new, **read_options)))
 
 
 def residuals(fit: SolvedModel) -> pd.Series:
@@ -174,21 +147,24 @@ def mean_line(fit: SolvedModel) -> Callable[[Rows], Array]:
     )
 
 
-def _rows(
-    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any], grouped: bool = False
+def rows_to_predict(
+    fit: SolvedModel, new: Any, weights: Any, population: bool, read_options: dict[str, Any]
 ) -> Iterator[NewRows]:
-    """The rows of `new`, or the fitted ones if it is None; with their levels if `grouped`."""
+    """The rows of `new`, or the fitted ones if it is None.
+
+    The `population` has no group effects and no forecast, but each level keeps its σ.
+    """
+    with_noise = not population or fit.design.noise_time is None
     if new is not None:
-        return fit.design.encode(new, weights, grouped, **read_options)
+        return encode(fit.design, new, weights, not population, with_noise, **read_options)
     if given := [*["weights"] * (weights is not None), *read_options]:
         raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
     data = _fitted(fit)
 
     def as_new(rows: Rows) -> NewRows:
-        labels = data.labels(rows.source_positions)
-        return NewRows(
-            rows.H, rows.offset, np.ones(len(rows), bool), labels, rows.w, rows.groups * grouped
-        )
+        labels, complete = data.labels(rows.source_positions), np.ones(len(rows), bool)
+        further = rows.groups * (not population), rows.noise if with_noise else None
+        return NewRows(rows.H, rows.offset, complete, labels, rows.w, *further)
 
     return map(as_new, data.chunks())
 
@@ -202,14 +178,14 @@ def _fitted(fit: SolvedModel) -> Dataset:
     return fit.model.rows()
 
 
-def _weights(fit: SolvedModel, rows: NewRows) -> Array:
+def weights_of(fit: SolvedModel, rows: NewRows) -> Array:
     """Each row's precision. After a weighted fit there is no default."""
     if rows.weights is not None:
         return rows.weights
     return np.full(len(rows.H), np.nan if fit.design.weighted else 1.0)
 
 
-def _design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
+def design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
     X = fit.problem.with_ones(np.concatenate([rows.H for rows in parts]))
     X[~np.concatenate([rows.complete for rows in parts])] = np.nan
     index = parts[0].index.append([rows.index for rows in parts[1:]])
@@ -220,7 +196,7 @@ def _in_words(names: list[str]) -> str:
     return listing(names).replace("'", "")
 
 
-def _warn_of_weights(count: int, part: str, results: str) -> None:
+def warn_of_weights(count: int, part: str, results: str) -> None:
     if count:
         warn(
             f"A new observation's {part} needs its weight, so {results} are NaN in "

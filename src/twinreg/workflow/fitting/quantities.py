@@ -135,7 +135,7 @@ class Linear(Quantities):
     @property
     def given_sigma(self) -> tuple[Mixture, Array]:
         """The marginals as mixtures of Gaussians that each have one σ, and those values of σ."""
-        if self.fit.problem.groups:
+        if self.fit.problem.multilevel:
             mixture = self.fit.multilevel.mixture_of(self._weights)
             mixture = replace(mixture, loc=mixture.loc + self.constant[:, None])
             return mixture, self.fit.multilevel.node_sigmas

@@ -15,6 +15,7 @@ from twinreg.analytic.solution import Draws, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.formula.design import Design
+from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
 from twinreg.workflow.fitting.model import ModelAndData
 
@@ -47,8 +48,14 @@ class SolvedModel:
 
     @property
     def multilevel(self) -> "Multilevel":
-        """The solution of a fit with group effects."""
+        """The solution, if `Problem.multilevel`."""
         return cast("Multilevel", self.solution)
+
+    @property
+    def curves(self) -> dict[str, Block]:
+        """The block of each smooth's curved part."""
+        first, smooths = self.problem.has_intercept, self.design.structure.smooths
+        return {name: self.problem.block_of(first + own[0]) for name, own in smooths.items()}
 
     @cached_property
     def reference_draws(self) -> Draws:

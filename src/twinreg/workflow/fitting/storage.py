@@ -20,6 +20,7 @@ from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import StatedPriors, prior_classes
 from twinreg.problem.stats.by_level import GroupStats
+from twinreg.problem.stats.components import NoiseStats
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
@@ -36,7 +37,7 @@ def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
     refinement, problem = stats.refinement, post.problem
     found = model.stated.maximises_evidence and SCALE in problem.scale_priors
-    further = stats.groups.to_arrays() if stats.groups else []
+    further = [x for part in (stats.groups, stats.noise) if part for x in part.to_arrays()]
     saved = {
         "shapes": [array.shape for array in further],
         "stated": {
@@ -118,6 +119,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         refinement,
         precision and np.array(precision, float).reshape(shift.shape),
         GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None,
+        NoiseStats.from_arrays(further, len(design.groupings)) if design.noise_layout else None,
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),

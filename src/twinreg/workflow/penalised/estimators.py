@@ -160,10 +160,13 @@ def open_data(
         )
     if not isinstance(standardize, bool | np.bool_):
         raise InputError(f"standardize must be True or False, not {standardize!r:.60}.")
+    if "noise" in reading:
+        raise InputError("A penalised fit takes no noise model. Use Regression.")
     data = Dataset.open(X, y, weights=weights, intercept=bool(intercept), **reading)
-    if data.design.groupings:
+    if data.design.groupings or data.design.smooths:
         raise InputError(
-            "A penalised fit takes no group effects. Use Regression, whose mode is ridge on them."
+            "A penalised fit takes no group effects or smooths. Use Regression, whose mode is "
+            "ridge on them."
         )
     return data, Procedure(kind, data.design.intercept, bool(standardize))
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from twinreg.analytic.penalised.procedure import Procedure
 from twinreg.common.types import Array
+from twinreg.formula.new_rows import encode
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.problem.problem import INTERCEPT
@@ -82,7 +83,7 @@ class Fit(Printed):
         intercept = self.coef_values[0] if self.design.intercept else 0.0
         parts = [
             pd.Series(intercept + rows.H @ self._slopes + rows.offset, rows.index)
-            for rows in self.design.encode(new, **read_options)
+            for rows in encode(self.design, new, **read_options)
         ]
         return (pd.concat(parts) if parts else pd.Series([], dtype=float)).rename("mean")
 

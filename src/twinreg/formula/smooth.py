@@ -1,0 +1,95 @@
+"""The curved part of a penalised spline, s(x). The parser adds its straight line."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.errors import InputError, positive
+from twinreg.common.limits import MAX_MIXED_COLUMNS
+from twinreg.common.types import Array
+from twinreg.formula.bases import at_most
+from twinreg.formula.quantiles import quantiles
+from twinreg.formula.transforms import Fitting, State, Transform, min_and_max, numbered
+
+DEFAULT_KNOTS = 20
+
+
+class Smooth(Transform):
+    """A natural or cyclic cubic spline f, with k knots: at quantiles, or evenly over a period.
+
+    The columns have no straight part over the knots, and ∫ f″² = roughness·‖u‖² for coefficients u.
+    So u ~ N(0, τ²I) is the smoothing spline's prior. They are scaled so that τ² is then the mean
+    variance of f at the knots.
+    """
+
+    usage = "s(x), s(x, k=20), s(x, by=g) or s(x, period=12)"
+
+    def __init__(self, k: Any = None, period: Any = None) -> None:
+        self.k = None if k is None else at_most("k", k, MAX_MIXED_COLUMNS, 3)
+        self.period = None if period is None else positive("period", period)
+        self.by: Any = None
+
+    def fit(self, dimension: int) -> Fitting:
+        wanted = self.k or DEFAULT_KNOTS
+
+        def few_values(x: Array) -> Array:
+            """The distinct values, or more than k of them."""
+            head = np.unique(self._wrapped(x[: 100 * wanted, 0]))
+            return head if len(head) > wanted else np.unique(self._wrapped(x[:, 0]))[: wanted + 1]
+
+        values = yield few_values, lambda a, b: np.union1d(a, b)[: wanted + 1]
+        if len(values) < 3:
+            raise InputError("it needs at least 3 distinct values. Use the column without s().")
+        if self.k is None:  # Rows must be left over for σ.
+            wanted = min(wanted, max(3, (yield len, operator.add) // 2))
+        if len(values) <= wanted:
+            knots = values
+        elif self.period is None:
+            knots = yield from quantiles(np.linspace(0, 1, wanted), -np.inf, np.inf, distinct=True)
+        else:
+            (first,), _ = yield min_and_max()
+            knots = first + self.period * np.arange(wanted) / wanted
+        knots = np.unique(knots)
+        if len(knots) < 3:
+            raise InputError("nearly all its values are the same. Use the column without s().")
+        return {"knots": knots.tolist(), "all_values": len(values) <= wanted, **self._basis(knots)}
+
+    def _wrapped(self, x: Array) -> Array:
+        """Within one period, and rounded so that 13.1 and 1.1 are one value."""
+        return x if self.period is None else np.round(x / self.period, 9) % 1 * self.period
+
+    def _spline(self, knots: Array, values: Array) -> Any:
+        from scipy.interpolate import CubicSpline
+
+        if self.period is None:
+            return CubicSpline(knots, values, bc_type="natural")
+        closed = np.append(knots, knots[0] + self.period), np.vstack([values, values[:1]])
+        return CubicSpline(*closed, bc_type="periodic")
+
+    def _basis(self, knots: Array) -> State:
+        """Each column's values at the knots, from the singular vectors of the roughness."""
+        spline = self._spline(knots, np.eye(len(knots)))
+        # f″ is linear between knots, so two Gauss points in each gap integrate its square exactly.
+        gaps = np.diff(spline.x)
+        points = spline.x[:-1] + gaps * (0.5 + np.array([[-0.5], [0.5]]) / np.sqrt(3))
+        root = (spline(points, 2) * np.sqrt(gaps / 2)[:, None]).reshape(-1, len(knots))
+        curved = len(knots) - (2 if self.period is None else 1)
+        _, sizes, axes = np.linalg.svd(root, full_matrices=False)
+        basis = (axes[:curved].T / sizes[:curved])[:, ::-1]
+        basis *= np.sign(np.sqrt(np.arange(2, len(knots) + 2)) @ basis**3)  # Either sign would do.
+        roughness = len(knots) / np.sum(basis**2)
+        return {"values": (basis * np.sqrt(roughness)).tolist(), "roughness": float(roughness)}
+
+    def apply(self, x: Array, state: State) -> Array:
+        knots = np.array(state["knots"])
+        spline = self._spline(knots, np.array(state["values"]))
+        if self.period is not None:
+            return spline(x[:, 0])
+        inside = x[:, 0].clip(knots[0], knots[-1])
+        columns, beyond = spline(inside), np.flatnonzero(inside != x[:, 0])
+        columns[beyond] += spline(inside[beyond], 1) * (x[beyond] - inside[beyond, None])
+        return columns
+
+    def names(self, label: str, inputs: list[str], state: State) -> list[str]:
+        return numbered(label, len(state["values"][0]))

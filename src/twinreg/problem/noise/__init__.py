@@ -1,0 +1,1 @@
+"""Noise that is autocorrelated, or whose spread differs between levels."""
