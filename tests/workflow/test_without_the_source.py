@@ -36,7 +36,7 @@ def test_a_stream_finds_its_largest_leverage_in_any_order(table, order):
 
 def test_a_deleted_file_is_not_needed(table, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "SMALL_BYTES", 1 << 14)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1 << 15)
+    monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 1 << 15)
     table.to_csv(path := tmp_path / "rows.csv", index=False)
     post = tr.Regression("y ~ x + z + g", path).solve()
     assert not post.model.data.in_memory

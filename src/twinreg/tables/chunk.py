@@ -14,13 +14,11 @@ class Chunk:
     Attributes:
         start: the position of its first row in the table.
         lines: for a text file or a sheet, each row's number as a spreadsheet shows it.
-        encoding: that of a text file, unless it has been ASCII up to here.
     """
 
     frame: pd.DataFrame
     start: int = 0
     lines: NDArray[np.int64] | None = None
-    encoding: str | None = None
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -136,7 +136,7 @@ class Reader:
             kinds,
             options,
             source.text_or_sheet,
-            found.encoding,
+            source.encoding,
             source.delimiter,
             decimal,
             point,
@@ -162,8 +162,6 @@ def _confirm_and_convert[T](
     head: dict[str, Tally], convert: Convert[T], reading: Reading, chunk: Chunk
 ) -> T:
     """Look for the contradictions that converting the chunk would not reveal."""
-    if chunk.encoding not in (None, reading.encoding):
-        raise _ContradictionError(f"The text is in {chunk.encoding}. Pass that as encoding=.")
     for name, earlier in head.items():
         column, kind, zone = chunk.frame[name], reading.kinds[name], reading.zones.get(name)
         if kind == "date":

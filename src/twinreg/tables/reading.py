@@ -28,7 +28,7 @@ class Reading:
         options: what the user gave.
         text_or_sheet: whether it is delimited text or a spreadsheet. Their columns have no
             declared types, and spaces and letter case may be inconsistent.
-        encoding: None for ASCII, and for a table that is not text.
+        encoding: None for a table that is not text.
         expects_point: whether the . in 1.234 is a decimal point if `decimal` is None.
         date_orders: the order of day, month and year, for each column that needs one.
         zones: the time zone or UTC offset of each column that has one, or MIXED_OFFSETS.

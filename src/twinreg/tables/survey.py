@@ -42,7 +42,6 @@ class Survey:
     tallies: dict[str, Tally] = field(default_factory=dict)
     marks: Counter[str] = field(default_factory=Counter)
     precisions: dict[str, float] = field(default_factory=dict)
-    encoding: str | None = None
 
     @staticmethod
     def of(
@@ -68,7 +67,7 @@ class Survey:
                 if dtypes[j].kind == "O" and (kind or kind_of(tallies[name])) == "number":
                     numbers_as_text.append(name)
         marks = numerals.decimal_votes(text_and_numbers(frame[n])[0] for n in numbers_as_text)
-        return Survey(tallies, marks, precisions, chunk.encoding)
+        return Survey(tallies, marks, precisions)
 
     def __add__(self, other: "Survey") -> "Survey":
         return Survey(
@@ -76,7 +75,6 @@ class Survey:
             | {n: self.tallies.get(n, Counter()) + t for n, t in other.tallies.items()},
             self.marks + other.marks,
             self.precisions | other.precisions,
-            self.encoding or other.encoding,
         )
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, filterfalse, pairwise
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -29,7 +30,7 @@ SMALL_BYTES = 1 << 25
 SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
 _LONGEST_ROW = 1 << 26
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # Lines that stand for the end of a segment and for a comment.
 _END, _COMMENT = "\x1e", "\x1d"
@@ -44,14 +45,16 @@ class Delimited(Source):
     def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
-            start = stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS)
+            blocks = iter(lambda: stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS), b"")
+            start = next(blocks, b"")
+            # The first accent, which is what shows the encoding, may come late.
+            accented = filterfalse(bytes.isascii, chain([start], blocks))
+            self.encoding = options.encoding or self._encoding_of(next(accented, start))
         self.small = len(start) < SMALL_BYTES
         self._content = start if self.small else None  # A pipe cannot be opened again.
         self.size = None if path.suffix in _COMPRESSIONS else path.stat().st_size
-        self.encoding = options.encoding or self._encoding_of(start)
         with self._text() as text:
             lines = text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
-        lines = [re.sub("[\udc80-\udcff]", "?", s) if not s.isascii() else s for s in lines]
         self._dialect = dialect = Dialect.of(lines, wanted, options)
         if dialect.header.fault:
             raise InputError(f"{path.name!r} {dialect.header.fault}")
@@ -86,10 +89,8 @@ class Delimited(Source):
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         stream = self._bytes() if self._content is None else io.BytesIO(self._content)
-        # After a head of ASCII, other bytes are kept until their encoding is known.
-        errors = "surrogateescape" if self.encoding == "ascii" else "strict"
         try:
-            with io.TextIOWrapper(stream, self.encoding, errors) as text:
+            with io.TextIOWrapper(stream, self.encoding) as text:
                 yield text
         except UnicodeError:
             raise InputError(
@@ -101,10 +102,9 @@ class Delimited(Source):
                 f"Cannot read {self.path.name!r}: {error.strerror or error}."
             ) from None
 
-    def _segments(self) -> Iterator[tuple[str, str | None]]:
-        """The text after the header in parts that end a line, each with its encoding."""
+    def _segments(self) -> Iterator[str]:
+        """The text after the header, in parts that end a line."""
         size = -1 if self.small else SEGMENT_CHARACTERS * min(16, 1 + len(self.columns) // 1000)
-        encoding = None if self.encoding == "ascii" else self.encoding
         with self._text() as text:
             for _ in self._dialect.preamble:
                 text.readline()
@@ -114,20 +114,15 @@ class Delimited(Source):
                 while quotes % 2 and len(parts) < 1000 and (line := text.readline()):
                     parts.append(line)
                     quotes += line.count('"')
-                segment = "".join(parts)
-                if self.encoding == "ascii" and not segment.isascii():
-                    data = segment.encode("ascii", "surrogateescape")
-                    segment = data.decode(encoding := encoding or self._encoding_of(data))
-                yield segment, encoding
+                yield "".join(parts)
 
     def _read(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         wanted = set(names)
         indices = [j for j, name in enumerate(self.columns) if name in wanted]
         line, start, unclosed = self._dialect.header.body + 1, 0, ""
         segments = self._segments()
-        current: tuple[str, str | None] | None = next(segments, ("", None))
-        while current is not None:
-            (segment, encoding), following = current, next(segments, None)
+        for segment, following in pairwise(chain([next(segments, "")], segments, [None])):
+            assert segment is not None
             advance(len(segment))
             if following is None and (segment := segment.rstrip("\n\x1a")):
                 segment += "\n"
@@ -146,8 +141,8 @@ class Delimited(Source):
             frame = table.select(indices).to_pandas()
             frame.columns = [self.columns[j] for j in indices]
             frame.index = pd.RangeIndex(start, start + len(table))
-            yield Chunk(frame, start, lines, encoding)
-            start, current = start + len(table), following
+            yield Chunk(frame, start, lines)
+            start += len(table)
 
     def _parse(self, segment: str, line: int) -> tuple[pa.Table, np.ndarray, str]:
         """The rows, a mask of those that are comments or empty lines, and any unclosed last row."""

@@ -126,7 +126,7 @@ class Source:
             frame = pd.concat(part.frame for part in chunks)
             frame = frame.astype(dict.fromkeys(chunk.frame.select_dtypes("category"), "category"))
             lines = [part.lines for part in chunks if part.lines is not None]
-            chunk = Chunk(frame, 0, np.hstack(lines) if lines else None, chunks[-1].encoding)
+            chunk = Chunk(frame, 0, np.hstack(lines) if lines else None)
         return InMemory(chunk).described_as(self)
 
     def described_as(self, other: "Source") -> Self:
