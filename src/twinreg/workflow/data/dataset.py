@@ -123,14 +123,14 @@ class Dataset:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
         if self.in_memory and not self.design.plain:
-            return self._with_precision(compute_stats(self.rows))
-        return self._with_precision(self._summed(compute_stats))
+            return self.with_precision(compute_stats(self.rows))
+        return self.with_precision(self._summed(compute_stats))
 
     @cached_property
     def stats_and_extremes(self) -> StatsAndExtremes:
         """`stats`, and from the same pass the rows that may have the largest leverage."""
         found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
-        return replace(found, stats=self._with_precision(found.stats))
+        return replace(found, stats=self.with_precision(found.stats))
 
     def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
@@ -150,7 +150,7 @@ class Dataset:
                 self._adopt(*self._reopen())
             return one_pass(self.design, self._scanner)
 
-    def _with_precision(self, stats: SufficientStats) -> SufficientStats:
+    def with_precision(self, stats: SufficientStats) -> SufficientStats:
         """With the rounding of any float32 columns."""
         precision = self.design.precision(self._scanner.reader.precisions)
         return stats if precision is None else replace(stats, precision=precision)

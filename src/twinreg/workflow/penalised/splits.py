@@ -65,10 +65,15 @@ def split(data: Dataset, procedure: Procedure, cv: Any, seed: int) -> Splits:
     )
 
 
+def _by_group(data: Dataset, select: Selector) -> dict[int, SufficientStats]:
+    groups = stats_by_group(data.chunks(), select)
+    return {group: data.with_precision(stats) for group, stats in groups.items()}
+
+
 def _k_folds(data: Dataset, procedure: Procedure, count: int, seed: int) -> Splits:
     parts = []
     if count <= _MANY_FOLDS or count <= (n := data.stats.n):
-        parts = list(stats_by_group(data.chunks(), random_folds(count, seed)).values())
+        parts = list(_by_group(data, random_folds(count, seed)).values())
         n = sum(part.n for part in parts)
     if n < count:
         raise InputError(f"{count:,} folds need {count:,} rows, but there are {n:,}: use cv='loo'.")
@@ -98,7 +103,7 @@ def _leave_one_out(data: Dataset, procedure: Procedure) -> Splits:
 
 def _held_out(data: Dataset, procedure: Procedure, fraction: float, seed: int) -> Splits:
     _require_repeatable(data, "A held-out split")
-    parts = stats_by_group(data.chunks(), random_split(fraction, seed))
+    parts = _by_group(data, random_split(fraction, seed))
     if len(parts) < 2:
         raise InputError(
             f"Holding out {fraction:g} of {sum(part.n for part in parts.values()):,} rows leaves "
@@ -133,14 +138,14 @@ def _given_splits(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Spl
         raise InputError("cv holds no splits. A generator can be used only once: pass a list.")
     title = f"{len(pairs):,} given splits"
     if len(pairs) > 1 and _is_partition(pairs, size):
-        parts = stats_by_group(data.chunks(), given_groups([test for _, test in pairs]))
+        parts = _by_group(data, given_groups([test for _, test in pairs]))
         if len(parts) > 1:
             return _from_partition(title, procedure, list(parts.values()))
 
     def batches() -> Iterator[list[Fold]]:
         for start in range(0, len(pairs), _SPLITS_PER_PASS):
             groups = [side for pair in pairs[start : start + _SPLITS_PER_PASS] for side in pair]
-            parts = stats_by_group(data.chunks(), given_groups(groups))
+            parts = _by_group(data, given_groups(groups))
             for i in range(0, len(groups), 2):
                 if i not in parts and i + 1 in parts:
                     raise InputError(f"Split {start + i // 2} has no usable training rows.")
