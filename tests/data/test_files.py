@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -65,6 +66,7 @@ SAVED = {
     "per cent": text(area=["−325%", "4100%", "12.5%", "750 %"]),
     "day first": text(sold=["02/01/1970", "31/01/1970", "1/2/1970", "01/03/70"]),
     "month first": text(sold=["1/2/1970", "1/31/1970", "2/1/1970 12:00 AM", "3/1/1970"]),
+    "dates from Stata": text(sold=["02jan1970", "31jan1970", "01FEB1970", "01mar1970"]),
     "month names": text(sold=["2 Jan 1970", "31-Jan-1970", '"February 1, 1970"', "Mar 1970"]),
 }
 
@@ -134,8 +136,24 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(
 
 
 def test_another_column_settles_the_decimal_mark(save):
-    data = Dataset.open("y ~ x", save("y;x;z\n1;1.234;0,5\n2;5.678;2\n"))
-    assert data.rows.H.tolist() == [[1234], [5678]]
+    path = save("y;x;z\n1;1.234;0,5\n2;5.678;2\n")
+    assert Dataset.open("y ~ x + z", path).rows.H[:, 0].tolist() == [1234, 5678]
+    with pytest.warns(TwinregWarning, match=r"1\.234 are read as thousands.*decimal='\.'"):
+        assert Dataset.open("y ~ x", path).rows.H.tolist() == [[1234], [5678]]
+
+
+def test_an_open_age_group_is_no_negative_number(save):
+    table = read_table(save("age,balance\n50-,12.50-\n55-,3\n"))
+    assert table.to_dict("list") == {"age": ["50-", "55-"], "balance": [-12.5, 3]}
+
+
+def test_quoted_words_between_spaces_are_columns(save):
+    table = read_table(save('"arm" "outcome"\n"new drug" "well"\n"control" "ill"\n'))
+    assert table.to_dict("list") == {"arm": ["new drug", "control"], "outcome": ["well", "ill"]}
+
+
+def test_one_column_beside_a_saved_index(save):
+    assert read_table(save(",x\n0,1.5\n1,2.5\n")).to_dict("list") == {"x": [1.5, 2.5]}
 
 
 def test_a_quoted_list_elsewhere_turns_no_decimals_into_thousands(save):
@@ -174,6 +192,7 @@ def test_one_column_keeps_its_blank_rows_and_decimal_commas(save):
         (text(area=["1", "inf", "3", "4"]), "'area' is infinite in row 3"),
         (text(sold=["1970-01-02", "1970-13-01", "1970-01-03", ""]), "'1970-13-01' in row 3"),
         (text(sold=["13/01/1970", "01/14/1970", "", ""]), "not a date"),
+        (text(sold=["13/01/70", "14/01/55", "", ""]), "'14/01/55' in row 3 .* century"),
         (text(area=["1", "2,5", "3", "4"]), "row 3 has 5 cells"),
         (text(city=["a", '"b', "c", "d"]), "quote in row 3 is never closed"),
         (text().replace("area", "price"), "2 columns called 'price'"),
@@ -216,6 +235,36 @@ def test_a_merged_cell_is_the_value_of_every_row_that_it_spans(tmp_path):
         book.active.merge_cells(cells)
     book.save(path)
     assert Dataset.open("y ~ farm", path).rows.H.ravel().tolist() == [0, 0, 0, 1, 1]
+
+
+def test_merged_cells_in_opendocument(tmp_path):
+    def row(farm, y):
+        number = f'<table:table-cell office:value-type="float" office:value="{y}"/>'
+        margin = '<table:table-cell table:number-columns-repeated="2"/>'
+        return f"<table:table-row>{margin}{farm}{word(y) if y == 'y' else number}</table:table-row>"
+
+    def word(value, rows=1):
+        return (
+            f'<table:table-cell office:value-type="string" table:number-rows-spanned="{rows}">'
+            f"<text:p>{value}</text:p></table:table-cell>"
+        )
+
+    covered = "<table:covered-table-cell/>"
+    farms = word("farm"), word("a", 3), covered, covered, word("b", 2), covered
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    )
+    with zipfile.ZipFile(path := tmp_path / "book.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr(
+            "content.xml",
+            f'<office:document-content {spaces}><table:table table:name="Yields">'
+            '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
+            f"{''.join(map(row, farms, 'y12345'))}</table:table></office:document-content>",
+        )
+    assert read_table(path).to_dict("list") == {"farm": [*"aaabb"], "y": [1, 2, 3, 4, 5]}
 
 
 def test_a_workbook_with_titles_notes_and_numbers_as_text(tmp_path):

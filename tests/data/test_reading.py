@@ -126,8 +126,7 @@ LAYOUTS = {
     "a column called #": "#,x,y\n1,1,2.1\n2,2,3.9\n3,3,6.2\n4,4,7.8\n",
     "cells that start with #": "id,x,y\n#a,1,2.1\n#b,2,3.9\n# c,3,6.2\n#N/A,4,7.8\n",
     "tabs and spaces": 'x  y\tcar\n 1 2.1\t"a b"\n2\t\t3.9  "c"\n3   6.2 "d e f" \n4 7.8\tg\n',
-    "units": CSV.replace("\n", "\nm,kg\n", 1),
-    "a dash for no unit": CSV.replace("\n", "\n-,$\n", 1),
+    "a number after each #": "id,x,y\n# 1,1,2.1\n# 2,2,3.9\n# 3,3,6.2\n# 4,4,7.8\n",
     "short rows that start with #": "id,x,y,note\n#a,1,2.1\n#b,2,3.9,b\n#c,3,6.2\n#d,4,7.8\n",
     "one unit": CSV.replace("\n", "\n,[kg]\n", 1),
     "units under a comment": "# x y err\n[m] [m/s] [m/s]\n" + ROWS,
@@ -141,6 +140,48 @@ def test_layouts(how, save, blocks):
     path = save(LAYOUTS[how])
     assert_allclose(fit(path).mean, LINE)
     assert_allclose(tr.read_table(path, ["x", "y"]), E)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CSV.replace("\n", "\nm,kg\n", 1), {}, "'m' and 'kg' above its numbers, in row 2"),
+        (CSV.replace("\n", "\n-,$\n", 1), {}, "taken for units"),
+        (CSV.replace("\n", "\n<LOD,<LOD\n", 1), {}, "If it is data"),
+        (CSV.replace("x,y", "a,b"), {"names": ["x", "y"]}, "'a' and 'b' above its numbers"),
+        ("id,x,y\na,1,2.1\n#b,2,3.9\nc,3,6.2\nd,4,7.8\n", {}, "Row 3 .* is read as data"),
+        ('"x" "y"\n"a b" 1 2.1\n"c" 2 3.9\n"7" 3 6.2\n"e" 4 7.8\n', {}, "the row's name"),
+    ],
+)
+def test_a_guess_at_the_layout_is_announced(content, options, message, save, blocks):
+    with pytest.warns(tr.TwinregWarning, match=message):
+        assert_allclose(fit(save(content), **options).mean, LINE)
+
+
+@pytest.mark.parametrize(
+    ("first", "rest"),
+    [("inf,inf", "1,2"), ("true,false", "0,1"), ("Jan 2024,Feb 2024", "2024-03-01,2024-04-01")],
+)
+def test_values_in_letters_are_no_units(first, rest, save):
+    assert len(tr.read_table(save(f"a,b\n{first}\n{rest}\n{rest}\n"))) == 3
+
+
+@pytest.mark.parametrize("level", ["control", "(none)"])
+@pytest.mark.parametrize("other", ["", "reference"])
+def test_a_level_in_the_first_row_is_predicted(level, other, save):
+    post = fit({"dose": [level, "10", "20"] * 2, "y": [1, 2, 5, 3, 4, 7]}, "y ~ C(dose)")
+    new = save(f"dose,id\n{level},{other}\n10,1\n20,2\n")
+    assert_allclose(post.predict(new)["mean"], [2, 3, 6])
+
+
+def test_a_short_first_row_under_given_names_is_kept(save):
+    path = save(ROWS.replace(" 0.1", "", 1).replace(" ", ","))
+    assert_allclose(fit(path, names=["x", "y", "err"]).mean, LINE)
+
+
+def test_serial_numbers_are_not_compared_with_a_date():
+    with pytest.raises(tr.InputError, match="compares a date with numbers"):
+        fit(E.assign(t=45442 + E.x), 'y ~ I(t >= "2024-06-01")')
 
 
 def test_a_commented_header_is_found_with_no_formula(save):
@@ -173,6 +214,7 @@ def test_a_file_with_no_header_takes_names(save, tmp_path, blocks):
     ("content", "message"),
     [
         (CSV + "\n" + CSV, "header repeats in row 7"),
+        (CSV + "\ny,x\n1,2\n", "header repeats in row 7"),
         (("# x y err\n" + ROWS) * 2, "header repeats in row 6"),
         ("id x y err\n" + ROWS, "4 names in its header, but 3 cells"),
         ("# x y\n" + ROWS, "no header"),
@@ -359,6 +401,17 @@ def test_float32_columns_are_collinear_to_their_own_precision(tmp_path):
     assert reloaded(post, tmp_path).update(table[100:]).problem.stats.system(True).rank == 2
     years = table.assign(a=table.a + np.float32(2000))
     assert fit(years, "y ~ a + I(a**2) + I(a**3)").problem.stats.system(True).rank == 3
+
+
+@pytest.mark.parametrize("cv", [5, 0.3])
+def test_folds_do_not_fit_the_rounding_of_float32(cv):
+    table = pd.DataFrame(np.random.default_rng(0).normal(5, 1, (200, 3)), columns=[*"abe"])
+    short, long = (
+        table.astype(dtype).assign(c=lambda t: t.a + t.b, y=lambda t: t.a + t.e)
+        for dtype in ("float32", "float64")
+    )
+    ours, exact = (tr.cross_validate("y ~ a + b + c", rows, cv=cv) for rows in (short, long))
+    assert_allclose([ours.lams, ours.mse], [exact.lams, exact.mse], rtol=1e-4)
 
 
 def test_unused_columns_are_never_converted(tmp_path):

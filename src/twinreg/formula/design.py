@@ -195,6 +195,7 @@ class Design:
         only if the new one does not show the columns without them.
         """
         wanted = list(self.kinds if with_response else self.predictors)
+        sought = {name: self.kinds.get(name) for name in (*wanted, *also)}
         fitted, explicit = self.reading.options.given, ReadOptions.of(read)
         given = {name: getattr(explicit, name) for name in read if read[name] is not None}
         # A level such as "NA" was data in the fit, so it is data here.
@@ -203,11 +204,11 @@ class Design:
 
         def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
             if with_response and self.formula is not None:
-                source = open_table(new, [*wanted, *also], options)
+                source = open_table(new, sought, options)
             else:
                 has_formula = self.formula is not None
                 source = open_new_data(
-                    new, wanted, also, options, has_formula=has_formula, fit_had_names=self.named
+                    new, wanted, sought, options, has_formula=has_formula, fit_had_names=self.named
                 )
             source.require(wanted if required is None else required)
             return source, options

@@ -124,5 +124,7 @@ def _compare_with_text(call: Any, typed: TypedChunk, states: States) -> Array:
     )
     if np.isnan(date[0]) or "-" not in text.value:
         raise InputError(f"In {call.label!r}, {text.label} must be a number or a date, 2024-12-31.")
+    if all(typed.reading.kinds[name] != "date" for name in columns_in(other)):
+        raise InputError(f"{call.label!r} compares a date with numbers. Save the column as dates.")
     operands = [date if a is text else evaluate_numbers(a, typed, states) for a in call.arguments]
     return call.function(*operands).astype(float)

@@ -76,7 +76,7 @@ def read_column(chunk: Chunk, name: str, kind: Kind, reading: Reading) -> Values
             else:
                 values = _without_codes(numerals.read_numbers(text, reading, describe), codes)
         except MisreadError:
-            _refuse_repeated_header(chunk, name, text)
+            _refuse_repeated_header(chunk, text)
             raise
         if numeric is None:
             return values
@@ -140,11 +140,12 @@ def _stored_values(column: pd.Series, zone: str | None, describe: numerals.Descr
     return dates.days(column)
 
 
-def _refuse_repeated_header(chunk: Chunk, name: str, text: pa.Array) -> None:
+def _refuse_repeated_header(chunk: Chunk, text: pa.Array) -> None:
     if chunk.lines is None:
         return
+    names = {*map(fold_case, chunk.frame.columns)}
     for cell in text.filter(~numerals.look_like_numbers(text)).drop_null().unique().to_pylist():
-        if fold_case(cell) == fold_case(name):
+        if fold_case(cell) in names:
             raise repeated_header(chunk.where(text.index(cell).as_py())) from None
 
 

@@ -19,7 +19,8 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR_LAST = rf"^(\d{{1,2}})([-/.]) ?(\d{{1,2}})[-/.] ?(\d{{4}}|\d\d)({_TIME})$"
 _UNAMBIGUOUS = (
-    rf"(?i)^(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|[12]\d{{3}}-(?:0[1-9]|1[0-2])|(?:[a-z]+, )?"
+    rf"(?i)^(?:\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|[12]\d{{3}}-(?:0[1-9]|1[0-2])|"
+    rf"\d\d{_MONTH}\d{{4}}|(?:[a-z]+, )?"
     rf"(?:{_DAY}[- /]{_MONTH},?[- /](?:\d{{4}}|\d\d)|{_MONTH}[- ](?:{_DAY},? )?\d{{4}})){_TIME}$"
 )
 _OFFSET = r"(?i):\d\d(?:[.,]\d+)?(?: ?[ap]m)? ?(?P<offset>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
@@ -112,7 +113,8 @@ def read_dates(text: pa.Array, name: str, reading: Reading, describe: DescribeCe
                 f"{describe_distinct(int(year_last.argmax()))}, and no date there tells the day "
                 f"from the month. Pass {option('date_order', 'dmy')}, or 'mdy' or 'ymd'."
             )
-        cells[year_last] = _year_first(cells[year_last].str.extract(_YEAR_LAST), order)
+        parts = cells[year_last].str.extract(_YEAR_LAST)
+        cells[year_last] = _year_first(parts, order, describe_distinct)
     known = cells.where(year_last | matches(coded.dictionary, _UNAMBIGUOUS))
     numbers = parse_days(known, "ISO8601", reading.zones.get(name), describe_distinct)
     # The general parser would swap a thirteenth month with the day.
@@ -137,8 +139,12 @@ def parse_days(text: pd.Series, form: str, zone: str | None, describe: DescribeC
     return np.where(has_offset, days(moments), local)
 
 
-def _year_first(parts: pd.DataFrame, order: str) -> pd.Series:
+def _year_first(parts: pd.DataFrame, order: str, describe: DescribeCell) -> pd.Series:
     part = dict(zip(order, (parts[0], parts[2], parts[3]), strict=True))
     year = part["y"].astype(int)
+    if (unclear := year.between(40, 68)).any():
+        raise MisreadError(
+            f"{describe(int(unclear.idxmax()))}, whose century is unclear. Write the year in full."
+        )
     year += np.select([year < 69, year < 100], [2000, 1900])  # As POSIX reads two digits.
     return year.astype(str) + "-" + part["m"].str.zfill(2) + "-" + part["d"].str.zfill(2) + parts[4]

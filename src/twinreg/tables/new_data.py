@@ -1,7 +1,7 @@
 """Matching the columns of new data to the predictors of a fit."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from twinreg.common.errors import InputError, listing
 from twinreg.tables.arrays import NamedArray, open_matrix
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.sources.header import Wanted
 from twinreg.tables.sources.opening import open_table
 from twinreg.tables.sources.source import InMemory, Source
 
@@ -18,7 +19,7 @@ from twinreg.tables.sources.source import InMemory, Source
 def open_new_data(
     new: Any,
     wanted: list[str],
-    also: Sequence[str],
+    sought: Wanted,
     options: ReadOptions,
     *,
     has_formula: bool,
@@ -28,14 +29,14 @@ def open_new_data(
 
     Args:
         wanted: the fit's predictors, in order.
-        also: further columns that help to find a file's header, such as the weights.
+        sought: those and any other columns that help to find a file's header.
         has_formula: whether the fit was given a formula, and not (X, y).
         fit_had_names: whether the fitted columns had names.
     """
     if _is_table(new) and (has_formula or not isinstance(new, pd.DataFrame)):
-        return open_table(new, [*wanted, *also], options)
+        return open_table(new, sought, options)
     if isinstance(new, pd.Series) and wanted and set(wanted) <= set(new.index):
-        return open_table(new, wanted, options)
+        return open_table(new, sought, options)
     if hasattr(new, "toarray") and new.ndim == 2:  # Refused before it is made dense.
         _require_width(new.shape[1], wanted)
     source, named = open_matrix(new)

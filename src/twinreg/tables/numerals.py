@@ -161,7 +161,8 @@ def _without_units(text: pa.Array) -> pa.Array:
         return text
     for pattern, replacement in [
         ("[−–]", "-"),
-        (r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"),
+        # Ledgers put the minus last, as in 12.50-, but 50- is an age group.
+        (r"^\((.*)\)$|^(.*[.,]\d+)-$", r"-\1\2"),
         (rf"^([+-]?){_CURRENCY}{_GROUP_SPACE}?", r"\1"),
         (rf"{_GROUP_SPACE}?({_CURRENCY}|%)$", ""),
         ("(?i)^true$", "1"),

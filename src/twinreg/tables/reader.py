@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 
+from twinreg.common.errors import warn
 from twinreg.tables import dates, numerals, survey
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.options import ReadOptions
+from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.reading import CATEGORICAL_KINDS, MIXED_OFFSETS, Kind, MisreadError, Reading
 from twinreg.tables.sources.source import Source
 from twinreg.tables.survey import Survey, Tally
@@ -55,7 +56,9 @@ class Reader:
         with closing(self.source.peek(self.names, self._survey)) as surveys:
             for found in surveys:
                 head = head + found if head.tallies else found
-                if not only_chunk and all(
+                if only_chunk or self._unproven_grouping(head):
+                    continue
+                if all(
                     survey.is_conclusive(head.tallies[name], kind, options)
                     for name, kind in stated.items()
                 ):
@@ -105,6 +108,14 @@ class Reader:
             raise error
         return self.reading != assumed
 
+    def _unproven_grouping(self, found: Survey) -> str | None:
+        """A mark that sets off thousands, if only columns that are not used say so."""
+        decimal = self.source.decimal_in_head
+        if decimal is None or self._options.decimal or numerals.winner(found.marks):
+            return None
+        grouping = "." if decimal == "," else ","
+        return grouping if found.marks[f"1{grouping}234"] else None
+
     def _adopt(self, found: Survey, whole: bool) -> None:
         """Defaults and the fit's choices apply only to what the `whole` table leaves open."""
         source, options, fitted = self.source, self._options, self._fitted or Reading({})
@@ -124,6 +135,12 @@ class Reader:
                 if not self._fitted and (seen := survey.recorded(tally, "zone")):
                     zones[name] = seen[0] if len(seen) == 1 else MIXED_OFFSETS
         decimal = options.decimal or numerals.winner(found.marks) or source.decimal_in_head
+        if grouping := self._unproven_grouping(found):
+            warn(
+                f"Numbers such as 1{grouping}234 are read as thousands, because a column that is "
+                f"not used has the decimal mark {decimal!r}. If they are decimals, pass "
+                f"{option('decimal', grouping)}."
+            )
         # Between commas, 1.234 has a decimal point whatever the fit's table had.
         point = source.expects_point and (fitted.decimal != "," or source.delimiter == ",")
         if decimal is None and whole and not (point and found.marks["1.234"]):

@@ -26,7 +26,7 @@ def read_table(
     """
     columns = [columns] if isinstance(columns, str) else list(columns)
     options = ReadOptions.of(read)
-    source = open_table(path, columns, options)
+    source = open_table(path, dict.fromkeys(columns), options)
     names = columns or [name for name in source.columns if name not in source.label_columns]
     source.require(names)
     if not source.text_or_sheet:

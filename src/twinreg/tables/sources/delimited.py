@@ -20,17 +20,18 @@ from twinreg.common.errors import InputError, warn
 from twinreg.common.threads import cores
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.columns import repeated_header
-from twinreg.tables.numerals import matches
+from twinreg.tables.numerals import MISSING, matches
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.dialect import Dialect, cell_reader
-from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, refuse_totals
+from twinreg.tables.sources.header import HEAD_ROWS, Wanted, decimal_in, refuse_totals
 from twinreg.tables.sources.source import Advance, Partition, Source, require_few_columns
 
 SMALL_BYTES = 1 << 25
 SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
 _LONGEST_ROW = 1 << 26
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+# Without "ascii", chardet names some plain files as Windows-1252, and the fit would print that.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # Lines that stand for the end of a segment and for a comment.
 _END, _COMMENT = "\x1e", "\x1d"
@@ -42,7 +43,7 @@ class Delimited(Source):
     text_or_sheet = True
     delimiter: str
 
-    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, path: Path, wanted: Wanted, options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
             blocks = iter(lambda: stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS), b"")
@@ -56,13 +57,8 @@ class Delimited(Source):
         with self._text() as text:
             lines = text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
         self._dialect = dialect = Dialect.of(lines, wanted, options)
-        if dialect.header.fault:
-            raise InputError(f"{path.name!r} {dialect.header.fault}")
-        if dialect.bare_row_numbers:
-            warn(
-                f"Each row of {path.name!r} has one cell more than its header. The first is taken "
-                "for a row number, as R writes it. If it is data, add the name that is missing."
-            )
+        dialect.header.announce(repr(path.name))
+        self._warns_of_hashes = not dialect.all_start_with_hash
         self.columns, self.delimiter = dialect.header.names, dialect.delimiter
         require_few_columns(len(self.columns) - 2)
         self.decimal_in_head = decimal_in(dialect.rows)
@@ -73,9 +69,11 @@ class Delimited(Source):
     def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
 
-    def _bytes(self) -> BinaryIO:
+    @contextmanager
+    def _bytes(self) -> Iterator[BinaryIO]:
         compression = _COMPRESSIONS.get(self.path.suffix)
-        return io.BufferedReader(pa.input_stream(self.path.open("rb"), compression=compression))
+        with self.path.open("rb") as file:
+            yield io.BufferedReader(pa.input_stream(file, compression=compression))
 
     def _encoding_of(self, data: bytes) -> str:
         found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
@@ -90,7 +88,7 @@ class Delimited(Source):
     def _text(self) -> Iterator[TextIO]:
         stream = self._bytes() if self._content is None else io.BytesIO(self._content)
         try:
-            with io.TextIOWrapper(stream, self.encoding) as text:
+            with stream as data, io.TextIOWrapper(data, self.encoding) as text:
                 yield text
         except UnicodeError:
             raise InputError(
@@ -134,6 +132,8 @@ class Delimited(Source):
                 skipped = skipped | _blank_rows(table)
             if skipped.any():
                 table, lines = table.filter(~skipped), lines[~skipped]
+            if self._warns_of_hashes:
+                self._warn_of_hashes(table[0], lines)
             if following is None and len(table):
                 last = [column[-1].as_py() for column in table.columns[:HEAD_ROWS]]
                 before = [c for column in table.columns[:2] for c in column[-50:-1].to_pylist()]
@@ -143,6 +143,18 @@ class Delimited(Source):
             frame.index = pd.RangeIndex(start, start + len(table))
             yield Chunk(frame, start, lines)
             start += len(table)
+
+    def _warn_of_hashes(self, cells: pa.ChunkedArray, lines: np.ndarray) -> None:
+        hashed = np.asarray(pc.starts_with(cells, "#"))
+        if not hashed.any():
+            return
+        missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type))  # Such as #N/A.
+        if len(rows := np.flatnonzero(hashed & ~np.asarray(missing))):
+            self._warns_of_hashes = False
+            warn(
+                f"Row {lines[rows[0]]} of {self.path.name!r} starts with #, but is read as data, "
+                "since it has the cells of a row. Delete any rows that are commented out."
+            )
 
     def _parse(self, segment: str, line: int) -> tuple[pa.Table, np.ndarray, str]:
         """The rows, a mask of those that are comments or empty lines, and any unclosed last row."""

@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from twinreg.common.errors import InputError
-from twinreg.tables import numerals
+from twinreg.common.errors import InputError, listing, warn
+from twinreg.tables import dates, numerals
 from twinreg.tables.labels import clean_text, fold_case, label_of
 from twinreg.tables.options import ReadOptions
+from twinreg.tables.reading import CATEGORICAL_KINDS, Kind
 
 type Row = Sequence[Any]
+type Wanted = Mapping[str, Kind | None]
+"""The columns by which a header is found, with their kinds where a fit has settled them."""
 
 HEAD_ROWS = 200
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?")
@@ -30,22 +33,36 @@ class Header:
         body: the index of the first row of data.
         found: how many of the model's columns it has.
         fault: why it cannot be used, to follow the file's name in a message.
+        caution: a guess that the user should know of, likewise.
     """
 
     names: list[str]
     body: int
     found: int
     fault: str | None = None
+    caution: str | None = None
+
+    def announce(self, table: str) -> None:
+        if self.fault:
+            raise InputError(f"{table} {self.fault}")
+        if self.caution:
+            warn(f"{table} {self.caution}")
 
 
-def find_header(rows: Sequence[Row], wanted: Sequence[str], options: ReadOptions) -> Header:
-    """The first full row with most of the wanted names. It may be written as a # comment."""
+def find_header(rows: Sequence[Row], wanted: Wanted, options: ReadOptions) -> Header:
     rows, spelled = rows[:HEAD_ROWS], {fold_case(name): name for name in wanted}
     filled = {j: count for j, row in enumerate(rows) if (count := _filled(row))}
     if not filled:
         return Header([], 0, 0, "is empty.")
     if options.names:
-        return _given_header(rows, list(options.names), spelled)
+        header = _given_header(rows, list(options.names), spelled)
+    else:
+        header = _own_header(rows, filled, spelled)
+    return _past_units(header, rows[header.body :], wanted, options)
+
+
+def _own_header(rows: Sequence[Row], filled: dict[int, int], spelled: dict[str, str]) -> Header:
+    """The first full row with most of the wanted names. It may be written as a # comment."""
     comments = {j for j in filled if str(rows[j][0]).lstrip().startswith("#")}
     plain = [j for j in reversed(filled) if j not in comments] or list(filled)
     usual = Counter(filled[j] for j in plain).most_common(1)[0][0]
@@ -60,6 +77,8 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str], options: ReadOptions
         if j not in comments or len(cells[j]) == width or _filled(cells[j]) == usual:
             found = len(spelled.keys() & _folded(cells[j])) if spelled else 0
             full = _filled(cells[j]) >= max(min(usual, 2), 0.75 * usual - 1)
+            if width == len(cells[j]) == 2 and cells[j][0] == "":  # A saved index has no name.
+                full = full or any(map(has_value, rows[j + 1 : j + 2]))
             best = max(best, ranks.setdefault(j, (found, full, j not in comments)))
     choices = [j for j, rank in ranks.items() if rank == best] or plain[-1:]
     row, fault = choices[0], None
@@ -75,8 +94,7 @@ def find_header(rows: Sequence[Row], wanted: Sequence[str], options: ReadOptions
     if rivals and not any(map(has_value, rows[row + 1 : rivals[0]])):
         first, second = sorted([row + 1, rivals[0] + 1])
         fault = f"could have its header in row {first} or {second}. Delete the other."
-    body = row + 1 + _is_units(rows[row + 1 :], options)
-    return Header(_as_wanted(cells[row], spelled), body, max(best[0], 0), fault)
+    return Header(_as_wanted(cells[row], spelled), row + 1, max(best[0], 0), fault)
 
 
 def has_value(row: Row) -> bool:
@@ -108,8 +126,12 @@ def refuse_totals(last: Row, before: Row, line: int) -> None:
 def _given_header(rows: Sequence[Row], names: list[str], spelled: dict[str, str]) -> Header:
     found, fault = len(spelled.keys() & _folded(names)), None
     data = [j for j, row in enumerate(rows) if _filled(row) and not _is_comment(row)]
-    body = next((j for j in data if len(rows[j]) >= len(names)), None)
-    if body is None or _filled(rows[body][len(names) :]):
+    body = next((j for j in data if len(rows[j]) >= len(names) or has_value(rows[j])), None)
+    if (
+        body is None
+        or max(len(rows[j]) for j in data) < len(names)
+        or _filled(rows[body][len(names) :])
+    ):
         fault = f"does not have one column for each of the {len(names)} names given."
     elif _folded(rows[body]) == _folded(names):
         body += 1
@@ -149,22 +171,40 @@ def _rises(cells: Row) -> bool:
     return len(whole) == len(cells) > 1 and whole == sorted(set(whole))
 
 
-def _is_units(rows: Sequence[Row], options: ReadOptions) -> bool:
-    """Whether the first row has words above columns of numbers, and nothing that recurs below."""
+def _past_units(
+    header: Header, rows: Sequence[Row], wanted: Wanted, options: ReadOptions
+) -> Header:
+    """Pass over a first row that cannot be data: words above numbers, and none that recurs."""
     if len(rows) < 2 or has_value(rows[0]):
-        return False
-    units = []
-    for cell, column in zip(rows[0], zip(*_widest(rows[1:]), strict=True), strict=False):
-        if _is_missing(cell) or options.mentions(str(cell)):
+        return header
+    first = [str(cell).strip() for cell in rows[0]]
+    text = pa.array(first, pa.string())
+    if numerals.look_like_numbers(text).any() or dates.look_like_dates(text).any():
+        return header
+    units, columns = {}, zip(*_widest(rows[1:]), strict=True)
+    for name, cell, column in zip(header.names, first, columns, strict=False):
+        if _is_missing(cell) or options.mentions(cell):
             continue
         if cell in column:
-            return False
+            return header
         if 2 * sum(map(_is_value, column)) > sum(not _is_missing(under) for under in column):
-            units.append(str(cell).strip())
+            units[name] = cell
+    skipped = replace(header, body=header.body + 1)
+    words = [cell for cell in first if not _is_missing(cell)]
+    needed = any(wanted[name] not in CATEGORICAL_KINDS for name in units.keys() & wanted)
+    if not units or (any(wanted.values()) and not needed):  # A fit can read it as a row.
+        return header
+    if all(word[0] in "[(" for word in words) or re.fullmatch("#[^/!?]*", first[0]):
+        return skipped
     # One word alone, beside others that may be labels, is more likely a faulty cell.
-    blank = sum(str(cell).strip() in ("", "-") for cell in rows[0])
-    alone = len(units) == 1 and (units[0][0] in "[(" or 0 < blank == len(rows[0]) - 1)
-    return len(units) > 1 or alone
+    alone = 0 < sum(cell in ("", "-") for cell in first) == len(first) - 1
+    if len(units) == 1 and not (alone or any(unit[0] in "[(" for unit in units.values())):
+        return header
+    caution = (
+        f"has {listing(units.values())} above its numbers, in row {skipped.body}. That row is "
+        "taken for units or names, and passed over. If it is data, list those in na_values."
+    )
+    return replace(skipped, caution=caution)
 
 
 def _widest(rows: Sequence[Row]) -> list[Row]:

@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from twinreg.common.errors import InputError, suggestion
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.sources.frames import Frames, as_frame, is_columnar, library_of
+from twinreg.tables.sources.header import Wanted
 from twinreg.tables.sources.labelled import Labelled
 from twinreg.tables.sources.source import InMemory, Source
 
@@ -20,15 +20,14 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 LABELLED_SUFFIXES = (".dta", ".sav", ".zsav")
 
 
-def open_table(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
-    """`wanted` names the columns by which a file's header is found."""
+def open_table(table: Any, wanted: Wanted, options: ReadOptions) -> Source:
     source = _open_source(table, wanted, options)
     if options.names and not source.text_or_sheet:
         raise InputError("names= is for a text file or a sheet. This table has its own names.")
     return source
 
 
-def _open_source(table: Any, wanted: Sequence[str], options: ReadOptions) -> Source:
+def _open_source(table: Any, wanted: Wanted, options: ReadOptions) -> Source:
     if isinstance(table, str | os.PathLike):
         path = Path(os.path.expanduser(table))  # noqa: PTH111  Leaves "~$book.xlsx" as it is.
         source = _open_path(path, wanted, options)
@@ -55,7 +54,7 @@ def _open_source(table: Any, wanted: Sequence[str], options: ReadOptions) -> Sou
     return Frames(table)
 
 
-def _open_path(path: Path, wanted: Sequence[str], options: ReadOptions) -> Source:
+def _open_path(path: Path, wanted: Wanted, options: ReadOptions) -> Source:
     try:
         if not path.exists():
             near = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []

@@ -1,9 +1,11 @@
 """One sheet of a workbook."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -13,25 +15,27 @@ from twinreg.common.errors import InputError, listing, suggestion
 from twinreg.common.limits import MAX_CELLS
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.options import ReadOptions, option
-from twinreg.tables.sources.header import Header, decimal_in, find_header, refuse_totals
+from twinreg.tables.sources.header import Header, Wanted, decimal_in, find_header, refuse_totals
 from twinreg.tables.sources.source import Advance, Partition, Source
 
 type _Cells = list[list[Any]]
+type _Place = tuple[int, int]
+
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 class Sheet(Source):
     text_or_sheet = small = True
     expects_point = False
 
-    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, path: Path, wanted: Wanted, options: ReadOptions) -> None:
         if options.scheduler:
             raise InputError("A workbook is read in one piece, with no scheduler. Leave that out.")
+        is_ods = path.suffix.lower() == ".ods"
         try:
             with CalamineWorkbook.from_path(path) as book:
-                # The reader cannot tell merged cells in an OpenDocument file.
-                merges = path.suffix.lower() != ".ods"
                 sheets = {
-                    name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                    name: book.get_sheet_by_name(name, load_merged_cells=not is_ods)
                     for name in _candidates(book, options.sheet)
                 }
         except CalamineError as error:
@@ -39,7 +43,8 @@ class Sheet(Source):
         contents = {name: _cells(sheet) for name, sheet in sheets.items()}
         name, header = _choose(contents, wanted, options, path)
         rows = contents[name]
-        for (top, left), (bottom, _) in (merges and sheets[name].merged_cell_ranges) or ():
+        merged = _merged_in_ods(path, name) if is_ods else sheets[name].merged_cell_ranges
+        for (top, left), (bottom, _) in merged or ():
             if top >= header.body and left < len(header.names):  # A value for several rows.
                 for row in rows[top + 1 : bottom + 1]:
                     row[left] = rows[top][left]
@@ -79,8 +84,24 @@ def _cells(sheet: CalamineSheet) -> _Cells:
     return sheet.to_python(skip_empty_area=False)
 
 
+def _merged_in_ods(path: Path, sheet: str) -> Iterator[tuple[_Place, _Place]]:
+    """The first and last cell of each span over rows, which calamine gives only for Excel."""
+    with ZipFile(path) as archive:
+        content = archive.read("content.xml")
+    if b"number-rows-spanned" not in content:
+        return
+    tables, top = ElementTree.fromstring(content).iter(f"{_ODS}table"), 0
+    for row in next(t for t in tables if t.get(f"{_ODS}name") == sheet).iter(f"{_ODS}table-row"):
+        left = 0
+        for cell in row:
+            if span := cell.get(f"{_ODS}number-rows-spanned"):
+                yield (top, left), (top + int(span) - 1, left)
+            left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
+
+
 def _choose(
-    sheets: dict[str, _Cells], wanted: Sequence[str], options: ReadOptions, path: Path
+    sheets: dict[str, _Cells], wanted: Wanted, options: ReadOptions, path: Path
 ) -> tuple[str, Header]:
     """The one sheet that has the model's columns."""
     headers = {name: find_header(rows, wanted, options) for name, rows in sheets.items()}
@@ -89,11 +110,10 @@ def _choose(
         raise InputError(f"{path.name!r} is empty.")
     most = max(header.found for header in headers.values())
     best = [name for name, header in headers.items() if header.found == most]
-    if len(best) > 1 and most == len(set(wanted)):
+    if len(best) > 1 and most == len(wanted):
         raise InputError(
             f"The sheets {listing(best)} of {path.name!r} could each be the table. Choose one, "
             f"as in {option('sheet', best[0])}."
         )
-    if fault := headers[best[0]].fault:
-        raise InputError(f"The sheet {best[0]!r} of {path.name!r} {fault}")
+    headers[best[0]].announce(f"The sheet {best[0]!r} of {path.name!r}")
     return best[0], headers[best[0]]

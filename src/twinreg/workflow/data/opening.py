@@ -55,7 +55,7 @@ def open_formulas(
     """Each formula on the rows that are complete for all."""
     formulas = [parse_formula(text) for text in texts]
     wanted = [*(name for formula in formulas for name in formula.columns), *weights_kind(weights)]
-    source = open_table(table, wanted, options)
+    source = open_table(table, dict.fromkeys(wanted), options)
     source.require(wanted)
     if len(formulas) > 1 and not source.repeatable:
         raise InputError("Several formulas need several passes. Pass a path or a list of frames.")
