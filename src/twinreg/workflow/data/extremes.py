@@ -11,6 +11,7 @@ import numpy as np
 
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.rows import Rows
+from twinreg.common.threads import all_cores, in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -44,10 +45,12 @@ def _distances(rows: Rows, stats: SufficientStats, intercept: bool) -> Array:
     """Squared Mahalanobis distances. A slight ridge covers columns that a part leaves constant."""
     units = stats.units(intercept) * math.sqrt(stats.n)
     root = np.vstack([stats.root(intercept)[:, :-1] / units, 1e-8 * np.eye(stats.p)])
-    whiten = triangular_inverse(np.linalg.qr(root, mode="r")) / units[:, None]
+    with all_cores():  # BLAS's own threads would cost more than so small a factorisation.
+        whiten = triangular_inverse(np.linalg.qr(root, mode="r")) / units[:, None]
     centre, size = intercept * stats.x_mean, max(stats.p, _CACHED_CELLS // (stats.p + 1))
-    parts = []
-    for start in range(0, len(rows), size):
+
+    def of_block(start: int) -> Array:
         whitened = np.dot(whiten.T, (rows.H[start : start + size] - centre).T)
-        parts.append(np.einsum("ji,ji->i", whitened, whitened))
-    return np.concatenate(parts)
+        return np.einsum("ji,ji->i", whitened, whitened)
+
+    return np.concatenate(in_parallel(of_block, range(0, len(rows), size)))
