@@ -1,15 +1,16 @@
 """What every analytic posterior offers, as plain arrays with the intercept first."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.common.rows import Rows
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Scales
 from twinreg.problem.problem import Problem
@@ -22,10 +23,17 @@ LOO_DRAWS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw)."""
+    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw).
+
+    Attributes:
+        group_roots: for each grouping factor, its `GroupBlock`'s root, as (chain, draw, q, q).
+        group_effects: each one's effects as (chain, draw, level, q), if they have been drawn.
+    """
 
     beta: Array
     scales: Mapping[str, Array]
+    group_roots: tuple[Array, ...] = ()
+    group_effects: tuple[Array, ...] = ()
 
     @property
     def sigma(self) -> Array:
@@ -48,6 +56,36 @@ class LeftOut(NamedTuple):
     mean: Array
     pit: Array
     pareto_k: Array | None = None
+
+
+class Combinations(NamedTuple):
+    """cᵀβ + Σ zᵀb, for each row c of C.
+
+    Attributes:
+        terms: any number for each grouping factor, each with that factor's position.
+    """
+
+    C: Array
+    terms: Sequence[tuple[int, GroupRows]] = ()
+
+    @staticmethod
+    def at_rows(X: Array, groups: Sequence[GroupRows]) -> "Combinations":
+        return Combinations(X, list(enumerate(groups)))
+
+    @staticmethod
+    def of_effects(g: int, levels: int, q: int, coefficients: int) -> "Combinations":
+        """Each effect of one grouping factor, by level and then column."""
+        rows = GroupRows(np.arange(levels).repeat(q), np.tile(np.eye(q), (levels, 1)), levels)
+        return Combinations(np.zeros((levels * q, coefficients)), [(g, rows)])
+
+    def select(self, which: slice | np.ndarray) -> "Combinations":
+        return Combinations(self.C[which], [(g, rows[which]) for g, rows in self.terms])
+
+    def differences(self, first: np.ndarray, second: np.ndarray) -> "Combinations":
+        """Combination `second` less combination `first`, for each pair."""
+        plus, minus = self.select(second), self.select(first)
+        negated = [(g, replace(rows, Z=-rows.Z)) for g, rows in minus.terms]
+        return Combinations(plus.C - minus.C, [*plus.terms, *negated])
 
 
 class Marginals(Protocol):
@@ -86,7 +124,7 @@ class Solution(ABC):
     @property
     @abstractmethod
     def method(self) -> str:
-        """One of "closed form", "quadrature" and "conjugate Gibbs"."""
+        """One of "closed form", "quadrature", "importance sampling" and "conjugate Gibbs"."""
 
     @property
     @abstractmethod
@@ -98,7 +136,7 @@ class Solution(ABC):
 
     @abstractmethod
     def marginal(self, scale: str) -> Marginal:
-        """The posterior of one of the Problem's scales."""
+        """The posterior of one of the Problem's hyperparameters."""
 
     @property
     def sigma(self) -> Marginal:
@@ -142,7 +180,9 @@ class Solution(ABC):
         """The Monte Carlo error of the mean of each cᵀβ."""
         return np.zeros(len(C))
 
-    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
+    def predict(
+        self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
+    ) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
         noises = [np.zeros(len(H)), 1 / weights]
         line, observation = self._combinations(self.problem.with_ones(H), noises)
@@ -156,6 +196,15 @@ class Solution(ABC):
 
     @abstractmethod
     def draw(self, chains: int, draws: int, seed: int) -> Draws: ...
+
+    def with_effects(self, draws: Draws, seed: int) -> Draws:
+        """With a draw of any group effects, given each draw of the rest. That costs far more."""
+        return draws
+
+    @property
+    def effective_size(self) -> float:
+        """How many independent draws any importance sampling is worth."""
+        return math.inf
 
     @property
     def mcse(self) -> Array:
@@ -175,6 +224,11 @@ class Solution(ABC):
     def chains(self) -> Draws | None:
         """The Markov chains behind the moments, or None where those are exact."""
         return None
+
+
+def group_line(effects: Array, rows: GroupRows) -> Array:
+    """zᵀb at each row, from effects as (…, level, q)."""
+    return sum(effects[..., rows.codes, j] * z for j, z in enumerate(rows.Z.T))  # type: ignore[return-value]
 
 
 def no_best_scale(where: str, prior: type) -> InputError:

@@ -5,21 +5,23 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from twinreg.common.errors import InputError
-from twinreg.common.rows import Rows
+from twinreg.common.errors import InputError, listing
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
-from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset
 from twinreg.formula.fit_state import check_states
+from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
+from twinreg.problem.priors.groups import Grouping
 from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.numerals import spelled_as_missing
@@ -35,12 +37,14 @@ _FILE_LAYOUT = ("delimiter", "sheet", "names")
 
 
 class NewRows(NamedTuple):
-    """Rows to predict. H has one for each, all NaN where it is not `complete`."""
+    """Rows to predict, as β₀ + Hβ + offset. H and offset are NaN in a row that is not complete."""
 
     H: Array
+    offset: Array
     complete: Mask
     index: pd.Index
     weights: Array | None
+    groups: tuple[GroupRows, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +81,13 @@ class Design:
     def terms(self) -> list[Term]:
         if self.formula is None:
             return [(Column(name, name),) for name in self.dot]
-        return list(expand_formula(self.formula, self.dot)[0])
+        return [t for t in expand_formula(self.formula, self.dot)[0] if not is_offset(t[0])]
+
+    @cached_property
+    def offsets(self) -> list[Expression]:
+        """The terms whose coefficient is 1. They are not among `terms`, and have no column."""
+        terms = () if self.formula is None else expand_formula(self.formula, self.dot)[0]
+        return [term[0] for term in terms if is_offset(term[0])]
 
     @cached_property
     def outcome(self) -> Expression | None:
@@ -95,11 +105,11 @@ class Design:
 
     @cached_property
     def factors(self) -> list[Expression]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return list(dict.fromkeys(factor for term in self.terms for factor in term)) + self.offsets
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        """The source columns that the terms read."""
+        """The source columns that the terms and offsets read."""
         if self.formula is None:
             return self.dot
         return tuple(columns_in(*self.factors))
@@ -111,6 +121,8 @@ class Design:
     @cached_property
     def plain(self) -> bool:
         """Whether H is just the predictors, with no transform, category or interaction."""
+        if self.offsets:
+            return False
         return self.formula is None or all(
             len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
             for term in self.terms
@@ -145,13 +157,49 @@ class Design:
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
-        """The levels of each categorical column, baseline first."""
+        """The levels of each categorical column, with any baseline first."""
         levels = {}
         for factor in [] if self.plain else self.factors:
             if found := self.states.get(factor.label, {}).get("levels"):
-                inner = factor.arguments[0] if isinstance(factor, Call) else factor
-                levels[inner.name if isinstance(inner, Column) else factor.label] = found
+                levels[_category_name(factor)] = found
         return levels
+
+    @property
+    def group_formulas(self) -> tuple[GroupFormula, ...]:
+        return () if self.formula is None else group_formulas(self.formula)
+
+    @property
+    def group_factors(self) -> list[Expression]:
+        """What the group effects read. `factors` and `predictors` are the population's alone."""
+        return [factor for formula in self.group_formulas for factor in formula.factors]
+
+    @cached_property
+    def _group_layouts(self) -> list[GroupLayout]:
+        return [GroupLayout.of(formula, self.states) for formula in self.group_formulas]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [layout.grouping for layout in self._group_layouts]
+
+    def with_levels_of(self, other: "Design") -> "Design":
+        """With the levels that `other` adds to each grouping factor, after its own."""
+        states = dict(self.states)
+        for label in (formula.factor.label for formula in self.group_formulas):
+            own, found = (design.states[label]["levels"] for design in (self, other))
+            states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
+        return replace(self, states=states) if self.group_formulas else self
+
+    @cached_property
+    def baselines(self) -> dict[str, str]:
+        """The level that has no column, for each category that is treatment coded."""
+        if not self.levels:
+            return {}
+        coded = self._layout.reduced - self._layout.contrast_matrices.keys()
+        return {
+            _category_name(factor): self.states[factor.label]["levels"][0]
+            for factor in self.factors
+            if factor in coded and "levels" in self.states[factor.label]
+        }
 
     def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
@@ -162,10 +210,20 @@ class Design:
         assert y is not None
         return y
 
+    def offset_values(self, typed: TypedChunk) -> Array:
+        """The sum of the offsets, for complete rows."""
+        values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
+        return sum(values, np.zeros(len(typed)))
+
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
-        return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
+        groups = tuple(layout.rows(typed) for layout in self._group_layouts)
+        H, y = self.matrix(typed), self.response_values(typed)
+        rows = Rows(H, y, typed.weights, positions, groups=groups)
+        if not self.offsets:
+            return rows
+        return replace(rows, y=rows.y - self.offset_values(typed), observed=rows.y)
 
     def predictor_frame(
         self, typed: TypedChunk, names: Sequence[str] | None = None
@@ -199,7 +257,7 @@ class Design:
         fitted, explicit = self.reading.options.given, ReadOptions.of(read)
         given = {name: getattr(explicit, name) for name in read if read[name] is not None}
         # A level such as "NA" was data in the fit, so it is data here.
-        levels = (level for found in self.levels.values() for level in found)
+        levels = (level for state in self.states.values() for level in state.get("levels", ()))
         fitted["not_na"] = (*fitted.get("not_na", ()), *spelled_as_missing(levels))
 
         def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
@@ -222,20 +280,37 @@ class Design:
                     return opened(ReadOptions(**fitted | given))
             raise
 
-    def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
-        """Rows to predict, in chunks. `weights` defaults to the fit's column, if present."""
+    def encode(
+        self, new: Any, weights: Any = None, grouped: bool = False, /, **read: Any
+    ) -> Iterator[NewRows]:
+        """Rows to predict, in chunks, with their levels if they are to be `grouped`.
+
+        `weights` defaults to the fit's column, if present.
+        """
         column = weights if isinstance(weights, str) else self.weights_column
-        source, options = self.open_new(new, [column] if column else [], read)
+        layouts = self._group_layouts * grouped
+        others = [x for x in columns_in(*self.group_factors * grouped) if x not in self.predictors]
+        source, options = self.open_new(new, [*others, *[column] * bool(column)], read)  # type: ignore[list-item]
+        if absent := [name for name in others if name not in source.columns]:
+            raise InputError(
+                f"The group effects need {listing(absent)}, which the table does not have. Add "
+                "it, with any new label for a new level, or pass population=True."
+            )
         source.keeps_blank_rows = True
         if weights is None and column in source.columns:
             weights = column
-        stated = weights_kind(weights) | self.predictor_kinds
+        stated = (
+            weights_kind(weights)
+            | self.predictor_kinds
+            | {name: self.kinds[name] for name in others}
+        )
         reader = Reader(source, stated, options, self.reading)
         weights = read_weights(weights, reader.source, options)
-        selection, count = Selection(self.predictors, weights=weights), 0
+        selection, count = Selection(self.predictors, others, weights=weights), 0
+        encode = partial(self._new_rows, new_levels={layout: {} for layout in layouts})
         for typed in reader.each(selection.read, "Predicting"):
             count += len(typed)
-            yield from map(self._new_rows, typed.slices(rows_per_chunk(len(self.names))))
+            yield from map(encode, typed.slices(rows_per_chunk(len(self.names))))
         selection.require_length(count)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:
@@ -255,17 +330,21 @@ class Design:
             precision[self.term_columns[label_of_term(term)]] = sum(errors)
         return precision
 
-    def _new_rows(self, typed: TypedChunk) -> NewRows:
+    def _new_rows(
+        self, typed: TypedChunk, new_levels: dict[GroupLayout, dict[str, int]]
+    ) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
         if complete.all() and len(typed):
-            H = self.matrix(typed)
+            H, offset = self.matrix(typed), self.offset_values(typed)
         else:
-            H = np.full((len(typed), len(self.names)), np.nan)
+            H, offset = np.full((len(typed), len(self.names)), np.nan), np.full(len(typed), np.nan)
             if complete.any():
-                H[complete] = self.matrix(typed[complete])
+                usable = typed[complete]
+                H[complete], offset[complete] = self.matrix(usable), self.offset_values(usable)
         index, rows = typed.chunk.frame.index, typed.rows
         index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        return NewRows(H, complete, index, typed.weights)
+        groups = (x.rows(typed[complete], new).spread(complete) for x, new in new_levels.items())
+        return NewRows(H, offset, complete, index, typed.weights, tuple(groups))
 
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
@@ -279,12 +358,17 @@ class Design:
                 saved = dict(saved)
                 saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
-            outcome = [] if design.outcome is None else [design.outcome]
-            columns = (*design.predictors, *columns_in(*outcome))
+            others = [] if design.outcome is None else [design.outcome, *design.group_factors]
+            columns = (*design.predictors, *columns_in(*others))
             design = replace(design, reading=Reading.from_json(saved["reading"], columns))
-            check_states([*outcome, *design.factors], design.kinds, design.states)
+            check_states([*others, *design.factors], design.kinds, design.states)
             if not all(isinstance(name, str) for name in design.names):
                 raise ValueError("a column's name is not text")
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
         return design
+
+
+def _category_name(factor: Expression) -> str:
+    inner = factor.arguments[0] if isinstance(factor, Call) else factor
+    return inner.name if isinstance(inner, Column) else factor.label
