@@ -60,7 +60,7 @@ def open_formulas(
     wanted = [*(name for formula in formulas for name in formula.columns), *weights_kind(weights)]
     time, by = noise.columns if noise else (None, None)
     wanted += filter(None, (time, by))
-    source = open_table(table, wanted, options)
+    source = open_table(table, dict.fromkeys(wanted), options)
     source.require(wanted)
     if len(formulas) > 1 and not source.repeatable:
         raise InputError("Several formulas need several passes. Pass a path or a list of frames.")

@@ -61,6 +61,7 @@ class SolvedModel:
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
         count = np.clip(_DRAWN_CELLS // len(self.problem.coef_names), 1000, 10_000)
+        count = 1000 if self.problem.multilevel else count  # Each draw takes factorisations.
         return self.solution.chains or self.solution.draw(4, int(count), self.seed)
 
     @cached_property
