@@ -1,14 +1,16 @@
 """A few of many weighted nodes, reweighted so that chosen integrals stay as they are."""
 
+import heapq
 import math
 from functools import reduce
-from itertools import combinations_with_replacement
 from operator import mul
 
 import numpy as np
 from scipy import optimize
 
 from twinreg.common.types import Array
+
+_NEGLIGIBLE = 1e-5
 
 
 def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
@@ -35,16 +37,22 @@ def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
     return nodes, weights / weights.sum()
 
 
-def polynomials(points: Array, weights: Array, most: int, max_degree: int) -> Array:
-    """Products of Hermite polynomials, to the highest total degree that gives at most `most`.
+def polynomials(x: Array, weights: Array, widths: Array, most: int) -> Array:
+    """Up to `most` features that span the smooth, bounded functions of x, which is centred at 0.
 
-    The degree is at least 2.
+    They are products of Hermite polynomials in a squashed x. Degree k in a coordinate matters
+    about as its width to the power k, so narrow coordinates get few degrees.
     """
-    size = points.shape[1]
-    degree = max(d for d in range(2, max_degree + 1) if d == 2 or math.comb(size + d, d) <= most)
-    centred = points - weights @ points
-    scores = centred / np.sqrt(weights @ centred**2)
-    tables = np.polynomial.hermite_e.hermevander(scores, degree).transpose(1, 2, 0).copy()
-    terms = combinations_with_replacement(range(size + 1), degree)
-    degrees = np.array([np.bincount(term, minlength=size + 1)[:size] for term in terms])
+    squashed = np.tanh(x / (1 + np.sqrt(weights @ x**2)))
+    squashed -= weights @ squashed
+    scores = squashed / np.sqrt(weights @ squashed**2)
+    costs, steps = -np.log(np.minimum(1.3 * widths, 0.5)), np.eye(len(widths), dtype=int)
+    queue, terms = [(0.0, (0,) * len(widths))], dict[tuple[int, ...], None]()
+    while len(terms) < most and queue[0][0] < -math.log(_NEGLIGIBLE):
+        if (term := heapq.heappop(queue)[1]) not in terms:
+            terms[term] = None
+            for higher in term + steps:
+                heapq.heappush(queue, (float(higher @ costs), tuple(higher)))
+    degrees = np.array([*terms])
+    tables = np.polynomial.hermite_e.hermevander(scores, degrees.max()).transpose(1, 2, 0).copy()
     return reduce(mul, (table[own] for table, own in zip(tables, degrees.T, strict=True))).T

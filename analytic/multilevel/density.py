@@ -25,8 +25,6 @@ from .rough_estimates import starting_points, tail_indices
 _BATCH_CELLS = 1 << 19
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
-# In log density, seven sds from the mode. Nearer to it, errors are ten times smaller or more.
-_INTERPOLATION_TOLERANCE = 0.01
 
 
 class Density:
@@ -148,7 +146,8 @@ class Density:
         # The last row of the factor is the residual's, whose logarithm counts once for each row.
         effects = np.ones((self._rows, self._rows))
         effects[-1], effects[-1, -1] = math.sqrt(self.problem.stats.n), self.problem.stats.n
-        tolerances = _INTERPOLATION_TOLERANCE / np.append(effects[np.tril_indices(self._rows)], 1)
+        # The last term kept may move the log density by this. The next is smaller by about the sd.
+        tolerances = max(1e-3, 4e-4 / sd.max()) / np.append(effects[np.tril_indices(self._rows)], 1)
 
         def packed(v: Array) -> Array:
             return _packed(*self._exactly(centre + np.sinh(v)))

@@ -26,7 +26,8 @@ from .leave_out import LeavingOut, Nodes, Refit
 from .prediction import predictive_moments
 
 _BATCH_CELLS = 1 << 22
-_THINNED_NODES = 130
+# Each of these nodes holds a factor and a covariance for the crossed effects.
+_THINNED_NODES, _THINNED_CELLS = 340, 1 << 27
 
 # From some x to the means and variances of some quantities, as (x, quantity).
 type Moments = Callable[[Array], tuple[Array, Array]]
@@ -182,15 +183,14 @@ class Multilevel(Solution):
         integral = self._integral
         if len(weights := integral.weights) == 1:
             return integral.x, weights
-        degree = 3 if integral.peak.sd.max() < 0.05 else 16
-        features = [polynomials(integral.v, weights, _THINNED_NODES, degree)]
-        if degree > 3:
+        most = int(np.clip(_THINNED_CELLS // self._density.elimination.cells, 40, _THINNED_NODES))
+        features = [polynomials(np.sinh(integral.v), weights, integral.peak.sd, most)]
+        if integral.peak.sd.max() > 0.1:  # Variances come partly from far tails.
             logs = self._density.log_moments(integral.x)
             features.append(np.exp(logs - logs.max(axis=0)))
-            some = np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
-            departures = self.coefficients.loc[some].T - self.coefficients.mean[some]
-            squares = departures**2 + self.coefficients.scale[some].T ** 2
-            features += [departures + self.coefficients.sd[some], squares]
+            of, some = self.coefficients, np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
+            departures = of.loc[some].T - of.mean[some]
+            features += [departures + of.sd[some], departures**2 + of.scale[some].T ** 2]
         nodes, weights = thinned(weights, np.column_stack(features))
         return integral.x[nodes], weights
 

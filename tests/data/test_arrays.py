@@ -37,7 +37,7 @@ def test_every_form_of_array_gives_the_same_rows(form, assert_stats_match):
     data = Dataset.open(form(X), form(Y[:, None]))
     assert data.design.names == ("x0", "x1")
     assert_stats_match(data.stats, X, Y)
-    encode(assert_allclose(next(data.design, form(X))).H, X)
+    assert_allclose(next(encode(data.design, form(X))).H, X)
 
 
 def test_one_dimensional_x_is_one_column():
@@ -116,7 +116,7 @@ def test_new_frames_are_matched_by_name_and_arrays_by_position():
     table = pd.DataFrame(X, columns=["a", "b"])
     design = Dataset.open(table, Y).design
     for new in (table[["b", "a"]].assign(c="text"), pl.from_pandas(table[["b", "a"]]), X):
-        encode(assert_allclose(next(design, new)).H, X)
+        assert_allclose(next(encode(design, new)).H, X)
     for row in (X[1], table.iloc[1][::-1], {"b": 1, "a": 2}):
         assert next(encode(design, row)).H.tolist() == [[2, 1]]
     with pytest.raises(InputError, match="no column 'b'"):
@@ -127,7 +127,7 @@ def test_new_frames_are_matched_by_name_and_arrays_by_position():
 
 def test_columns_labelled_by_numbers_are_matched_by_them():
     design = Dataset.open(pd.DataFrame(X), Y).design
-    encode(assert_allclose(next(design, pd.DataFrame(X)[[1, 0]])).H, X)
+    assert_allclose(next(encode(design, pd.DataFrame(X)[[1, 0]])).H, X)
 
 
 def test_datasets_add_up(assert_stats_match):

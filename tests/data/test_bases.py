@@ -51,7 +51,7 @@ def test_counted_centres_are_placed_once():
     basis = GaussianBasis(3)
     design = Dataset.open(basis(x), x).design
     assert design.names == ("rbf[0]", "rbf[4]", "rbf[8]")
-    encode(assert_allclose(next(design, basis(new))).H, expected)
+    assert_allclose(next(encode(design, basis(new))).H, expected)
     assert_allclose(GaussianBasis([0, 4, 8])(new), expected)
     in_formula = Dataset.open("y ~ rbf(x, centers=3)", {"x": x, "y": x}).design
     assert_allclose(next(in_formula.encode({"x": new})).H, expected)

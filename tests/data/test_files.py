@@ -168,7 +168,7 @@ def test_a_saved_index_is_no_predictor(frame, tmp_path):
     table.to_parquet(tmp_path / "table.parquet")
     for path in tmp_path.iterdir():
         assert Dataset.open("y ~ .", path).design.names == ("x",)
-        assert next(Dataset.open("y ~ 1", encode(path).design, path)).H.shape == (120, 0)
+        assert next(encode(Dataset.open("y ~ 1", path).design, path)).H.shape == (120, 0)
 
 
 def test_a_code_for_missing(save):

@@ -176,7 +176,7 @@ def test_the_jacobian_of_a_transformed_response(response, slope, frame):
         ("y ~ xx", "Did you mean 'x'"),
         ("y ~ 2*x", r"I\(\) around arithmetic"),
         ("y ~ x z", "backticks"),
-        ("y ~ x + (1|a)", "Random effects"),
+        ("y ~ x * (1|a)", "a term of their own"),
         ("y + z ~ x", "one response"),
         ("x + z", "one ~"),
         ("y ~", "ends too soon"),
@@ -241,8 +241,8 @@ def test_an_incomplete_new_row_stays_in_place(frame):
 
 def test_new_weights_come_from_the_argument_or_the_same_column(frame):
     design = Dataset.open("y ~ x", frame, weights="w").design
-    encode(assert_allclose(next(design, frame)).weights, frame.w)
-    encode(assert_allclose(next(design, frame, weights=100)).weights, 100)
+    assert_allclose(next(encode(design, frame)).weights, frame.w)
+    assert_allclose(next(encode(design, frame, weights=100)).weights, 100)
     assert next(encode(design, frame[["x"]])).weights is None
 
 

@@ -46,7 +46,9 @@ def test_a_fit_saved_in_format_1_opens_whole(name):
     # Two Gibbs runs with 4,000 effective draws each differ by √(2/4000) sd.
     slack = 1e-8 if post.method != "conjugate Gibbs" else 4.5 * np.sqrt(2 / 4000)
     assert post.method == expected["method"]
-    assert repr(post.model.stated).partition("(")[2] == expected["stated"].partition("(")[2]
+    stated = post.model.stated
+    priors = f"prior={stated.prior!r}, intercept={stated.intercept!r}, sigma={stated.sigma!r})"
+    assert priors == expected["stated"].partition("(")[2]
     assert list(post.mean.coef.values) == expected["names"]
     assert np.abs((post.mean - expected["mean"]) / expected["sd"]).max() < slack
     assert_allclose(post.sd, expected["sd"], rtol=slack)
@@ -56,11 +58,11 @@ def test_a_fit_saved_in_format_1_opens_whole(name):
     assert post.model.dropped.incomplete == expected["incomplete"]
 
 
-def test_a_fit_saved_in_format_1_is_saved_again_in_format_2(tmp_path):
+def test_a_fit_saved_in_format_1_is_saved_again_in_the_newest(tmp_path):
     old = tr.load(SAVED / "flat.nc")
     old.save(tmp_path / "fit.nc")
     with h5netcdf.File(SAVED / "flat.nc") as first, h5netcdf.File(tmp_path / "fit.nc") as second:
-        assert (first.attrs["format_version"], second.attrs["format_version"]) == (1, 2)
+        assert (first.attrs["format_version"], second.attrs["format_version"]) == (1, 3)
     assert tr.load(tmp_path / "fit.nc").design.kinds["day"] == "date"
     assert_frame_equal(tr.load(tmp_path / "fit.nc").summary(), old.summary())
 
@@ -123,8 +125,8 @@ def test_damage_anywhere_is_refused_or_harmless(path):
 
 def test_a_newer_format_is_refused(path):
     with h5netcdf.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(tr.InputError, match="version 3 is newer"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(tr.InputError, match="version 4 is newer"):
         tr.load(path)
 
 
