@@ -103,7 +103,7 @@ def ranks(structure: str, rng: np.random.Generator, fault: float = 1.0) -> dict[
     post = tr.Regression(f"y ~ x + {terms}", table, group_prior=priors, **options).solve()
     found = {
         name: np.interp(truth, post.solution.marginal(name).quantile(_LEVELS), _LEVELS)
-        for name, truth in zip(post.hyperparameters().index, truths, strict=True)
+        for name, truth in zip(post.hyperparameters().index.drop("scale"), truths, strict=True)
     }
     return found | {"x": post.combine({"x": 1}).probability(below=beta[1]).item()}
 

@@ -37,13 +37,14 @@ def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
     return nodes, weights / weights.sum()
 
 
-def polynomials(x: Array, weights: Array, widths: Array, most: int) -> Array:
+def polynomials(x: Array, weights: Array, most: int) -> Array:
     """Up to `most` features that span the smooth, bounded functions of x, which is centred at 0.
 
     They are products of Hermite polynomials in a squashed x. Degree k in a coordinate matters
     about as its width to the power k, so narrow coordinates get few degrees.
     """
-    squashed = np.tanh(x / (1 + np.sqrt(weights @ x**2)))
+    widths = np.sqrt(weights @ x**2)
+    squashed = np.tanh(x / (1 + widths))
     squashed -= weights @ squashed
     scores = squashed / np.sqrt(weights @ squashed**2)
     costs, steps = -np.log(np.minimum(1.3 * widths, 0.5)), np.eye(len(widths), dtype=int)

@@ -184,7 +184,7 @@ class Multilevel(Solution):
         if len(weights := integral.weights) == 1:
             return integral.x, weights
         most = int(np.clip(_THINNED_CELLS // self._density.elimination.cells, 40, _THINNED_NODES))
-        features = [polynomials(np.sinh(integral.v), weights, integral.peak.sd, most)]
+        features = [polynomials(np.sinh(integral.v), weights, most)]
         if integral.peak.sd.max() > 0.1:  # Variances come partly from far tails.
             logs = self._density.log_moments(integral.x)
             features.append(np.exp(logs - logs.max(axis=0)))

@@ -194,7 +194,8 @@ def test_correlated_effects_match_brute_force_within_their_error():
     truth = Mixed.on_grid(
         lambda s, *t: gaussian(X, Z, Y, np.kron(np.eye(7), cov(*t)), s**2 * NOISE),
         sigma_axis(1.85, 9, 0.6),
-        *(scale_axis(default_density(D), sd, 15, 1.7) for sd in (2.0, 1.0)),
+        scale_axis(default_density(D), 2.0, 15, 1.8),
+        scale_axis(default_density(D), 0.6, 19, 2.6),
         (points, np.log(weights / 2)),
     )
     covs = np.array([cov(*theta[1:]) for theta in truth.theta])

@@ -57,7 +57,7 @@ class Smooth(Transform):
 
     def _wrapped(self, x: Array) -> Array:
         """Within one period, and rounded so that 13.1 and 1.1 are one value."""
-        return x if self.period is None else np.round(x / self.period, 9) % 1 * self.period
+        return x if self.period is None else np.round(x / self.period % 1, 9) % 1 * self.period
 
     def _spline(self, knots: Array, values: Array) -> Any:
         from scipy.interpolate import CubicSpline

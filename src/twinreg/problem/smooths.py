@@ -72,6 +72,7 @@ def with_smooths(
         blocks.append(
             Block(first + np.array(columns), GAUSSIAN, zeros, Diagonal(zeros + 1), multipliers)
         )
+    blocks[first:] = sorted(filter(len, blocks[first:]), key=lambda block: not block.family.proper)
     origin = None if straight.origin is None else stats.x_mean
     return Problem(stats, tuple(names), bool(first), tuple(blocks), scales, origin)
 
