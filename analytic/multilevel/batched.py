@@ -1,13 +1,22 @@
 """Cholesky factors and triangular solves for a stack of matrices: by a kernel, or by LAPACK."""
 
+import ctypes
+
 import numpy as np
+from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 
 from twinreg.common.types import Array
 
 from .kernels import factor_each, solve_each
 
-_SMALL = 24
+# Up to this size, LAPACK's calls and threads cost more than they save.
+_SMALL = 128
+# Unlike SciPy's own wrapper, this releases the GIL, and unlike NumPy's it works in place.
+_INT = ctypes.POINTER(ctypes.c_int)
+_dpotrf = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _INT, ctypes.c_void_p, _INT, _INT)(
+    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
+)
 
 
 def cholesky(A: Array) -> Array:
@@ -16,9 +25,10 @@ def cholesky(A: Array) -> Array:
     if A.shape[1] <= _SMALL:
         factor_each(A)
     else:
+        size, failed = ctypes.c_int(A.shape[1]), ctypes.c_int()
         for matrix in A:
-            if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
-                matrix[:] = np.nan
+            _dpotrf(b"U", size, matrix.ctypes.data, size, failed)
+            matrix *= np.nan if failed else np.tri(len(matrix), dtype=bool)
     return A
 
 

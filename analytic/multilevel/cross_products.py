@@ -15,7 +15,6 @@ from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.by_level import GroupStats
-from twinreg.problem.stats.sufficient import compress
 
 from .kernels import Levels
 
@@ -115,7 +114,9 @@ class CrossProducts:
         for k in np.flatnonzero(np.diff(edges) > 2 * few):
             members = order[edges[k] : edges[k + 1]]
             alone[members] = False
-            stand_ins = compress(dense[members].reshape(-1, few)).reshape(few, *dense.shape[1:])
+            products = dense[members].reshape(-1, few)
+            squares, axes = np.linalg.eigh(products.T @ products)
+            stand_ins = (axes * np.sqrt(squares.clip(0))).T.reshape(few, *dense.shape[1:])
             parts.append((own[members[:few]], stand_ins, np.full(few, len(members) / few)))
         parts.append((own[alone], dense[alone], np.ones(alone.sum())))
         own, dense, repeats = map(np.concatenate, zip(*parts, strict=True))

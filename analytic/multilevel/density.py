@@ -1,7 +1,7 @@
 """The posterior density of the hyperparameters, and the integral over it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -18,11 +18,11 @@ from ..integration.interpolation import Interpolant, interpolate
 from ..integration.laplace_approximation import Peak, find_peak
 from ..integration.lattice import MAX_DIMENSIONS, Lattice
 from .elimination import MAX_SIGNAL, Elimination
-from .hyperparameters import Coordinates
+from .hyperparameters import Coordinates, Theta
 from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
-_BATCH_CELLS = 1 << 19
+_BATCH_CELLS = 1 << 18
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
 
@@ -41,21 +41,29 @@ class Density:
         """By a scale's position in x, the order from which its moments do not exist."""
         return tail_indices(self.problem, self.coordinates, self.elimination, self.population)
 
+    @np.errstate(all="ignore")
     def __call__(self, x: Array) -> Array:
         """The logarithm. It is −inf where double precision fails, far out in the tails."""
-        with np.errstate(all="ignore"):
-            log_evidence = [given.log_evidence for _, given in self.gaussians(x)]
-            found = np.concatenate(log_evidence) + self.coordinates.log_prior(x)
-            usable = np.isfinite(found) & (self._signal(x).max(axis=1) < MAX_SIGNAL)
-        return np.where(usable, found, -np.inf)
 
-    def gaussians(self, x: Array) -> Iterator[tuple[Array, Gaussian]]:
-        """σ and the posterior of the population's coefficients, for a batch of x at a time."""
-        size = max(1, _BATCH_CELLS // (len(self.problem.flat) + 1) ** 2)
-        for start in range(0, max(1, len(x)), size):
+        def log_evidence(theta: Theta, given: Gaussian) -> Array:
+            usable = self.elimination.signal(theta).max(axis=1) < MAX_SIGNAL
+            return np.where(usable, given.log_evidence, np.nan)
+
+        found = self.each(x, log_evidence) + self.coordinates.log_prior(x)
+        return np.where(np.isfinite(found), found, -np.inf)
+
+    def each(self, x: Array, measure: Callable[..., Array], *beside: Array) -> Array:
+        """measure(θ, the population's `Gaussian`, any rows beside x), in batches joined up."""
+
+        @np.errstate(all="ignore")
+        def of_batch(start: int) -> Array:
             theta = self.coordinates.theta(batch := x[start : start + size])
-            costly = batch[:, : self.coordinates.costly]
-            yield theta.sigma, self.population.given(theta, *self._eliminated(costly))
+            eliminated = self._eliminated(batch[:, : self.coordinates.costly])
+            own = (rows[start : start + size] for rows in beside)
+            return measure(theta, self.population.given(theta, *eliminated), *own)
+
+        size = max(1, _BATCH_CELLS // (len(self.problem.flat) + 1) ** 2)
+        return np.concatenate(in_parallel(of_batch, range(0, max(1, len(x)), size)))
 
     def _signal(self, x: Array) -> Array:
         return self.elimination.signal(self.coordinates.theta(x))

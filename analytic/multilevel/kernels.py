@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
+# Sums may be reordered, so that they vectorise. NaN keeps its meaning.
+_ANY_ORDER = {"reassoc", "contract"}
+
 
 class Levels(NamedTuple):
     """B_l is zero outside columns[starts[l] : starts[l + 1]], which are in increasing order.
@@ -61,20 +64,21 @@ def _forward(L: Array, b: Array, x: Array) -> None:
 @kernel(inline="always")
 def _backward(L: Array, b: Array, x: Array) -> None:
     """x = L⁻ᵀb."""
+    for i in range(len(L)):
+        x[i] = b[i]
     for i in range(len(L) - 1, -1, -1):
-        total = b[i]
-        for k in range(i + 1, len(L)):
-            total -= L[k, i] * x[k]
-        x[i] = total / L[i, i]
+        x[i] = value = x[i] / L[i, i]
+        for k in range(i):
+            x[k] -= L[i, k] * value
 
 
-@kernel
+@kernel(fastmath=_ANY_ORDER)
 def factor_each(A: Array) -> None:
     for t in range(len(A)):
         _factor(A[t])
 
 
-@kernel
+@kernel(fastmath=_ANY_ORDER)
 def solve_each(L: Array, B: Array, transposed: bool) -> None:
     """Replace each row b of B by L⁻¹b, or by L⁻ᵀb."""
     for t in range(len(L)):
@@ -83,6 +87,25 @@ def solve_each(L: Array, B: Array, transposed: bool) -> None:
                 _backward(L[t], B[t, i], B[t, i])
             else:
                 _forward(L[t], B[t, i], B[t, i])
+
+
+@kernel(fastmath=_ANY_ORDER)
+def squared_lengths(L: Array, columns: Array) -> Array:
+    """‖L⁻¹c‖² for each column c, with all of them solved side by side."""
+    size, count = columns.shape
+    found, solved = np.zeros((len(L), count)), np.empty((size, count))
+    for t in range(len(L)):
+        for i in range(size):
+            for j in range(count):
+                solved[i, j] = columns[i, j]
+            for k in range(i):
+                factor = L[t, i, k]
+                for j in range(count):
+                    solved[i, j] -= factor * solved[k, j]
+            for j in range(count):
+                solved[i, j] /= L[t, i, i]
+                found[t, j] += solved[i, j] * solved[i, j]
+    return found
 
 
 @kernel

@@ -15,6 +15,7 @@ from twinreg.problem.problem import Problem
 
 from . import batched
 from .hyperparameters import Theta
+from .kernels import squared_lengths
 
 
 class Gaussian(NamedTuple):
@@ -83,5 +84,5 @@ class Population:
     def moments(self, given: Gaussian, sigma: Array, C: Array) -> tuple[Array, Array]:
         """The mean and variance of cᵀβ for each row c of C, as (θ, combination)."""
         on_v = C @ self.basis
-        half = batched.solve(given.factor, on_v)
-        return C @ self.origin + given.mean @ on_v.T, sigma[:, None] ** 2 * np.vecdot(half, half)
+        variance = sigma[:, None] ** 2 * squared_lengths(given.factor, np.ascontiguousarray(on_v.T))
+        return C @ self.origin + given.mean @ on_v.T, variance

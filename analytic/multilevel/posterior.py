@@ -23,6 +23,7 @@ from .density import Density
 from .effects import Effects
 from .hyperparameters import Theta
 from .leave_out import LeavingOut, Nodes, Refit
+from .population import Gaussian
 from .prediction import predictive_moments
 
 _BATCH_CELLS = 1 << 22
@@ -131,15 +132,11 @@ class Multilevel(Solution):
         return Mixture(weights, mean.T, np.sqrt(np.maximum(variance, 0)).T, tail=tail)
 
     def _of_population(self, C: Array, noise: Array | float = 0.0) -> Moments:
-        def moments(x: Array) -> tuple[Array, Array]:
-            parts = []
-            for sigma, given in self._density.gaussians(x):
-                mean, variance = self._density.population.moments(given, sigma, C)
-                parts.append((mean, variance + sigma[:, None] ** 2 * noise))
-            mean, variance = map(np.concatenate, zip(*parts, strict=True))
-            return mean, variance
+        def moments(theta: Theta, given: Gaussian) -> Array:
+            mean, variance = self._density.population.moments(given, theta.sigma, C)
+            return np.stack([mean, variance + theta.sigma[:, None] ** 2 * noise], axis=1)
 
-        return moments
+        return lambda x: tuple(self._density.each(x, moments).swapaxes(0, 1))
 
     @cached_property
     def coefficients(self) -> Mixture:
@@ -152,10 +149,12 @@ class Multilevel(Solution):
 
     def combinations_cov(self, C: Array) -> Array:
         weights, on_v = self._integral.weights, C @ self._density.population.basis
-        within, start = np.zeros((C.shape[1],) * 2), 0
-        for sigma, given in self._density.gaussians(self._integral.x):
-            shares = weights[start : (start := start + len(sigma))] * sigma**2
-            within += np.tensordot(shares, batched.inverse_gram(given.factor), 1)
+        within = np.zeros((C.shape[1],) * 2)
+        for some in np.array_split(
+            np.arange(len(weights)), 1 + len(weights) * within.size // _BATCH_CELLS
+        ):
+            covs = self._density.each(self._integral.x[some], _covariance_of_v)
+            within += np.tensordot(weights[some], covs, 1)
         marginals = self._mix(self._of_population(C), self._integral.x, weights)
         return _total_covariance(marginals, on_v @ within @ on_v.T)
 
@@ -282,11 +281,17 @@ class Multilevel(Solution):
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
         """Independent draws of θ, and of β given it. `with_effects` adds the group effects."""
         rng, population = np.random.default_rng(seed), self._density.population
-        x, parts = self._integral.draw(chains * draws, rng), []
-        for sigma, given in self._density.gaussians(x):
-            noise = sigma[:, None] * rng.standard_normal(given.mean.shape)
-            parts.append(given.mean + batched.solve(given.factor, noise[:, None], True)[:, 0])
-        beta, theta = population.origin + np.vstack(parts) @ population.basis.T, self._theta(x)
+        x = self._integral.draw(chains * draws, rng)
+
+        def v(theta: Theta, given: Gaussian, normals: Array) -> Array:
+            noise = (theta.sigma[:, None] * normals)[:, None]
+            return given.mean + batched.solve(given.factor, noise, transposed=True)[:, 0]
+
+        normals = rng.standard_normal((len(x), len(population.origin)))
+        beta, theta = (
+            population.origin + self._density.each(x, v, normals) @ population.basis.T,
+            self._theta(x),
+        )
         return Draws(
             beta.reshape(chains, draws, -1),
             {name: values.reshape(chains, draws) for name, values in theta.scales.items()},
@@ -317,3 +322,7 @@ def _total_covariance(marginals: Mixture, within: Array) -> Array:
     """Cov E[· | θ] + E Cov[· | θ], where `within` is the second."""
     between = (marginals.loc.T - marginals.loc @ marginals.weights).T * np.sqrt(marginals.weights)
     return without_missing_moments(between @ between.T + within, marginals.sd)
+
+
+def _covariance_of_v(theta: Theta, given: Gaussian) -> Array:
+    return theta.sigma[:, None, None] ** 2 * batched.inverse_gram(given.factor)

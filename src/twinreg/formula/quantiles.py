@@ -30,7 +30,11 @@ class _Histogram:
             starts = np.flatnonzero(np.append(True, bins[1:] != bins[:-1]))
             bins, counts = bins[starts], np.add.reduceat(counts, starts)
         if len(bins) > MAX_BINS:
-            return _Histogram.of(bins >> _STEP, counts, dropped_bits + _STEP)
+            # Neighbours stay apart until the highest bit in which they differ is dropped.
+            differing = (bins[1:] ^ bins[:-1]).view(np.uint64)
+            bits = int(np.partition(differing, -MAX_BINS)[-MAX_BINS]).bit_length()
+            bits = min(-(-bits // _STEP) * _STEP, 63 - dropped_bits)
+            return _Histogram.of(bins >> bits, counts, dropped_bits + bits)
         return _Histogram(bins, counts, dropped_bits)
 
     def __add__(self, other: "_Histogram") -> "_Histogram":

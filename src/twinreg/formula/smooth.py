@@ -82,14 +82,18 @@ class Smooth(Transform):
         return {"values": (basis * np.sqrt(roughness)).tolist(), "roughness": float(roughness)}
 
     def apply(self, x: Array, state: State) -> Array:
-        knots = np.array(state["knots"])
-        spline = self._spline(knots, np.array(state["values"]))
+        """Beyond the ends it goes on straight, unless it is cyclic."""
+        from twinreg.formula.piecewise import evaluate
+
+        spline, at = self._spline(np.array(state["knots"]), np.array(state["values"])), x[:, 0]
         if self.period is not None:
-            return spline(x[:, 0])
-        inside = x[:, 0].clip(knots[0], knots[-1])
-        columns, beyond = spline(inside), np.flatnonzero(inside != x[:, 0])
-        columns[beyond] += spline(inside[beyond], 1) * (x[beyond] - inside[beyond, None])
-        return columns
+            at = spline.x[0] + (at - spline.x[0]) % self.period
+        cubics = np.pad(spline.c.T, [(0, 0), (1, 1), (0, 0)])
+        ends = spline.x[[0, -1]]
+        cubics[:, [0, -1], 2], cubics[:, [0, -1], 3] = spline(ends, 1).T, spline(ends).T
+        columns = np.empty((len(cubics), len(at)))
+        evaluate(np.array(at), spline.x, np.ascontiguousarray(cubics), columns)
+        return columns.T
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         return numbered(label, len(state["values"][0]))
