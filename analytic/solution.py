@@ -180,11 +180,19 @@ class Solution(ABC):
         """The Monte Carlo error of the mean of each cᵀβ."""
         return np.zeros(len(C))
 
+    @property
+    def sparse_cells(self) -> int:
+        """The numbers held for each sparse row by `predict` and `leave_one_out`.
+
+        It is 0 if they need dense rows.
+        """
+        return 0
+
     def predict(
         self, H: Array, weights: Array, groups: Sequence[GroupRows] = ()
     ) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
-        noises = [np.zeros(len(H)), 1 / weights]
+        noises = [np.zeros(H.shape[0]), 1 / weights]
         line, observation = self._combinations(self.problem.with_ones(H), noises)
         return line, observation
 

@@ -50,17 +50,24 @@ class RowDiagnostics(NamedTuple):
         residual: √w (y − the posterior mean of the line).
         rss_share: the share of least squares' RSS that goes with each row. It is inf for a row that
             alone determines a coefficient with a flat prior.
+        alone: which rows least squares is known to fit exactly, so that a small slack is accurate.
     """
 
     slack: Array
     residual: Array
     rss_share: Array
+    alone: np.ndarray | bool = False
 
 
 class Conditional(ABC):
     """The Gaussian posterior of β given θ. Each scale in `theta` is an array, of one length."""
 
     problem: Problem
+
+    @property
+    def sparse_cells(self) -> int:
+        """As for a `Solution`."""
+        return 0
 
     @abstractmethod
     def log_evidence(self, theta: Scales) -> Array:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.indicators import CentredProduct, is_sparse
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.shapes import Diagonal
@@ -81,7 +82,12 @@ class Directions:
         return self._U.T @ self._prior.shape.loadings(self._design)
 
     def combinations(self, C: Array) -> Combinations:
-        """cᵀβ for each row c of C."""
+        """cᵀβ for each row c of C. It may be sparse if every direction is identified."""
+        if is_sparse(C):
+            at_centre, product = self._of_sparse_rows
+            found, k = product(C) + at_centre, 1 + len(self.d)
+            none = np.zeros(len(found))
+            return Combinations(found[:, 0], found[:, 1:k], none, _squares(found[:, k:]))
         offset, on_proper, on_flat = self.split(C)
         loadings, unidentified = on_proper @ self._basis, np.zeros(len(C))
         if self._to_least_squares is not None:
@@ -167,6 +173,21 @@ class Directions:
         if self._centred:
             on_flat = np.column_stack([on_flat, ones / math.sqrt(stats.total_weight)])
         return offset, on_proper, on_flat
+
+    @cached_property
+    def _of_sparse_rows(self) -> tuple[Array, CentredProduct]:
+        """[offset, loadings, on_flat] is linear in c: its value at the means, and its change."""
+        problem, stats = self._problem, self._problem.stats
+        centre = problem.with_ones(problem.has_intercept * stats.x_mean[None])
+        at_centre, each = (
+            np.column_stack([of.offset, of.loadings, self.split(C)[2]])
+            for of, C in [
+                (self.combinations(centre), centre),
+                (self.coefficients, np.eye(centre.size)),
+            ]
+        )
+        spreads = np.append([0.0] * problem.has_intercept, stats.spreads(centred=True))
+        return at_centre, CentredProduct(centre[0], spreads, each)
 
     @cached_property
     def _basis(self) -> Array:

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from twinreg.common.errors import InputError
+from twinreg.common.indicators import Indicators, dense
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
@@ -55,17 +56,22 @@ def refit_unreliable_rows(
     solve: Callable[[Problem], Solution],
 ) -> LeftOut:
     """Fill in each row whose density is NaN, from a fit without it."""
-    if (unreliable := np.isnan(found.log_density)).any():
-        rest, rows = _split(chunks(), unreliable)
+    if (unreliable := np.isnan(found.log_density)).any() and problem.flat_slopes.any():
+        needed = _needed_for_propriety(problem, chunks())
+        found.mean[needed] = found.pit[needed] = math.nan
+        unreliable[needed] = False
+    if unreliable.any():
+        category = problem.stats.category
+        rest, rows = _split(chunks(), unreliable, category)
         with progress("Refitting influential rows", len(rows)) as advance:
             for k, i in enumerate(np.flatnonzero(unreliable)):
                 others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
-                stats = rest + ([compute_stats(others)] if len(others) else [])
+                stats = rest + ([compute_stats(others, category)] if len(others) else [])
                 found.mean[i] = found.pit[i] = math.nan
                 if without := refit(problem, stats, solve):
                     # A ratio of evidences holds however far out the row lies.
                     found.log_density[i] = log_evidence - without.log_evidence
-                    new = cast(Mixture, without.predict(row.H, row.w, row.groups)[1])
+                    new = cast(Mixture, without.predict(dense(row.H), row.w, row.groups)[1])
                     found.mean[i] = new.mean[0]
                     found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
                 advance(1)
@@ -86,9 +92,8 @@ class _Reweighting:
         self.sigma = nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept])
         distinct, self.node = np.unique(kept[0], return_inverse=True)
         self.theta = {name: values[distinct] for name, values in nodes.theta.items()}
-        self.block_rows = max(
-            16, min((1 << 16) // len(self.sigma), (1 << 20) // (problem.stats.p + 1))
-        )
+        cells = conditional.sparse_cells or problem.stats.p + 1
+        self.block_rows = max(16, min((1 << 16) // len(self.sigma), (1 << 20) // cells))
 
     def _may_hide_a_mode(self, rss_share: Array) -> np.ndarray:
         """Rows with so much of the RSS that, without them, σ may have a mode off the nodes."""
@@ -123,7 +128,7 @@ class _Reweighting:
         mass = np.exp(log_mass + log_density[:, None])
         unreliable |= ~(mass @ self.at_edge < 1e-10)
         if self.residual_df:
-            unreliable |= ~((mass / slack).sum(axis=1) < 1e6)
+            unreliable |= ~(((mass / slack).sum(axis=1) < 1e6) | given.alone)
         return np.array(
             [
                 np.where(unreliable, np.nan, log_density),
@@ -134,7 +139,26 @@ class _Reweighting:
         )
 
 
-def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientStats], Rows]:
+def _needed_for_propriety(problem: Problem, chunks: Iterable[Rows]) -> np.ndarray:
+    """The rows that are the only ones to inform a coefficient with a flat prior.
+
+    Each is the only nonzero in its column, or else the only row of an absorbed category's baseline.
+    """
+    scatter = problem.stats.absorbed if problem.flat.all() else None
+    counts, position_sums, start = 0, 0, 0
+    found = []
+    for block in (block for chunk in chunks for block in chunk.blocks(1 << 14)):
+        positions, nonzero = start + np.arange(len(block)), block.H != 0
+        counts, position_sums = counts + nonzero.sum(axis=0), position_sums + positions @ nonzero
+        start += len(block)
+        if scatter is not None:
+            found.append(positions[scatter.counts[scatter.category.codes(block.H)] == 1])
+    return np.concatenate([np.asarray(position_sums)[(counts == 1) & problem.flat_slopes], *found])
+
+
+def _split(
+    chunks: Iterable[Rows], chosen: np.ndarray, category: Indicators | None
+) -> tuple[list[SufficientStats], Rows]:
     """The sufficient statistics of the rows not chosen, if there are any, and the chosen rows."""
     rest: list[SufficientStats] = []
     picked, start = [], 0
@@ -143,9 +167,8 @@ def _split(chunks: Iterable[Rows], chosen: np.ndarray) -> tuple[list[SufficientS
         start += len(block)
         picked.append(block[mask])
         if not mask.all():
-            rest = [
-                SufficientStats.merge([*rest, compute_stats(block[~mask] if mask.any() else block)])
-            ]
+            stats = compute_stats(block[~mask] if mask.any() else block, category)
+            rest = [SufficientStats.merge([*rest, stats])]
     return rest, Rows.join(picked)
 
 

@@ -14,6 +14,7 @@ from twinreg.problem.problem import Problem
 
 from ..marginals import Marginal
 from ..solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
+from .absorbed_form import AbsorbedForm
 from .conditional import Conditional, FixedScales, Integrator, Nodes
 from .leave_one_out import exact_leave_one_out
 from .mixture import Mixture, second_moments
@@ -33,7 +34,7 @@ class GaussianMixture(Solution):
         self._integrator: Integrator
         fixed = problem.noise_free or not problem.unknown_scales
         if problem.shares_multiplier:
-            self._conditional = svd = SVDForm(problem)
+            self._conditional = svd = AbsorbedForm.of(problem) or SVDForm(problem)
             self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
         else:
             self._conditional = qr = QRForm(problem)
@@ -50,6 +51,10 @@ class GaussianMixture(Solution):
     @property
     def elliptical(self) -> bool:
         return self._integrator.closed_form
+
+    @property
+    def sparse_cells(self) -> int:
+        return self._conditional.sparse_cells
 
     @property
     def log_evidence(self) -> float:

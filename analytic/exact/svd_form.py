@@ -29,6 +29,10 @@ class SVDForm(Conditional):
             problem.require_families(GAUSSIAN)
         self.problem, self.directions = problem, Directions(problem)
 
+    @property
+    def sparse_cells(self) -> int:
+        return 0 if self.directions.any_unidentified else len(self.problem.coef_names)
+
     def kappa(self, theta: Scales) -> Array:
         return np.broadcast_to(self.problem.merged_prior.multiplier(theta), theta[SIGMA].shape)
 
@@ -109,7 +113,7 @@ class SVDForm(Conditional):
         (U, least), lam = self.least_squares_rows(rows), self._lam(theta)
         unfitted = lam / (self.directions.d[:, None] ** 2 + lam)
         slack, residual = U**2 @ unfitted, (U * self.directions.u) @ unfitted
-        return RowDiagnostics(slack + least.slack, residual + least.residual, least.rss_share)
+        return least._replace(slack=slack + least.slack, residual=residual + least.residual)
 
     def draw(self, theta: Scales, rng: np.random.Generator) -> Array:
         count, k = len(theta[SIGMA]), len(self.directions.d)

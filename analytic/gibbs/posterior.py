@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.linear_algebra import compress
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
-from twinreg.problem.stats.sufficient import compress
 
 from ..bayesian_lasso.evidence import estimate_log_evidence
 from ..bayesian_lasso.reduced import Reduced

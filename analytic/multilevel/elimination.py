@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.linear_algebra import compress, triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
-from twinreg.problem.stats.sufficient import compress
 
 from . import batched
 from .kernels import Levels, eliminate

@@ -53,7 +53,7 @@ class Partition:
         parts = [part for i, part in enumerate(self._parts) if i != without]
         if self._within_gram is None or len(parts) == 1:
             return SufficientStats.merge(parts)
-        between = SufficientStats.merge(replace(part, factor=part.factor[:0]) for part in parts)
+        between = SufficientStats.merge(replace(part, scatter=part.factor[:0]) for part in parts)
         gram = _gram(between)
         gram += self._within_gram
         squares = np.diag(gram).copy()
@@ -64,7 +64,7 @@ class Partition:
         totals = (between.n, between.sum_log_weights, between.total_weight)
         merged = StatsWithGram(*totals, between.shift, between.offset, factor, gram=gram)
         # A column that varies only by its rounding error looks well conditioned once scaled.
-        return replace(between, factor=factor) if merged.constant(True).any() else merged
+        return replace(between, scatter=factor) if merged.constant(True).any() else merged
 
     def folds(self, count: int | None = None) -> Iterator[list[Fold]]:
         """Each of the first `count` parts against all the others, in batches.

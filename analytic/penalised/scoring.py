@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from twinreg.common.linear_algebra import centre
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.accumulate import compute_stats
-from twinreg.problem.stats.sufficient import SufficientStats, centre
+from twinreg.problem.stats.sufficient import SufficientStats
 
 from .cv_folds import Fold, Partition
 from .fold_assignment import stats_by_group

@@ -14,3 +14,22 @@ def triangular_inverse(R: Array) -> Array:
     if singular:
         raise linalg.LinAlgError("The triangular matrix has a zero on its diagonal.")
     return inverse
+
+
+def centre(rows: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean of n rows, and n − 1 rows with their weighted scatter about it.
+
+    A Householder reflection maps √w onto the first axis, whose row is then dropped.
+    `rows` is overwritten.
+    """
+    total = weights.sum()
+    mean = weights @ rows / total
+    rows -= mean
+    rows[1:] -= rows[0] * (np.sqrt(weights[0]) / (np.sqrt(total) + np.sqrt(weights[0])))
+    rows[1:] *= np.sqrt(weights[1:, None])
+    return mean, rows[1:]
+
+
+def compress(rows: Array) -> Array:
+    """A matrix with the Gram matrix of `rows` and no more rows than columns."""
+    return np.linalg.qr(rows, mode="r") if rows.shape[0] > rows.shape[1] else rows

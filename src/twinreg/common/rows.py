@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from twinreg.common.indicators import stacked
 from twinreg.common.types import Array
 
 
@@ -46,7 +47,8 @@ class Rows:
     """Some or all of the rows of y = Hβ + noise, noise ~ N(0, σ²/w).
 
     Attributes:
-        H: the design without its intercept column, (n, p), in either memory order.
+        H: the design without its intercept column, (n, p), in either memory order. It is a
+            CSR array only for a caller that has asked for sparse rows.
         y: the response less any offset, (n,). Solvers need nothing else of an offset.
         weights: positive precisions, or None where all are 1.
         positions: each row's position in the source, from 0. None means 0, 1, 2, …
@@ -100,7 +102,7 @@ class Rows:
             return parts[0]
         weighted = any(part.weights is not None for part in parts)
         return Rows(
-            np.concatenate([part.H for part in parts]),
+            stacked([part.H for part in parts]),
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.w for part in parts]) if weighted else None,
             np.concatenate([part.source_positions for part in parts]),

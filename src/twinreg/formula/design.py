@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from twinreg.common.errors import InputError, listing
+from twinreg.common.indicators import Indicators, spread
 from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
@@ -201,8 +203,24 @@ class Design:
             if factor in coded and "levels" in self.states[factor.label]
         }
 
-    def matrix(self, typed: TypedChunk) -> Array:
-        """H for complete rows."""
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether H is mostly the zeros of indicators, and is given as CSR to those who ask."""
+        return not (self.plain or self.group_formulas) and self._layout.is_sparse
+
+    @property
+    def absorbed(self) -> Indicators | None:
+        """The category whose levels the statistics keep apart."""
+        return self._layout.largest_category if self.is_sparse else None
+
+    def row_cells(self, sparse: bool) -> int:
+        """How many numbers a row of `matrix` holds."""
+        return self._layout.stored if sparse and self.is_sparse else len(self.names)
+
+    def matrix(self, typed: TypedChunk, sparse: bool = False) -> Array:
+        """H for complete rows. With `sparse`, it is CSR if the design `is_sparse`."""
+        if sparse and self.is_sparse:
+            return self._layout.sparse_matrix(typed)
         return typed.matrix if self.plain else self._layout.matrix(typed)
 
     def response_values(self, typed: TypedChunk) -> Array:
@@ -215,11 +233,11 @@ class Design:
         values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
         return sum(values, np.zeros(len(typed)))
 
-    def rows(self, typed: TypedChunk) -> Rows:
+    def rows(self, typed: TypedChunk, sparse: bool = False) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
         groups = tuple(layout.rows(typed) for layout in self._group_layouts)
-        H, y = self.matrix(typed), self.response_values(typed)
+        H, y = self.matrix(typed, sparse), self.response_values(typed)
         rows = Rows(H, y, typed.weights, positions, groups=groups)
         if not self.offsets:
             return rows
@@ -280,7 +298,13 @@ class Design:
             raise
 
     def encode(
-        self, new: Any, weights: Any = None, grouped: bool = False, /, **read: Any
+        self,
+        new: Any,
+        weights: Any = None,
+        grouped: bool = False,
+        sparse: bool = False,
+        /,
+        **read: Any,
     ) -> Iterator[NewRows]:
         """Rows to predict, in chunks, with their levels if they are to be `grouped`.
 
@@ -306,10 +330,10 @@ class Design:
         reader = Reader(source, stated, options, self.reading)
         weights = read_weights(weights, reader.source, options)
         selection, count = Selection(self.predictors, others, weights=weights), 0
-        encode = partial(self._new_rows, new_levels={layout: {} for layout in layouts})
+        encode = partial(self._new_rows, sparse, new_levels={layout: {} for layout in layouts})
         for typed in reader.each(selection.read, "Predicting"):
             count += len(typed)
-            yield from map(encode, typed.slices(rows_per_chunk(len(self.names))))
+            yield from map(encode, typed.slices(rows_per_chunk(self.row_cells(sparse))))
         selection.require_length(count)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:
@@ -330,11 +354,16 @@ class Design:
         return precision
 
     def _new_rows(
-        self, typed: TypedChunk, new_levels: dict[GroupLayout, dict[str, int]]
+        self, sparse: bool, typed: TypedChunk, new_levels: dict[GroupLayout, dict[str, int]]
     ) -> NewRows:
         complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
         if complete.all() and len(typed):
-            H, offset = self.matrix(typed), self.offset_values(typed)
+            H, offset = self.matrix(typed, sparse), self.offset_values(typed)
+        elif sparse and self.is_sparse:
+            H, offset = csr_array((0, len(self.names))), np.full(len(typed), np.nan)
+            if len(usable := typed[complete]):
+                H, offset[complete] = self.matrix(usable, sparse), self.offset_values(usable)
+            H = spread(H, complete)
         else:
             H, offset = np.full((len(typed), len(self.names)), np.nan), np.full(len(typed), np.nan)
             if complete.any():

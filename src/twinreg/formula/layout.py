@@ -3,11 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
+from twinreg.common.indicators import Indicators
 from twinreg.common.types import Array
 from twinreg.formula.contrasts import Contrasts
 from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers, require_finite
@@ -20,6 +24,9 @@ from twinreg.tables.typed_chunk import TypedChunk
 
 type _Coding = dict[Expression, bool]
 """Factors, and for each whether it has one column fewer, as the constant is spanned."""
+
+# A design is kept sparse if a row has at least so many zeros, and two for each other entry.
+MANY_ZEROS = 50
 
 
 @dataclass(frozen=True)
@@ -74,17 +81,79 @@ class Layout:
                 shared[key] = self._coded(*key, typed)
             with np.errstate(all="ignore"):
                 H[:, place] = reduce(_row_products, (shared[key] for key in coding.items()))
-            columns = [name for factor in coding for name in columns_in(factor)]
-            require_finite(H[:, place], label_of_term(tuple(coding)), columns, typed)
+            _require_finite(H[:, place], coding, typed)
         return H
+
+    @cached_property
+    def stored(self) -> int:
+        """The entries of a row of `sparse_matrix`."""
+        total = 0
+        for coding, place in self.products:
+            sizes = [self._indicators(*key) or 1 for key in coding.items()]
+            total += (place.stop - place.start) // math.prod(sizes)
+        return total
+
+    @property
+    def is_sparse(self) -> bool:
+        return len(self.names) - self.stored >= max(MANY_ZEROS, 2 * self.stored)
+
+    @cached_property
+    def largest_category(self) -> Indicators | None:
+        """Among the main effects that are coded by indicators, if it has many levels."""
+        found = [
+            Indicators(place.start, count + reduced, reduced)
+            for coding, place in self.products
+            for factor, reduced in coding.items()
+            if len(coding) == 1 and (count := self._indicators(factor, reduced)) > MANY_ZEROS
+        ]
+        return max(found, key=lambda category: category.levels, default=None)
+
+    def sparse_matrix(self, typed: TypedChunk) -> sparse.csr_array:
+        """`matrix`, with one entry for each category in a row. A baseline's is a stored 0."""
+        n, entries, end = len(typed), cache(partial(self._entries, typed)), 0
+        data, indices = np.empty((n, self.stored)), np.empty((n, self.stored), np.int32)
+        for coding, place in self.products:
+            if place.stop == place.start:
+                continue
+            (values, columns, width), *later = (entries(*key) for key in coding.items())
+            for more_values, more_columns, more in later:
+                with np.errstate(all="ignore"):
+                    values = _row_products(values, more_values)
+                columns = _row_products(columns, width * more_columns, np.add)
+                width *= more
+            if later:
+                _require_finite(values, coding, typed)
+            here = slice(end, end := end + values.shape[1])
+            data[:, here], indices[:, here] = values, columns + place.start
+        starts = self.stored * np.arange(n + 1, dtype=np.int32 if data.size < 2**31 else np.int64)
+        return sparse.csr_array((data.ravel(), indices.ravel(), starts), (n, len(self.names)))
+
+    def _entries(
+        self, typed: TypedChunk, factor: Expression, reduced: bool
+    ) -> tuple[Array, NDArray[Any], int]:
+        """A coded factor's stored values, their columns, and how many columns it has."""
+        if width := self._indicators(factor, reduced):
+            columns = self._codes(factor, typed)[:, None] - reduced
+            return columns >= 0, np.maximum(columns, 0), width
+        values = self._coded(factor, reduced, typed)
+        return values, np.broadcast_to(np.arange(values.shape[1]), values.shape), values.shape[1]
+
+    def _indicators(self, factor: Expression, reduced: bool) -> int:
+        """How many indicator columns a factor has: none for numbers or other contrasts."""
+        levels = _levels(factor, self.states)
+        if levels is None or (reduced and _contrasts(factor, self.states)):
+            return 0
+        return len(levels) - reduced
+
+    def _codes(self, factor: Expression, typed: TypedChunk) -> NDArray[Any]:
+        labels = evaluate_labels(factor, typed, self.states)
+        return level_codes(factor.label, labels, self.states[factor.label]["levels"], typed)
 
     def _coded(self, factor: Expression, reduced: bool, typed: TypedChunk) -> Array:
         if (levels := _levels(factor, self.states)) is None:
             values = evaluate_numbers(factor, typed, self.states)
             return values.reshape(len(typed), -1)[:, int(reduced) :]
-        codes = level_codes(
-            factor.label, evaluate_labels(factor, typed, self.states), levels, typed
-        )
+        codes = self._codes(factor, typed)
         if reduced and factor in self.contrast_matrices:
             return self.contrast_matrices[factor][codes]
         return (np.arange(int(reduced), len(levels))[:, None] == codes).T
@@ -101,9 +170,14 @@ def _contrasts(factor: Expression, states: States) -> Contrasts | None:
     return None
 
 
-def _row_products(left: Array, right: Array) -> Array:
+def _require_finite(values: Array, coding: _Coding, typed: TypedChunk) -> None:
+    columns = [name for factor in coding for name in columns_in(factor)]
+    require_finite(values, label_of_term(tuple(coding)), columns, typed)
+
+
+def _row_products(left: Array, right: Array, times: np.ufunc = np.multiply) -> Array:
     """Every column of one times every column of the other, the left varying fastest."""
-    return (right.T[:, None] * left.T).reshape(-1, len(left)).T
+    return times(right.T[:, None], left.T).reshape(-1, len(left)).T
 
 
 def _names(factor: Expression, reduced: bool, states: States) -> list[str]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from twinreg.common.errors import InputError
+from twinreg.common.indicators import behind_ones
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.decay import Decay, Span
@@ -79,7 +80,7 @@ class Problem:
 
     def with_ones(self, H: Array) -> Array:
         """X, from rows of H."""
-        return np.column_stack([np.ones(len(H)), H]) if self.has_intercept else H
+        return behind_ones(H) if self.has_intercept else H
 
     def compressed_rows(self) -> tuple[Array, Array]:
         """A few rows (X, y) with RSS(β) = ‖y − Xβ‖² + `system.rss`. The first holds the means."""

@@ -87,7 +87,7 @@ def outlier_limit(n: int) -> float:
 def diagnose(post: SolvedModel, data: Dataset) -> Diagnostics:
     if post.problem.stats.n > MAX_ROWS:
         return _in_one_pass(post, data)
-    found = post.solution.leave_one_out(data.chunks, post.seed, pit=True)
+    found = post.left_out(data, pit=True)
     z = special.ndtri(np.clip(found.pit, 1e-16, 1 - 1e-16))
     fitted, leverage = _fitted(post, data.rows), _leverage(post, data.rows)
     z[_has_leverage_one(post, data.rows)] = np.nan

@@ -12,7 +12,28 @@ from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.priors.shapes import Shape
+from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.problem.stats.system import LeastSquaresSystem
+
+
+@dataclass(frozen=True, eq=False)
+class FittedDesign:
+    """The design that the prior was made from, with the columns' `units` and its n rows."""
+
+    system: LeastSquaresSystem
+    units: Array
+    n: int
+
+    @cached_property
+    def factors(self) -> tuple[Array, Array]:
+        """Q and T. Unidentified directions get the variance S_yy/n on standardised columns."""
+        system, units = self.system, self.units
+        if system.full_rank:
+            return np.eye(system.rank), system.R
+        null_space = np.linalg.svd(system.R / units)[2][system.rank :]
+        Q, T = np.linalg.qr(np.vstack([system.R, math.sqrt(self.n) * null_space * units]))
+        return Q[: system.rank], T
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,24 +45,31 @@ class WeakShape(Shape):
     """
 
     width: float
-    R: Array
-    Q: Array
-    T: Array
+    design: FittedDesign
 
     @cached_property
     def matrix(self) -> Array:
-        return self.width * triangular_inverse(self.T)
+        return self.width * triangular_inverse(self.design.factors[1])
+
+    @property
+    def widths(self) -> Array:
+        if not isinstance(system := self.design.system, AbsorbedSystem):
+            return super().widths
+        of = system.of_coefficients
+        variances = of.variance + of.unidentified / self.design.n
+        return self.width * np.sqrt(variances[-len(self.design.units) :])
 
     def solve(self, beta: Array) -> Array:
-        return beta @ self.T.T / self.width
+        return beta @ self.design.factors[1].T / self.width
 
     def loadings(self, rows: Array) -> Array:
-        if np.array_equal(rows, self.R):  # The design itself needs no inverse: RL = width·Q.
-            return self.width * self.Q
+        # The design itself needs no inverse: RL = width·Q.
+        if np.array_equal(rows, self.design.system.R):
+            return self.width * self.design.factors[0]
         return super().loadings(rows)
 
     def precision(self, factor: float) -> Array:
-        half = self.T * (factor / self.width)
+        half = self.design.factors[1] * (factor / self.width)
         return half.T @ half
 
     def scaled(self, factor: float) -> "WeakShape":
@@ -68,10 +96,4 @@ def weak_shape(stats: SufficientStats, intercept: bool, sigma: ScalePrior) -> We
             "The response is constant, so Normal.weak() has no width. "
             "Give sigma as a number, or state a prior."
         )
-    if system.full_rank:
-        return WeakShape(width, system.R, np.eye(stats.p), system.R)
-    # Unidentified directions get the variance S_yy/n on standardised columns.
-    units = stats.units(intercept)
-    null_space = np.linalg.svd(system.R / units)[2][system.rank :]
-    Q, T = np.linalg.qr(np.vstack([system.R, math.sqrt(stats.n) * null_space * units]))
-    return WeakShape(width, system.R, Q[: system.rank], T)
+    return WeakShape(width, FittedDesign(system, stats.units(intercept), stats.n))

@@ -7,23 +7,27 @@ from operator import add
 import numpy as np
 
 from twinreg.common.errors import InputError, NotFiniteError
+from twinreg.common.indicators import Indicators, is_sparse
 from twinreg.common.limits import MAX_ORDERS
+from twinreg.common.linear_algebra import centre, compress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.gram import gram_factor
-from twinreg.problem.stats.sufficient import SufficientStats, centre, compress
+from twinreg.problem.stats.level_scatter import ONE_LEVEL, LevelScatter
+from twinreg.problem.stats.sufficient import SufficientStats
 
 LARGEST_VALUE = 1e120
 _BLOCK_CELLS = 1 << 16
 _TASK_CELLS = 1 << 21
 
 
-def compute_stats(rows: Rows) -> SufficientStats:
+def compute_stats(rows: Rows, category: Indicators | None = None) -> SufficientStats:
     """The sufficient statistics of one or more rows, with no copy of a tall H.
 
     They come from the Gram matrix if it is well conditioned, and from Householder QR otherwise.
+    If H is sparse, any `category` among its columns is absorbed.
     """
     if rows.groups:
         stats = compute_stats(replace(rows, groups=()))
@@ -31,9 +35,12 @@ def compute_stats(rows: Rows) -> SufficientStats:
         return replace(stats, groups=reduce(add, by_task))
     n, width = len(rows), rows.H.shape[1] + 1
     with np.errstate(all="ignore"):
-        shift = _approximate_mean(rows)
-        large = n > 2 * width and n * width > _BLOCK_CELLS
-        stats = (large and _by_gram(rows, shift)) or _by_qr(rows, shift)
+        if is_sparse(rows.H):
+            stats = _of_sparse(rows, category)
+        else:
+            shift = _approximate_mean(rows)
+            large = n > 2 * width and n * width > _BLOCK_CELLS
+            stats = (large and _by_gram(rows, shift)) or _by_qr(rows, shift)
         sizes = np.sqrt(stats.sums_of_squares(centred=False))
     if not (sizes < LARGEST_VALUE).all():
         _require_finite(rows)
@@ -49,7 +56,8 @@ def require_workable_sizes(stats: SufficientStats) -> None:
     """
     sizes, total_weight = np.sqrt(stats.sums_of_squares(centred=False)), stats.total_weight
     tiny = sizes < 1 / LARGEST_VALUE
-    if stats.factor[:, tiny].any() or stats.shift[tiny].any() or stats.offset[tiny].any():
+    varies = tiny.any() and stats.factor[:, tiny].any()
+    if varies or stats.shift[tiny].any() or stats.offset[tiny].any():
         raise InputError(f"Values below {1 / LARGEST_VALUE:g} are too small: change units.")
     orders = np.log10(np.where(sizes > 0, sizes, np.nan))
     if (np.abs(orders - np.log10(total_weight) / 2) > MAX_ORDERS).any():
@@ -66,7 +74,8 @@ def require_workable_sizes(stats: SufficientStats) -> None:
 
 def _require_finite(rows: Rows) -> None:
     for block in rows.blocks(_block_rows(rows)):
-        if not (np.isfinite(block.H).all() and np.isfinite(block.y).all()):
+        values = block.H.data if is_sparse(block.H) else block.H
+        if not (np.isfinite(values).all() and np.isfinite(block.y).all()):
             raise NotFiniteError("The data hold a missing or infinite value.")
 
 
@@ -104,6 +113,12 @@ def _totals(rows: Rows) -> tuple[int, float, float]:
     if rows.weights is None:
         return len(rows), 0.0, float(len(rows))
     return len(rows), float(np.log(rows.weights).sum()), float(rows.weights.sum())
+
+
+def _of_sparse(rows: Rows, category: Indicators | None) -> SufficientStats:
+    found = LevelScatter.of(rows, category or ONE_LEVEL)
+    scatter = found if category else found.within
+    return SufficientStats(*_totals(rows), *found.shift_and_offset(), scatter)
 
 
 def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:

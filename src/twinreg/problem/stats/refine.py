@@ -20,6 +20,8 @@ def refined(
 
     The target is 12 correct digits for least squares (`always`), and 8 under a proper prior.
     """
+    if stats.absorbed:  # It would take the dense factor.
+        return stats
     if not _largest_inflation(stats, intercept) > (1e4 if always else 1e8):
         return stats
     # Refining makes RSS exact at least squares, at the cost of an error ε|R||β̂| elsewhere. If β̂

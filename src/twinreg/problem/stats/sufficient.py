@@ -1,14 +1,18 @@
 """Sufficient statistics: everything about the data that a Gaussian likelihood depends on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
 
+from twinreg.common.indicators import Indicators
+from twinreg.common.linear_algebra import centre, compress
 from twinreg.common.types import Array
+from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.problem.stats.by_level import GroupStats
+from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.problem.stats.system import LeastSquaresSystem, Refinement
 
 
@@ -25,8 +29,7 @@ class SufficientStats:
         total_weight: Σ w.
         shift: a point near the weighted means of [H, y].
         offset: the means minus `shift`. Storing two parts keeps them accurate at any origin.
-        factor: F, with FᵀF = Σ w(a − ā)(a − ā)ᵀ for the rows a of [H, y]. It has
-            min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
+        scatter: `factor` itself, or its parts within and between the levels of a large category.
         refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
         precision: the relative rounding error of each column of [H, y] beyond float64's, if any.
         groups: the sums by level, if the model has group effects.
@@ -37,7 +40,7 @@ class SufficientStats:
     total_weight: float
     shift: Array
     offset: Array
-    factor: Array
+    scatter: Array | LevelScatter
     refinement: Refinement | None = None
     precision: Array | None = None
     groups: GroupStats | None = None
@@ -47,6 +50,23 @@ class SufficientStats:
     def p(self) -> int:
         """The number of columns, without the intercept."""
         return len(self.shift) - 1
+
+    @cached_property
+    def factor(self) -> Array:
+        """F, with FᵀF = Σ w(a − ā)(a − ā)ᵀ for the rows a of [H, y].
+
+        It has min(n − 1, p + 1) rows, so wide data never make a p × p matrix.
+        """
+        return self.scatter.factor() if isinstance(self.scatter, LevelScatter) else self.scatter
+
+    @property
+    def absorbed(self) -> LevelScatter | None:
+        return self.scatter if isinstance(self.scatter, LevelScatter) else None
+
+    @property
+    def category(self) -> Indicators | None:
+        """The one that is absorbed."""
+        return self.absorbed.category if self.absorbed else None
 
     @cached_property
     def x_mean(self) -> Array:
@@ -70,7 +90,21 @@ class SufficientStats:
 
     @cached_property
     def _centred_squares(self) -> Array:
+        if self.absorbed:
+            return self.absorbed.squares()
         return np.einsum("ij,ij->j", self.factor, self.factor)
+
+    def products_with_response(self) -> Array:
+        """Σ w(a − ā)(y − ȳ) for each column a of [H, y]."""
+        if self.absorbed:
+            return self.absorbed.products_with_response()
+        return self.factor[:, -1] @ self.factor
+
+    def line_squares(self, slopes: Array) -> Array:
+        """Σ w(xᵀβ − x̄ᵀβ)², for slopes along the last axis."""
+        if self.absorbed:
+            return self.absorbed.line_squares(slopes)
+        return np.sum((slopes @ self.factor[:, :-1].T) ** 2, axis=-1)
 
     def rounding(self, centred: bool) -> Array:
         """For each column of [H, y], the norm below which a change is rounding error.
@@ -100,11 +134,19 @@ class SufficientStats:
     def system(self, intercept: bool) -> LeastSquaresSystem:
         """The least-squares problem for the slopes, with a free intercept or with none."""
         if intercept not in self._systems:
-            system = LeastSquaresSystem.reduce(self.root(intercept), self.rounding(intercept))
+            system = self._reduced(intercept)
             if self.refinement is not None and self.refinement.intercept == intercept:
                 system = system.refined(self.refinement)
             self._systems[intercept] = system
         return self._systems[intercept]
+
+    def _reduced(self, intercept: bool) -> LeastSquaresSystem:
+        by_level, rounding = self.absorbed, self.rounding(intercept)
+        if by_level is None or self.n <= self.p + 1 or not by_level.solves(intercept):
+            return _dense_system(self, intercept)
+        # A copy, which has no systems, so that no cycle of references keeps the arrays alive.
+        dense = partial(_dense_system, replace(self), intercept)
+        return AbsorbedSystem(by_level, rounding, self.units(intercept), dense)
 
     def __add__(self, other: "SufficientStats") -> "SufficientStats":
         return SufficientStats.merge([self, other])
@@ -121,32 +163,23 @@ class SufficientStats:
         precisions = [part.precision for part in parts if part.precision is not None]
         groups = [part.groups for part in parts if part.groups is not None]
         offset, between = centre(means, weights)
+        by_level = [p.absorbed for p in parts if p.absorbed and p.category == parts[0].category]
+        if len(by_level) == len(parts):
+            scatter: Array | LevelScatter = (total := reduce(add, by_level))
+            shift, offset = total.shift_and_offset()
+        else:
+            scatter = compress(np.vstack([between, *(part.factor for part in parts)]))
         return SufficientStats(
             n=sum(part.n for part in parts),
             sum_log_weights=sum(part.sum_log_weights for part in parts),
             total_weight=float(weights.sum()),
             shift=shift,
             offset=offset,
-            factor=compress(np.vstack([between, *(part.factor for part in parts)])),
+            scatter=scatter,
             precision=np.max(precisions, axis=0) if precisions else None,
             groups=reduce(add, groups) if groups else None,
         )
 
 
-def centre(rows: Array, weights: Array) -> tuple[Array, Array]:
-    """The weighted mean of n rows, and n − 1 rows with their weighted scatter about it.
-
-    A Householder reflection maps √w onto the first axis, whose row is then dropped.
-    `rows` is overwritten.
-    """
-    total = weights.sum()
-    mean = weights @ rows / total
-    rows -= mean
-    rows[1:] -= rows[0] * (np.sqrt(weights[0]) / (np.sqrt(total) + np.sqrt(weights[0])))
-    rows[1:] *= np.sqrt(weights[1:, None])
-    return mean, rows[1:]
-
-
-def compress(rows: Array) -> Array:
-    """A matrix with the Gram matrix of `rows` and no more rows than columns."""
-    return np.linalg.qr(rows, mode="r") if rows.shape[0] > rows.shape[1] else rows
+def _dense_system(stats: SufficientStats, intercept: bool) -> LeastSquaresSystem:
+    return LeastSquaresSystem.reduce(stats.root(intercept), stats.rounding(intercept))

@@ -45,7 +45,7 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
 
     pointwise = []
     for name, post in fits.items():
-        found = post.solution.leave_one_out(rows[name].chunks, post.seed)
+        found = post.left_out(rows[name])
         warn_of_doubtful_rows(rows[name], found, f" for {name!r}")
         pointwise.append(found.log_density + jacobians[name])
     elpd = np.sum(pointwise, axis=1)

@@ -22,7 +22,7 @@ GOOD_K = min(0.7, 1 - 1 / math.log10(LOO_DRAWS))
 
 
 def _positions(data: Dataset) -> NDArray[np.int64]:
-    return np.concatenate([chunk.source_positions for chunk in data.chunks()])
+    return np.concatenate([chunk.source_positions for chunk in data.chunks(sparse=True)])
 
 
 def warn_of_doubtful_rows(data: Dataset, found: LeftOut, of: str = "") -> bool:
@@ -74,7 +74,7 @@ def loo(post: SolvedModel, data: Any, by: str | None = None) -> "ELPDDataLOO":
 
     rows = post.model.rows(data)
     if by is None:
-        found = post.solution.leave_one_out(rows.chunks, post.seed)
+        found = post.left_out(rows)
         coords = {"obs": obs_labels(rows, _positions(rows)).to_numpy()}
         doubtful = warn_of_doubtful_rows(rows, found)
     else:

@@ -58,6 +58,8 @@ class Dataset:
         require_room_for_groups(design.groupings, width)
         small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
         self.in_memory: bool = source.in_memory and small
+        # Sparse rows are cheap to make again, however large the dense ones would be.
+        self.at_hand: bool = source.in_memory and (small or design.is_sparse)
         self.repeatable: bool = source.repeatable
 
     @staticmethod
@@ -128,7 +130,8 @@ class Dataset:
     def stats(self) -> SufficientStats:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
-        if self.in_memory and (self.design.groupings or not self.design.plain):
+        design = self.design
+        if self.in_memory and not design.is_sparse and (design.groupings or not design.plain):
             return self._with_precision(compute_stats(self.rows))
         return self._with_precision(self._summed(compute_stats))
 
@@ -138,7 +141,7 @@ class Dataset:
         found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
         return replace(found, stats=self._with_precision(found.stats))
 
-    def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
+    def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[..., T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
 
         def one_pass(design: Design, scanner: Scanner) -> T:
@@ -173,11 +176,19 @@ class Dataset:
         self._count()
         return sum((part._scanner.dropped for part in self._parts), Dropped())
 
-    def chunks(self) -> Iterator[Rows]:
-        if self.in_memory:
+    def chunks(self, sparse: bool = False) -> Iterator[Rows]:
+        """With `sparse`, the caller can take an H that is a CSR array."""
+        if self.in_memory and not (sparse and self.design.is_sparse):
             return iter([self.rows])
-        size = rows_per_chunk(len(self.design.names))
-        return (self.design.rows(b) for typed in self._typed_chunks() for b in typed.slices(size))
+        size = rows_per_chunk(self.design.row_cells(sparse))
+        blocks = (block for typed in self._typed_chunks() for block in typed.slices(size))
+        return (self.design.rows(block, sparse) for block in blocks)
+
+    def spaced_rows(self, step: int) -> Rows:
+        """Every so many of the rows `at_hand`, sparse if the design is."""
+        if not self.design.is_sparse:
+            return self.rows[np.arange(0, len(self.rows), step)]
+        return Rows.join([self.design.rows(typed[::step], True) for typed in self._typed_chunks()])
 
     @cached_property
     def rows(self) -> Rows:
@@ -255,6 +266,7 @@ class _Joined(Dataset):
         weighted = next((p.design for p in parts if p.design.weighted), parts[0].design)
         self.design = weighted.with_levels_of(parts[-1].design)
         self.in_memory = all(part.in_memory for part in parts)
+        self.at_hand = all(part.at_hand for part in parts)
         self.repeatable = all(part.repeatable for part in parts)
 
     @cached_property
@@ -298,11 +310,10 @@ def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
     return given[0]
 
 
-def _measured(measure: Callable[[Rows], Any], design: Design, typed: TypedChunk) -> Any:
-    width = len(design.names)
-    require_room(len(typed), width)
-    parts = [typed] if design.plain else typed.slices(rows_per_chunk(width))
-    return merged((measure(design.rows(part)) for part in parts), _add)
+def _measured(measure: Callable[..., Any], design: Design, typed: TypedChunk) -> Any:
+    require_room(len(typed), len(design.names))
+    parts = [typed] if design.plain else typed.slices(rows_per_chunk(design.row_cells(True)))
+    return merged((measure(design.rows(x, True), category=design.absorbed) for x in parts), _add)
 
 
 def _add(first: Any, second: Any) -> Any:

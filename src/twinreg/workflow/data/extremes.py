@@ -8,15 +8,19 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
+from twinreg.common.indicators import CentredProduct, Indicators, dense, is_sparse
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.stats.accumulate import compute_stats
+from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.problem.stats.sufficient import SufficientStats
 
 _KEPT_CELLS = 1 << 15
 _CACHED_CELLS = 1 << 15
+_KEPT_BY_LEVEL = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +30,18 @@ class StatsAndExtremes:
     intercept: bool
 
     @staticmethod
-    def of(rows: Rows, intercept: bool, stats: SufficientStats | None = None) -> "StatsAndExtremes":
+    def of(
+        rows: Rows,
+        intercept: bool,
+        stats: SufficientStats | None = None,
+        category: Indicators | None = None,
+    ) -> "StatsAndExtremes":
         """From some rows; or from candidates among the rows whose `stats` are given."""
-        stats = stats or compute_stats(rows)
+        stats = stats or compute_stats(rows, category)
         count, kept = max(64, stats.p + 1, _KEPT_CELLS // (stats.p + 1)), np.arange(len(rows))
-        if len(rows) > count:
+        if stats.absorbed:
+            kept = _furthest_in_levels(rows, stats, stats.absorbed)
+        elif len(rows) > count:
             kept = np.argpartition(_distances(rows, stats, intercept), -count)[-count:]
         # Indexing copies the rows, so the source may refill its buffer.
         return StatsAndExtremes(stats, replace(rows, groups=())[kept], intercept)
@@ -41,13 +52,34 @@ class StatsAndExtremes:
 
 
 def _distances(rows: Rows, stats: SufficientStats, intercept: bool) -> Array:
-    """Squared Mahalanobis distances. A slight ridge covers columns that a part leaves constant."""
-    units = stats.units(intercept) * math.sqrt(stats.n)
-    root = np.vstack([stats.root(intercept)[:, :-1] / units, 1e-8 * np.eye(stats.p)])
-    whiten = triangular_inverse(np.linalg.qr(root, mode="r")) / units[:, None]
+    """Squared Mahalanobis distances."""
+    units = stats.units(intercept)
+    whiten = _whitening(stats.root(intercept), units * math.sqrt(stats.n))
     centre, size = intercept * stats.x_mean, max(stats.p, _CACHED_CELLS // (stats.p + 1))
+    if is_sparse(rows.H):
+        product = CentredProduct(centre, units, whiten)
+        return np.concatenate([np.sum(product(x.H) ** 2, axis=1) for x in rows.blocks(size)])
     parts = []
     for start in range(0, len(rows), size):
         whitened = np.dot(whiten.T, (rows.H[start : start + size] - centre).T)
         parts.append(np.einsum("ji,ji->i", whitened, whitened))
     return np.concatenate(parts)
+
+
+def _furthest_in_levels(rows: Rows, stats: SufficientStats, scatter: LevelScatter) -> np.ndarray:
+    """The rows furthest from their own level's mean, and the furthest few of every level."""
+    others, codes, parts = scatter.others[:-1], scatter.category.codes(rows.H), []
+    whiten = _whitening(scatter.within, stats.units(True)[others] * math.sqrt(stats.n))
+    size = 1 + (1 << 21) // (len(others) + 1)
+    for at in (slice(start, start + size) for start in range(0, len(rows), size)):
+        gaps = dense(rows.H[at][:, others]) - scatter.origin[:-1] - scatter.means[codes[at], :-1]
+        parts.append(np.sum((gaps @ whiten) ** 2, axis=1))
+    order = np.argsort(-np.concatenate(parts))
+    places = pd.Series(order).groupby(codes[order]).cumcount().to_numpy()
+    return order[(places < _KEPT_BY_LEVEL) | (np.arange(len(order)) < _KEPT_CELLS)]
+
+
+def _whitening(root: Array, lengths: Array) -> Array:
+    """From a root of the scatter of [H, y]. A slight ridge covers columns constant so far."""
+    ridged = np.vstack([root[:, :-1] / lengths, 1e-8 * np.eye(len(lengths))])
+    return triangular_inverse(np.linalg.qr(ridged, mode="r")) / lengths[:, None]

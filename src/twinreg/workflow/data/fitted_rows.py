@@ -28,7 +28,9 @@ def fitted_rows(
     else:
         cause = "The data have changed since they were fitted"
         try:
-            found = SufficientStats.merge(compute_stats(chunk) for chunk in source.chunks())
+            found = SufficientStats.merge(
+                compute_stats(x, design.absorbed) for x in source.chunks(sparse=True)
+            )
         except InputError as error:
             raise InputError(f"{cause}: {error} {remedy}") from None
     if found.n != stats.n:
@@ -42,7 +44,7 @@ def _same(a: SufficientStats, b: SufficientStats) -> bool:
     """Whether the weights, means, sums of squares and products with y agree, up to rounding."""
     lengths = np.sqrt(b.sums_of_squares(centred=True))
     tolerance = 1e-8 * lengths + b.rounding(centred=True)
-    with_y = a.factor[:, -1] @ a.factor - b.factor[:, -1] @ b.factor
+    with_y = a.products_with_response() - b.products_with_response()
     return bool(
         np.isclose(a.total_weight, b.total_weight, rtol=1e-9, atol=0)
         and abs(a.sum_log_weights - b.sum_log_weights) <= 1e-9 * b.n

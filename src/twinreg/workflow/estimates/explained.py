@@ -29,8 +29,9 @@ def r_squared(fit: SolvedModel) -> RSquared:
     stats, draws = fit.problem.stats, fit.reference_draws
     if fit.problem.noise_free and stats.constant(centred=True)[-1]:
         raise InputError("The response is constant, so it has no variance to explain.")
-    centred_line = draws.beta[..., fit.problem.has_intercept :] @ stats.factor[:, :-1].T
-    variance = np.sum(centred_line**2, axis=-1) / max(1, stats.n - 1)
+    variance = stats.line_squares(draws.beta[..., fit.problem.has_intercept :]) / max(
+        1, stats.n - 1
+    )
     for g, (block, root) in enumerate(zip(fit.problem.groups, draws.group_roots, strict=True)):
         moments = stats.groups.factors[g].moments(block.shape) / stats.n  # type: ignore[union-attr]
         variance += np.sum(root * (moments @ root), axis=(-2, -1))

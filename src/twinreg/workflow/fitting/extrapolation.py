@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from twinreg.analytic.leverage import Leverage
+from twinreg.analytic.leverage import Leverage, leverage_in
 from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
@@ -31,13 +31,13 @@ class LeverageLimit:
     ) -> None:
         self._design, self._stats, self._data, self._largest = design, stats, data, largest
         self._sample = None
-        if data is not None and data.in_memory:
-            count = 1 + _SAMPLED_CELLS // (stats.p + 1)
-            self._sample = data.rows[np.arange(0, stats.n, 1 + stats.n // count)]
+        if data is not None and data.at_hand:
+            count = 1 + _SAMPLED_CELLS // (design.row_cells(sparse=True) + 1)
+            self._sample = data.spaced_rows(1 + stats.n // count)
 
     @cached_property
     def leverage(self) -> Leverage:
-        return Leverage(self._stats, self._design.intercept)
+        return leverage_in(self._stats, self._design.intercept)
 
     def compute(self, chunks: Iterable[Rows], at_least: float = 0.0) -> float:
         """Compute and cache the largest leverage of these rows. `at_least` bounds any others."""
@@ -52,7 +52,9 @@ class LeverageLimit:
         if self._largest is not None:
             return self._largest
         try:
-            return self.compute(fitted_rows(self._design, self._stats, self._data, None).chunks())
+            return self.compute(
+                fitted_rows(self._design, self._stats, self._data, None).chunks(sparse=True)
+            )
         except InputError:
             return self.compute([], math.nan)
 

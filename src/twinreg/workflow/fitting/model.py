@@ -54,7 +54,7 @@ class ModelAndData:
             if isinstance(stated.intercept, Normal):
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
-        extremes = None if data.in_memory else data.stats_and_extremes.extremes
+        extremes = None if data.at_hand else data.stats_and_extremes.extremes
         stats = data.refined_stats(always=isinstance(stated.prior, Flat))
         model = ModelAndData.build(stated, data.design, stats, data.dropped, data)
         if extremes is not None:
@@ -87,7 +87,7 @@ class ModelAndData:
                 problem = problem.given(scale=found_scale or analytic.best_scale(problem))
         leverage_limit = LeverageLimit(design, stats, data, most_leverage)
         if data is not None and data.in_memory and stats.n * (stats.p + 1) <= _SMALL:
-            leverage_limit.compute(data.chunks())
+            leverage_limit.compute(data.chunks(sparse=True))
         inputs = () if data is None else tuple(data.paths)
         return ModelAndData(stated, design, dropped, problem, data, inputs, leverage_limit)
 
@@ -117,7 +117,7 @@ class ModelAndData:
     def updated(self, more: Dataset) -> "ModelAndData":
         """The same model on the old rows and the new."""
         earlier = self.problem.stats
-        extremes = more.rows if more.in_memory else more.stats_and_extremes.extremes
+        extremes = more.chunks(sparse=True) if more.at_hand else [more.stats_and_extremes.extremes]
         stats, dropped = earlier + more.stats, self.dropped + more.dropped
         require_workable_sizes(stats)
         if (both := self._joined(more, stats)) is not None:
@@ -128,15 +128,15 @@ class ModelAndData:
             )._with_warnings()
             # Without the old rows, a bound on their leverage is all that can be known.
             old = self.leverage_limit.largest * new.leverage_limit.leverage.shrinkage(earlier)
-            new.leverage_limit.compute([extremes], at_least=old)
+            new.leverage_limit.compute(extremes, at_least=old)
         return replace(new, inputs=(*self.inputs, *more.paths), updates=self.updates + 1)
 
     def _joined(self, more: Dataset, stats: SufficientStats) -> Dataset | None:
         if self.data is None or not (self.data.repeatable and more.repeatable):
             return None
-        if not (self.data.in_memory or more.in_memory):
+        if not (self.data.at_hand or more.at_hand):
             return self.data + more
-        if stats.n * (stats.p + 1) * (self.updates + 1) > _MAX_KEPT:
+        if stats.n * (self.design.row_cells(sparse=True) + 1) * (self.updates + 1) > _MAX_KEPT:
             return None
         try:
             return self.rows() + more

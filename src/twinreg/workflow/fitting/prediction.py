@@ -30,10 +30,12 @@ class Bands:
 
     columns: ClassVar = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
     weighted_columns = slice(4, None)
+    may_be_sparse = True
 
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         self.fit, self.levels = fit, equal_tails(prob)
-        self.block_rows = block_rows(fit.problem.stats.p)
+        cells = fit.solution.sparse_cells if self.may_be_sparse else 0
+        self.sparse, self.block_rows = cells > 0, block_rows(cells or fit.problem.stats.p)
 
     def at(self, rows: Rows) -> list[Array]:
         """At complete rows, whose `y` holds the offset."""
@@ -47,6 +49,7 @@ class BackTransformedBands(Bands):
 
     columns: ClassVar = ["mean", "mean_lower", "mean_upper", "median", "lower", "upper"]
     weighted_columns = slice(None)
+    may_be_sparse = False
 
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         super().__init__(fit, prob)
@@ -94,7 +97,7 @@ def predictions(
         return found
 
     with progress("Predicting") as advance:
-        for rows in _rows(post, new, weights, read_options, not population):
+        for rows in _rows(post, new, weights, read_options, not population, bands.sparse):
             w = _weights(post, rows)
             whole = Rows(rows.H, rows.offset, w, groups=rows.groups)
             blocks = list(whole.blocks(size)) or [whole]
@@ -159,7 +162,8 @@ def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFra
 def residuals(fit: SolvedModel) -> pd.Series:
     """The response less the line's posterior mean, at the fitted rows."""
     data, line = _fitted(fit), mean_line(fit)
-    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in data.chunks()]
+    chunks = data.chunks(sparse=True)
+    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in chunks]
     return pd.concat(parts).rename("residual")
 
 
@@ -175,11 +179,16 @@ def mean_line(fit: SolvedModel) -> Callable[[Rows], Array]:
 
 
 def _rows(
-    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any], grouped: bool = False
+    fit: SolvedModel,
+    new: Any,
+    weights: Any,
+    read_options: dict[str, Any],
+    grouped: bool = False,
+    sparse: bool = False,
 ) -> Iterator[NewRows]:
     """The rows of `new`, or the fitted ones if it is None; with their levels if `grouped`."""
     if new is not None:
-        return fit.design.encode(new, weights, grouped, **read_options)
+        return fit.design.encode(new, weights, grouped, sparse, **read_options)
     if given := [*["weights"] * (weights is not None), *read_options]:
         raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
     data = _fitted(fit)
@@ -190,7 +199,7 @@ def _rows(
             rows.H, rows.offset, np.ones(len(rows), bool), labels, rows.w, rows.groups * grouped
         )
 
-    return map(as_new, data.chunks())
+    return map(as_new, data.chunks(sparse))
 
 
 def _fitted(fit: SolvedModel) -> Dataset:
@@ -206,7 +215,7 @@ def _weights(fit: SolvedModel, rows: NewRows) -> Array:
     """Each row's precision. After a weighted fit there is no default."""
     if rows.weights is not None:
         return rows.weights
-    return np.full(len(rows.H), np.nan if fit.design.weighted else 1.0)
+    return np.full(len(rows.offset), np.nan if fit.design.weighted else 1.0)
 
 
 def _design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:

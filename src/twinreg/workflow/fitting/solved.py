@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -11,11 +11,12 @@ from scipy import special
 
 from twinreg import analytic
 from twinreg.analytic.gibbs.effective_size import effective_size
-from twinreg.analytic.solution import Draws, Solution
+from twinreg.analytic.solution import Draws, LeftOut, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.formula.design import Design
 from twinreg.problem.problem import Problem
+from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.model import ModelAndData
 
 if TYPE_CHECKING:
@@ -49,6 +50,11 @@ class SolvedModel:
     def multilevel(self) -> "Multilevel":
         """The solution of a fit with group effects."""
         return cast("Multilevel", self.solution)
+
+    def left_out(self, data: Dataset, pit: bool = False) -> LeftOut:
+        """Each of the fitted rows, as predicted from the others."""
+        chunks = partial(data.chunks, sparse=self.solution.sparse_cells > 0)
+        return self.solution.leave_one_out(chunks, self.seed, pit)
 
     @cached_property
     def reference_draws(self) -> Draws:

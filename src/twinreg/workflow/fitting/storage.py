@@ -20,6 +20,7 @@ from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import StatedPriors, prior_classes
 from twinreg.problem.stats.by_level import GroupStats
+from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
@@ -37,7 +38,10 @@ def save(post: SolvedModel, path: PathLike) -> None:
     refinement, problem = stats.refinement, post.problem
     found = model.stated.maximises_evidence and SCALE in problem.scale_priors
     further = stats.groups.to_arrays() if stats.groups else []
+    further += stats.absorbed.to_arrays() if stats.absorbed else []
+    factor = np.zeros((0, stats.p + 1)) if stats.absorbed else stats.factor
     saved = {
+        "absorbed": stats.absorbed is not None,
         "shapes": [array.shape for array in further],
         "stated": {
             f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
@@ -53,13 +57,13 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "precision": None if stats.precision is None else stats.precision.tolist(),
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
-    text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
+    text, arrays = json.dumps(saved, allow_nan=False), [stats.shift, stats.offset, factor]
     arrays.append(np.concatenate([[], *(array.ravel() for array in further)]))
     contents = io.BytesIO()  # HDF5 can crash the process when a write to disk fails.
     with h5netcdf.File(contents, "w") as file:
         file.attrs.update(format="twinreg", format_version=FORMAT_VERSION)
         file.attrs.update(model=text, sha256=_digest(text, arrays))
-        file.dimensions = dict(zip(_DIMENSIONS["factor"], stats.factor.shape, strict=True))
+        file.dimensions = dict(zip(_DIMENSIONS["factor"], factor.shape, strict=True))
         for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=False):
             file.create_variable(name, dimensions, "<f8", data=array)
         if further:
@@ -108,16 +112,17 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     pieces = np.split(np.concatenate([[], *rest]), np.cumsum([*map(math.prod, shapes)], dtype=int))
     further = map(np.reshape, pieces, shapes)
     precision = saved.get("precision")  # Format 1 has none.
+    groups = GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None
     stats = SufficientStats(
         saved["n"],
         saved["sum_log_weights"],
         saved["total_weight"],
         shift,
         offset,
-        factor,
+        LevelScatter.from_arrays(further) if saved.get("absorbed") else factor,
         refinement,
         precision and np.array(precision, float).reshape(shift.shape),
-        GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None,
+        groups,
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),

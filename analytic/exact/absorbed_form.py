@@ -1,0 +1,146 @@
+"""The conditional posterior under flat slopes or the weak prior, straight from least squares.
+
+The weak prior N(0, S(HᵀWH)⁻¹) shrinks every slope by one factor. Given σ, with s = S/(S + σ²),
+
+    β ~ N(s·β̂, s·σ²(HᵀWH)⁻¹),
+
+and a flat prior has s = 1. So where a category is absorbed, no matrix of levels × levels is needed.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.priors.weak import WeakShape
+from twinreg.problem.problem import Problem
+from twinreg.problem.stats.absorbed import AbsorbedSystem, Estimated
+
+from .conditional import RowDiagnostics
+from .directions import Combinations, Directions
+from .svd_form import SVDForm
+
+_BLOCK_CELLS = 1 << 20
+
+
+class _TwoDirections(Directions):
+    """Every singular value is √S, so any rotation of the identified directions will do.
+
+    The first is taken along the data. The second stands for all the rest, in which a combination's
+    marginal depends only on its length. A flat prior has neither.
+    """
+
+    def __init__(self, problem: Problem, system: AbsorbedSystem, width: float) -> None:
+        self._problem, self._system, self._width = problem, system, width
+        stats, length = problem.stats, float(np.linalg.norm(system.whitened_response))
+        self.d, self.u = np.full(2, width), np.array([length, 0.0])
+        log_det = 0.5 * problem.has_intercept * math.log(stats.total_weight)
+        if width == math.inf:
+            self.d, self.u, log_det = np.zeros(0), np.zeros(0), system.log_det
+        self.rss = 0.0 if system.exact else system.rss
+        self.any_unidentified = not system.full_rank
+        log_scale = stats.sum_log_weights - problem.marginal_df * math.log(2 * math.pi)
+        self.log_constant = log_scale / 2 - log_det
+
+    def combinations(self, C: Any) -> Combinations:
+        return self._combinations(self._system.estimated(C))
+
+    @cached_property
+    def coefficients(self) -> Combinations:
+        return self._combinations(self._system.of_coefficients)
+
+    def _combinations(self, of: Estimated) -> Combinations:
+        stats, none = self._problem.stats, np.zeros((len(of.ones), 0))
+        offset, flat = of.ones * stats.y_mean, of.ones**2 / stats.total_weight
+        if not len(self.d):
+            return Combinations(offset + of.estimate, none, of.unidentified, flat + of.variance)
+        along = of.estimate / (self.u[0] or 1.0)
+        loadings = np.column_stack([along, np.sqrt(np.maximum(of.variance - along**2, 0))])
+        unidentified = self._width**2 * of.unidentified / stats.n
+        return Combinations(offset, self._width * loadings, unidentified, flat)
+
+
+class AbsorbedForm(SVDForm):
+    """`width` is √S, or inf for flat slopes."""
+
+    def __init__(self, problem: Problem, system: AbsorbedSystem, width: float) -> None:
+        self.problem, self.directions = problem, _TwoDirections(problem, system, width)
+        self._system, self._width = system, width
+
+    @staticmethod
+    def of(problem: Problem) -> "AbsorbedForm | None":
+        """None unless a category is absorbed, and the prior is one of those two."""
+        system, blocks = problem.system, problem.proper_blocks
+        if not isinstance(system, AbsorbedSystem):
+            return None
+        if not blocks:
+            return AbsorbedForm(problem, system, math.inf)
+        shape = blocks[0].shape
+        # A refit without some rows keeps the prior that all of them gave.
+        if len(blocks) == 1 and isinstance(shape, WeakShape) and shape.design.system is system:
+            return AbsorbedForm(problem, system, shape.width)
+        return None
+
+    @property
+    def sparse_cells(self) -> int:
+        return len(self._system.scatter.origin)
+
+    def evidence_terms(self, log_ratio: Array) -> tuple[Array, Array]:
+        log_det, squares = super().evidence_terms(log_ratio)
+        return log_det * (self._system.rank / 2), squares
+
+    def least_squares_rows(self, rows: Rows) -> tuple[Array, RowDiagnostics]:
+        """A level's only row is fitted exactly, which its count shows free of rounding."""
+        (U, least), scatter = super().least_squares_rows(rows), self._system.scatter
+        alone = scatter.counts[scatter.category.codes(rows.H)] == 1
+        least.slack[alone] = least.residual[alone] = 0.0
+        return U, least._replace(alone=alone)
+
+    def _shrinkage(self, theta: Scales) -> Array:
+        return 1 / (1 + self._lam(theta) / self._width**2)
+
+    @cached_property
+    def _unidentified(self) -> Array:
+        """Rows whose Gram matrix is the prior's covariance in the null space."""
+        return self._system.null_space.T * (self._width / math.sqrt(self.problem.stats.n))
+
+    def _with_intercept(self, slopes: Array) -> Array:
+        """Changes in the slopes, behind the change that they bring to any intercept."""
+        if not self.problem.has_intercept:
+            return slopes
+        return np.column_stack([-slopes @ self.problem.stats.x_mean, slopes])
+
+    def covariance(self, theta: Scales, weights: Array, variance_weights: Array) -> Array:
+        system, s, noise = self._system, self._shrinkage(theta), theta[SIGMA] ** 2
+        root = np.vstack(
+            [
+                system.slopes_from(np.eye(system.noise_size))
+                * math.sqrt(variance_weights @ (s * noise)),
+                system.solution * math.sqrt(weights @ (s - weights @ s) ** 2),
+                self._unidentified * math.sqrt(variance_weights.sum()),
+            ]
+        )
+        root = self._with_intercept(root)
+        cov, stats = root.T @ root, self.problem.stats
+        cov[0, 0] += self.problem.has_intercept * (variance_weights @ noise) / stats.total_weight
+        return cov
+
+    def draw(self, theta: Scales, rng: np.random.Generator) -> Array:
+        problem, system, sigma, s = self.problem, self._system, theta[SIGMA], self._shrinkage(theta)
+        beta = np.empty((len(s), len(problem.coef_names)))
+        size = 1 + _BLOCK_CELLS // beta.shape[1]
+        for some in (slice(start, start + size) for start in range(0, len(s), size)):
+            whitened = rng.standard_normal((len(s[some]), system.noise_size))
+            whitened *= (sigma * np.sqrt(s))[some, None]
+            slopes = system.slopes_from(whitened + s[some, None] * system.whitened_response)
+            if count := len(self._unidentified):
+                slopes += rng.standard_normal((len(slopes), count)) @ self._unidentified
+            beta[some] = self._with_intercept(slopes)
+        if problem.has_intercept:
+            error = sigma * rng.standard_normal(len(s)) / math.sqrt(problem.stats.total_weight)
+            beta[:, 0] += problem.stats.y_mean + error
+        return beta
