@@ -160,7 +160,7 @@ class Solution(ABC):
 
     def combinations(self, C: Array) -> Distributions:
         """cᵀβ for each of a few thousand rows c or fewer. They weight the intercept too."""
-        return self._combinations(C, [np.zeros(len(C))])[0]
+        return self._combinations(C, [np.zeros(C.shape[0])])[0]
 
     def combinations_cov(self, C: Array) -> Array:
         """C·cov·Cᵀ, from Var(a + b) = 2 + 2·Cor(a, b) for a and b of unit variance.
@@ -178,7 +178,7 @@ class Solution(ABC):
 
     def combinations_mcse(self, C: Array) -> Array:
         """The Monte Carlo error of the mean of each cᵀβ."""
-        return np.zeros(len(C))
+        return np.zeros(C.shape[0])
 
     @property
     def sparse_cells(self) -> int:

@@ -64,26 +64,54 @@ class _TwoDirections(Directions):
         return Combinations(offset, self._width * loadings, unidentified, flat)
 
 
+class _WithoutRow(_TwoDirections):
+    """For the weak prior of a design that has since lost a row, and for the line at that row only.
+
+    The row's own direction comes first. With v for the variance of least squares there, its
+    singular value has fallen by √(1 + v·wW/(W + w)).
+    """
+
+    def __init__(self, problem: Problem, system: AbsorbedSystem, width: float, row: Rows) -> None:
+        super().__init__(problem, system, width)
+        of, w = system.estimated(problem.with_ones(row.H)), float(row.w[0])
+        w /= 1 + problem.has_intercept * w / problem.stats.total_weight
+        self.d[0] /= math.sqrt(1 + w * of.variance[0])
+        along = of.estimate[0] / math.sqrt(of.variance[0] or math.inf)
+        self.u = np.array([along, math.sqrt(max(self.u[0] ** 2 - along**2, 0))])
+
+    def _combinations(self, of: Estimated) -> Combinations:
+        loadings = np.outer(np.sqrt(of.variance), [self.d[0], 0.0])
+        return super()._combinations(of)._replace(loadings=loadings)
+
+
 class AbsorbedForm(SVDForm):
     """`width` is √S, or inf for flat slopes."""
 
-    def __init__(self, problem: Problem, system: AbsorbedSystem, width: float) -> None:
-        self.problem, self.directions = problem, _TwoDirections(problem, system, width)
-        self._system, self._width = system, width
+    def __init__(
+        self, problem: Problem, system: AbsorbedSystem, width: float, lost: Rows | None = None
+    ) -> None:
+        self.problem, self._system, self._width = problem, system, width
+        if lost is None:
+            self.directions = _TwoDirections(problem, system, width)
+        else:
+            self.directions = _WithoutRow(problem, system, width, lost)
 
     @staticmethod
-    def of(problem: Problem) -> "AbsorbedForm | None":
-        """None unless a category is absorbed, and the prior is one of those two."""
+    def of(problem: Problem, lost: Rows | None = None) -> "AbsorbedForm | None":
+        """None unless a category is absorbed, and the prior is one of those two.
+
+        `lost` is a row that the prior was made from, but that the statistics leave out.
+        """
         system, blocks = problem.system, problem.proper_blocks
         if not isinstance(system, AbsorbedSystem):
             return None
         if not blocks:
             return AbsorbedForm(problem, system, math.inf)
-        shape = blocks[0].shape
-        # A refit without some rows keeps the prior that all of them gave.
-        if len(blocks) == 1 and isinstance(shape, WeakShape) and shape.design.system is system:
-            return AbsorbedForm(problem, system, shape.width)
-        return None
+        if len(blocks) > 1 or not isinstance(shape := blocks[0].shape, WeakShape):
+            return None
+        fitted = shape.design.system
+        same = fitted is system if lost is None else fitted.rank == system.rank
+        return AbsorbedForm(problem, system, shape.width, lost) if same else None
 
     @property
     def sparse_cells(self) -> int:
@@ -91,7 +119,10 @@ class AbsorbedForm(SVDForm):
 
     def evidence_terms(self, log_ratio: Array) -> tuple[Array, Array]:
         log_det, squares = super().evidence_terms(log_ratio)
-        return log_det * (self._system.rank / 2), squares
+        if self._width < math.inf:  # For the directions beyond the first two.
+            each = np.logaddexp(0, 2 * (log_ratio + math.log(self._width)))
+            log_det += (self._system.rank - 2) * each
+        return log_det, squares
 
     def least_squares_rows(self, rows: Rows) -> tuple[Array, RowDiagnostics]:
         """A level's only row is fitted exactly, which its count shows free of rounding."""

@@ -9,6 +9,7 @@ A row that would move that posterior off the nodes, or whose 1 − h cancels, is
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -35,7 +36,7 @@ def exact_leave_one_out(
     conditional: Conditional,
     integrator: Integrator,
     chunks: Callable[[], Iterable[Rows]],
-    solve: Callable[[Problem], Solution],
+    solve: Callable[..., Solution],
 ) -> LeftOut:
     """One pass over the rows, and a second only if some have to be refitted by `solve`."""
     problem, reweight, parts = conditional.problem, _Reweighting(conditional, integrator), []
@@ -53,9 +54,9 @@ def refit_unreliable_rows(
     problem: Problem,
     log_evidence: float,
     chunks: Callable[[], Iterable[Rows]],
-    solve: Callable[[Problem], Solution],
+    solve: Callable[..., Solution],
 ) -> LeftOut:
-    """Fill in each row whose density is NaN, from a fit without it."""
+    """Fill in each row whose density is NaN, from a fit without it: `solve(problem, lost=row)`."""
     if (unreliable := np.isnan(found.log_density)).any() and problem.flat_slopes.any():
         needed = _needed_for_propriety(problem, chunks())
         found.mean[needed] = found.pit[needed] = math.nan
@@ -68,7 +69,7 @@ def refit_unreliable_rows(
                 others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
                 stats = rest + ([compute_stats(others, category)] if len(others) else [])
                 found.mean[i] = found.pit[i] = math.nan
-                if without := refit(problem, stats, solve):
+                if without := refit(problem, stats, partial(solve, lost=row)):
                     # A ratio of evidences holds however far out the row lies.
                     found.log_density[i] = log_evidence - without.log_evidence
                     new = cast(Mixture, without.predict(dense(row.H), row.w, row.groups)[1])

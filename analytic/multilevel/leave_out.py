@@ -55,7 +55,11 @@ class LeavingOut:
         found = LeftOut(*np.concatenate(parts, axis=1))
         solution = self.solution
         return refit_unreliable_rows(
-            found, solution.problem, solution.log_evidence, chunks, self.solve
+            found,
+            solution.problem,
+            solution.log_evidence,
+            chunks,
+            lambda fit, lost: self.solve(fit),
         )
 
     def each_set(self, rows: Rows, codes: np.ndarray) -> LeftOut:

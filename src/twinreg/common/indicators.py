@@ -70,6 +70,10 @@ def stacked(parts: list[Any]) -> Any:
     return np.concatenate(parts)
 
 
+def scaled_rows(H: Any, factors: Array) -> Any:
+    return sparse.diags_array(factors).tocsr() @ H if is_sparse(H) else H * factors[:, None]
+
+
 def behind_ones(H: Any) -> Any:
     if is_sparse(H):
         return sparse.hstack([sparse.csr_array(np.ones((H.shape[0], 1))), H], format="csr")

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from twinreg.common.errors import InputError, listing
-from twinreg.common.indicators import Indicators, spread
+from twinreg.common.indicators import Indicators, dense, spread
 from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
@@ -23,6 +23,7 @@ from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, wi
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
+from twinreg.formula.sparse_input import kept_sparse
 from twinreg.problem.priors.groups import Grouping
 from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.new_data import open_new_data
@@ -218,10 +219,12 @@ class Design:
         return self._layout.stored if sparse and self.is_sparse else len(self.names)
 
     def matrix(self, typed: TypedChunk, sparse: bool = False) -> Array:
-        """H for complete rows. With `sparse`, it is CSR if the design `is_sparse`."""
+        """H for complete rows. With `sparse`, it is CSR if the design or X is sparse."""
         if sparse and self.is_sparse:
             return self._layout.sparse_matrix(typed)
-        return typed.matrix if self.plain else self._layout.matrix(typed)
+        if self.plain:
+            return typed.matrix if sparse else dense(typed.matrix)
+        return self._layout.matrix(typed)
 
     def response_values(self, typed: TypedChunk) -> Array:
         y = typed.y if self.outcome is None else evaluate_numbers(self.outcome, typed, self.states)
@@ -297,6 +300,12 @@ class Design:
                     return opened(ReadOptions(**fitted | given))
             raise
 
+    def kept_sparse(self, new: Any, read: dict[str, Any]) -> tuple[Any, Callable[..., Selection]]:
+        """`sparse_input.kept_sparse`, for new rows."""
+        if self.formula is not None:
+            return new, Selection
+        return kept_sparse(new, "na_values" in read or self.reading.options.na_values)
+
     def encode(
         self,
         new: Any,
@@ -313,6 +322,7 @@ class Design:
         column = weights if isinstance(weights, str) else self.weights_column
         layouts = self._group_layouts * grouped
         others = [x for x in columns_in(*self.group_factors * grouped) if x not in self.predictors]
+        new, select = self.kept_sparse(new, read)
         source, options = self.open_new(new, [*others, *[column] * bool(column)], read)  # type: ignore[list-item]
         if absent := [name for name in others if name not in source.columns]:
             raise InputError(
@@ -329,7 +339,7 @@ class Design:
         )
         reader = Reader(source, stated, options, self.reading)
         weights = read_weights(weights, reader.source, options)
-        selection, count = Selection(self.predictors, others, weights=weights), 0
+        selection, count = select(self.predictors, others, weights=weights), 0
         encode = partial(self._new_rows, sparse, new_levels={layout: {} for layout in layouts})
         for typed in reader.each(selection.read, "Predicting"):
             count += len(typed)

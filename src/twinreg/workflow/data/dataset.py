@@ -18,6 +18,7 @@ from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
 from twinreg.formula.groups import require_room_for_groups
+from twinreg.formula.sparse_input import SparseSelection
 from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -56,10 +57,12 @@ class Dataset:
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
         require_room(source.length or 0, width)
         require_room_for_groups(design.groupings, width)
-        small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
+        self.is_sparse: bool = design.is_sparse or isinstance(scanner.selection, SparseSelection)
+        small = (source.length or 0) * width <= _MAX_EXPANDED_CELLS
+        small |= design.plain and not self.is_sparse
         self.in_memory: bool = source.in_memory and small
         # Sparse rows are cheap to make again, however large the dense ones would be.
-        self.at_hand: bool = source.in_memory and (small or design.is_sparse)
+        self.at_hand: bool = source.in_memory and (small or self.is_sparse)
         self.repeatable: bool = source.repeatable
 
     @staticmethod
@@ -178,7 +181,7 @@ class Dataset:
 
     def chunks(self, sparse: bool = False) -> Iterator[Rows]:
         """With `sparse`, the caller can take an H that is a CSR array."""
-        if self.in_memory and not (sparse and self.design.is_sparse):
+        if self.in_memory and not (sparse and self.is_sparse):
             return iter([self.rows])
         size = rows_per_chunk(self.design.row_cells(sparse))
         blocks = (block for typed in self._typed_chunks() for block in typed.slices(size))
@@ -186,7 +189,7 @@ class Dataset:
 
     def spaced_rows(self, step: int) -> Rows:
         """Every so many of the rows `at_hand`, sparse if the design is."""
-        if not self.design.is_sparse:
+        if not self.is_sparse:
             return self.rows[np.arange(0, len(self.rows), step)]
         return Rows.join([self.design.rows(typed[::step], True) for typed in self._typed_chunks()])
 
@@ -220,7 +223,11 @@ class Dataset:
 
     def predictor_frames(self) -> Iterator[pd.DataFrame]:
         """The predictors' source columns, a chunk at a time."""
-        return map(self.design.predictor_frame, self._typed_chunks())
+        chunks = self._typed_chunks()
+        if self.is_sparse and self.design.plain:
+            size = rows_per_chunk(len(self.design.names))
+            chunks = (block for typed in chunks for block in typed.slices(size))
+        return map(self.design.predictor_frame, chunks)
 
     def sample_frame(self, most: int = 2000) -> pd.DataFrame:
         """The predictors' source columns, for up to `most` evenly spread rows, by position."""
@@ -266,6 +273,7 @@ class _Joined(Dataset):
         weighted = next((p.design for p in parts if p.design.weighted), parts[0].design)
         self.design = weighted.with_levels_of(parts[-1].design)
         self.in_memory = all(part.in_memory for part in parts)
+        self.is_sparse = any(part.is_sparse for part in parts)
         self.at_hand = all(part.at_hand for part in parts)
         self.repeatable = all(part.repeatable for part in parts)
 

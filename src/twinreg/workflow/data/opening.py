@@ -11,6 +11,7 @@ from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import fit_states, is_categorical, stated_kinds
 from twinreg.formula.groups import group_formulas, refuse_repeats_of_categories
 from twinreg.formula.parser import Formula, expand_formula, parse_formula
+from twinreg.formula.sparse_input import kept_sparse
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights, weights_kind
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader, ReadingChangedError
@@ -30,6 +31,7 @@ def open_arrays(
 ) -> Opened:
     if hasattr(X, "toarray") and X.ndim == 2:  # Refused before it is made dense.
         require_room(*X.shape)
+    X, select = kept_sparse(X, options.na_values)
     source, named = open_matrix(X)
     column = weights if isinstance(weights, str) else None
     names = tuple(name for name in source.columns if name != column)
@@ -42,7 +44,7 @@ def open_arrays(
             )
     reading = reader.reading.kept(names)
     design = Design(None, names, reading, intercept, {}, column, weights is not None, named)
-    return design, _make_scanner(design, reader, y, weights, missing)
+    return design, _make_scanner(design, reader, y, weights, missing, select)
 
 
 def open_formulas(
@@ -92,13 +94,14 @@ def open_more(
         raise InputError("The fit is weighted, so these rows need weights too. Pass weights=.")
     if hasattr(data, "toarray") and data.ndim == 2:
         require_room(*data.shape)
+    data, select = design.kept_sparse(data, read)
     source, options = design.open_new(data, [*weights_kind(weights)], read, with_response=True)
     reader = Reader(source, weights_kind(weights) | design.kinds, options, design.reading)
     if design.formula is None and not reader.source.in_memory:
         raise InputError("X must be an array or one frame.")
     if weights is not None and not design.weighted:
         design = replace(design, weighted=True)
-    scanner = _make_scanner(design, reader, y, weights, missing)
+    scanner = _make_scanner(design, reader, y, weights, missing, select)
     if new_levels and (factors := [group.factor for group in design.group_formulas]):
         found = fit_states(factors, reader.reading, scanner.preliminary_pass)
         design = design.with_levels_of(replace(design, reading=reader.reading, states=found))
@@ -148,7 +151,14 @@ def _learn(unfitted: Design, reader: Reader, weights: Any, missing: str, warns: 
     return design, scanner
 
 
-def _make_scanner(design: Design, reader: Reader, y: Any, weights: Any, missing: str) -> Scanner:
+def _make_scanner(
+    design: Design,
+    reader: Reader,
+    y: Any,
+    weights: Any,
+    missing: str,
+    select: Callable[..., Selection] = Selection,
+) -> Scanner:
     if missing not in ("drop", "raise"):
         raise InputError(f"missing must be 'drop' or 'raise', not {missing!r}.")
     source, options = reader.source, reader.reading.options
@@ -156,4 +166,4 @@ def _make_scanner(design: Design, reader: Reader, y: Any, weights: Any, missing:
     others = [name for name in reader.names if name not in apart]
     response = read_vector("y", y, source, options) if design.formula is None else None
     weights = read_weights(weights, source, options)
-    return Scanner(reader, Selection(design.predictors, others, response, weights, missing))
+    return Scanner(reader, select(design.predictors, others, response, weights, missing))

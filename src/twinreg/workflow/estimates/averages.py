@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from twinreg.common.errors import InputError
+from twinreg.common.indicators import dense, stacked
 from twinreg.common.types import Array
 from twinreg.formula.expressions import columns_in
 from twinreg.workflow.estimates.design_rows import line
@@ -46,16 +47,31 @@ class Averages:
 
     def lines(self) -> ByGroup:
         """Only the terms that read a predictor that is set are evaluated for every setting."""
-        first = self._average(self._line, self.settings[:1], self._terms)
+        first = self._in_batches(self._line, self.settings[:1], self._terms)
         if len(self.settings) == 1:
             return first
         changes = self.of_terms_in(self.settings[0], self._line)
-        return {key: first[key] + (rows - rows[0]) for key, rows in changes.items()}
+        again = np.zeros(len(self.settings), np.intp)
+        return {key: first[key][again] + (rows - rows[again]) for key, rows in changes.items()}
 
     def of_terms_in(self, names: Iterable[str], measure: Measure) -> ByGroup:
         """Right in the columns made from these predictors. The others cancel in a difference."""
         terms = {term: reads for term, reads in self._terms.items() if reads & {*names}}
-        return self._average(measure, self.settings, terms)
+        return self._in_batches(measure, self.settings, terms)
+
+    def _in_batches(
+        self, measure: Measure, settings: list[Setting], terms: dict[str, set[str]]
+    ) -> ByGroup:
+        """Where the fit `absorbs`, the rows are CSR, and only a batch of them is ever dense."""
+        fit = self.population.fit
+        if not fit.absorbs:
+            return self._average(measure, settings, terms)
+        count = 1 + len(settings) * len(fit.problem.coef_names) // (8 * _BLOCK_CELLS)
+        parts = defaultdict(list)
+        for batch in np.array_split(np.arange(len(settings)), count):
+            for key, rows in self._average(measure, [settings[k] for k in batch], terms).items():
+                parts[key].append(sparse.csr_array(rows))
+        return {key: stacked(rows) for key, rows in parts.items()}
 
     @cached_property
     def _line(self) -> Measure:
@@ -106,12 +122,14 @@ class Averages:
             weights = np.ones(len(frame))
             if merge_repeats:
                 frame, weights = _distinct(frame, keys)
-            size = 1 + _BLOCK_CELLS // len(population.fit.problem.coef_names)
+            size = 1 + _BLOCK_CELLS // (1 + population.fit.design.row_cells(sparse=True))
             for start in range(0, len(frame), size):
                 block, w = frame.iloc[start : start + size], weights[start : start + size]
                 codes = _group_codes(block, self.by)
                 adding = sparse.csr_array((w, (codes, np.arange(len(w))))) if self.by else w[None]
-                totals = np.stack([adding @ measure(_with(block, s)) for s in settings], axis=1)
+                totals = np.stack(
+                    [dense(adding @ measure(_with(block, s))) for s in settings], axis=1
+                )
                 firsts = np.unique(codes, return_index=True)[1]
                 for row, total, count in zip(firsts, totals, adding.sum(axis=1), strict=True):
                     key = tuple(block[name].iloc[row] for name in self.by)
@@ -136,7 +154,7 @@ class Averages:
         by_categories: dict[tuple[str, ...], list[int]] = defaultdict(list)
         for term, reads in terms.items():
             by_categories[tuple(sorted(reads - fixed - means.keys()))] += self._columns(term)
-        found = measure(pd.DataFrame([base | setting for setting in settings]))
+        found = dense(measure(pd.DataFrame([base | setting for setting in settings])))
         for categories, columns in by_categories.items():
             if categories:
                 cells = pd.DataFrame(
@@ -159,7 +177,7 @@ class Averages:
         held = measure is self._line and not (self.by or fit.design.weighted)
         if _OFFSET in unset or any(terms[term] & fixed or not held for term in unset):
             raise InputError("The sufficient statistics do not hold this average.")
-        found = measure(pd.DataFrame([self.population.any_row | setting for setting in settings]))
+        found = dense(measure(pd.DataFrame([self.population.any_row | s for s in settings])))
         columns = [j for term in unset for j in self._columns(term)]
         found[:, columns] = fit.problem.with_ones(fit.problem.stats.x_mean[None])[:, columns]
         return found

@@ -7,8 +7,10 @@ import math
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from twinreg.common.errors import InputError
+from twinreg.common.indicators import scaled_rows, stacked
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Expression, columns_in, is_offset
@@ -26,7 +28,12 @@ _SHRINK, _MAX_TRIES, _TOLERANCE = 8.0, 16, 1e-10
 
 
 def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
-    """The regression line at each row of a frame of the predictors."""
+    """The regression line at each row of a frame of the predictors: CSR for a sparse design."""
+    if fit.design.is_sparse:
+        parts = list(fit.design.encode(frame, None, False, True))
+        X = fit.problem.with_ones(stacked([part.H for part in parts]))
+        constant = np.concatenate([part.offset for part in parts])[:, None]
+        return sparse.hstack([X, sparse.csr_array(constant)], format="csr")
     first = int(fit.problem.has_intercept)
     rows = np.zeros((len(frame), len(fit.problem.coef_names) + 1), order="F")
     rows[:, :first] = 1.0
@@ -49,7 +56,8 @@ def slope(fit: SolvedModel, name: str, frame: pd.DataFrame) -> Array:
     stats = fit.problem.stats
     spreads = np.sqrt(stats.sums_of_squares(centred=True) / stats.total_weight)
     allowed = _TOLERANCE * fit.problem.with_ones(np.where(spreads > 0, spreads, 1.0)[None])
-    found = np.empty((len(frame), allowed.size))
+    found: list[Array] = []
+    places = []
     todo, size = np.arange(len(x)), _FIRST_STEP * (np.ptp(x) or abs(x[0]) or 1.0)
     for step in size / _SHRINK ** np.arange(_MAX_TRIES):
         rows = frame.iloc[todo]
@@ -62,10 +70,15 @@ def slope(fit: SolvedModel, name: str, frame: pd.DataFrame) -> Array:
             )
         except InputError:  # The step left a function's domain.
             continue
-        found[todo] = (3 * one - 1.5 * two + three / 3) / h[:, None]
-        rough = np.abs(three - 3 * two + 3 * one) > allowed + 1e-14 * (np.abs(here) + np.abs(three))
-        if not len(todo := todo[rough.any(axis=1)]):
-            return found
+        slopes = scaled_rows(3 * one - 1.5 * two + three / 3, 1 / h)
+        excess = abs(three - 3 * two + 3 * one) - 1e-14 * (abs(here) + abs(three))
+        rough = (excess / allowed > 1).sum(axis=1) > 0
+        if not (found or rough.any()):
+            return slopes
+        found.append(slopes[~rough])
+        places.append(todo[~rough])
+        if not len(todo := todo[rough]):
+            return stacked(found)[np.argsort(np.concatenate(places))]
     raise InputError(
         f"The line has no slope along {name!r} at {shown_value(column.iloc[todo[0]])}, where it "
         "jumps or is vertical. Compare two values with values=(a, b)."

@@ -172,8 +172,9 @@ def contrast(first: str, second: str, sign: str = "-") -> str:
     return f" {sign} ".join(names)
 
 
-def require_room(fit: SolvedModel, count: int) -> None:
-    most = min(_MAX_QUANTITIES, _MAX_MATRIX_CELLS // len(fit.problem.coef_names))
+def require_room(fit: SolvedModel, count: int, sparse: bool = False) -> None:
+    width = fit.solution.sparse_cells if sparse else len(fit.problem.coef_names)
+    most = min(_MAX_QUANTITIES, _MAX_MATRIX_CELLS // width)
     if count > most:
         raise InputError(f"That makes {count:,} quantities. Ask for at most {most:,} at a time.")
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.common.errors import InputError, is_number, listing, suggestion, warn
+from twinreg.common.indicators import dense, stacked
 from twinreg.formula.expressions import Column
 from twinreg.workflow.data.predictors import checked_name, checked_value, shown_value
 from twinreg.workflow.display.facts import Facts
@@ -157,8 +158,8 @@ def _contrasts(
     averages = _averages(population, fixed | {name: compared}, groups, balanced)
     found = {}
     for key, rows in averages.of_terms_in([name], partial(line, population.fit)).items():
-        lines = rows.reshape(-1, len(compared), rows.shape[1])
-        found[key] = np.concatenate(lines[:, 1:] - lines[:, :1])
+        later = np.flatnonzero(np.arange(rows.shape[0]) % len(compared))
+        found[key] = rows[later] - rows[later - later % len(compared)]
     return found
 
 
@@ -186,13 +187,13 @@ def _averages(
     population: Population, values: Values, groups: list[str], balanced: bool
 ) -> Averages:
     sizes = [*map(len, values.values()), *(len(population.required_levels(n)) for n in groups)]
-    require_room(population.fit, math.prod(sizes))
+    require_room(population.fit, math.prod(sizes), sparse=population.fit.absorbs and not groups)
     return Averages(population, grid(values), groups, bool(balanced))
 
 
 def _linear(fit: SolvedModel, found: ByGroup) -> Linear:
-    rows = np.concatenate(list(found.values()))
-    return Linear(fit, rows[:, :-1], rows[:, -1])
+    rows = stacked(list(found.values()))
+    return Linear(fit, rows[:, :-1], dense(rows[:, -1:])[:, 0])
 
 
 def _groups_and_values(fit: SolvedModel, by: Any, at: Any) -> tuple[list[str], Values]:

@@ -12,8 +12,10 @@ from twinreg.analytic.bayesian_lasso.solution import Empirical
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.solution import Combinations, Distributions, Draws, group_line
+from twinreg.common.indicators import dense
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
+from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.workflow.fitting.solved import SolvedModel
 
 _BLOCK = 64
@@ -79,7 +81,10 @@ class Quantities(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Linear(Quantities):
-    """constant + Cβ, plus zᵀb for any `terms` in group effects, as in `Combinations`."""
+    """constant + Cβ, plus zᵀb for any `terms` in group effects, as in `Combinations`.
+
+    C may be a CSR array if the fit `absorbs`.
+    """
 
     fit: SolvedModel
     C: Array
@@ -95,10 +100,11 @@ class Linear(Quantities):
         return bool(self.terms)
 
     def __len__(self) -> int:
-        return len(self.C)
+        return len(self.constant)
 
     def values(self, draws: Draws, which: slice | np.ndarray) -> Array:
-        values = self.constant[which] + draws.beta @ self.C[which].T
+        beta = draws.beta.reshape(draws.sigma.size, -1)
+        values = self.constant[which] + (beta @ self.C[which].T).reshape(*draws.sigma.shape, -1)
         for g, rows in self._weights.select(which).terms:
             values += group_line(draws.group_effects[g], rows)
         return values
@@ -107,8 +113,10 @@ class Linear(Quantities):
     def prior_only(self) -> np.ndarray:
         """c is outside the design's row space if the row x̄ + c has infinite leverage."""
         stats, intercept = self.fit.problem.stats, self.fit.problem.has_intercept
-        if self.fit.problem.system.full_rank:
+        if (system := self.fit.problem.system).full_rank:
             return np.zeros(len(self), bool)
+        if isinstance(system, AbsorbedSystem):
+            return system.estimated(self.C).outside
         ones, centre = self.C[:, : int(intercept)].sum(axis=1), intercept * stats.x_mean
         centred = self.C[:, intercept:] - np.outer(ones, centre)
         length = np.hypot(ones, np.linalg.norm(centred / stats.units(intercept), axis=1))
@@ -130,7 +138,7 @@ class Linear(Quantities):
     def cov(self) -> Array:
         if self.terms:
             return self.fit.multilevel.cov_of(self._weights)
-        return self.fit.solution.combinations_cov(self.C)
+        return self.fit.solution.combinations_cov(dense(self.C))
 
     @property
     def given_sigma(self) -> tuple[Mixture, Array]:

@@ -51,6 +51,14 @@ class SolvedModel:
         """The solution of a fit with group effects."""
         return cast("Multilevel", self.solution)
 
+    @property
+    def absorbs(self) -> bool:
+        """Whether the solution has absorbed a category, and so takes any sparse combinations."""
+        return (
+            self.design.absorbed is not None
+            and 0 < self.solution.sparse_cells < self.problem.stats.p
+        )
+
     def left_out(self, data: Dataset, pit: bool = False) -> LeftOut:
         """Each of the fitted rows, as predicted from the others."""
         chunks = partial(data.chunks, sparse=self.solution.sparse_cells > 0)
