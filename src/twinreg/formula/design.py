@@ -218,6 +218,13 @@ class Design:
         """How many numbers a row of `matrix` holds."""
         return self._layout.stored if sparse and self.is_sparse else len(self.names)
 
+    def slices(self, typed: TypedChunk, sparse: bool = False) -> Iterator[TypedChunk]:
+        """Pieces whose `matrix` is of a bounded size."""
+        cells = self.row_cells(sparse)
+        if sparse and self.plain:  # A sparse X's size is its stored entries.
+            cells = typed.matrix.size // max(1, len(typed))
+        return typed.slices(rows_per_chunk(cells))
+
     def matrix(self, typed: TypedChunk, sparse: bool = False) -> Array:
         """H for complete rows. With `sparse`, it is CSR if the design or X is sparse."""
         if sparse and self.is_sparse:
@@ -343,7 +350,7 @@ class Design:
         encode = partial(self._new_rows, sparse, new_levels={layout: {} for layout in layouts})
         for typed in reader.each(selection.read, "Predicting"):
             count += len(typed)
-            yield from map(encode, typed.slices(rows_per_chunk(self.row_cells(sparse))))
+            yield from map(encode, self.slices(typed, sparse))
         selection.require_length(count)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from twinreg.common.indicators import dense
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.stats.level_scatter import LevelScatter
@@ -65,11 +64,11 @@ class AbsorbedSystem(LeastSquaresSystem):
         return self._reduce()
 
     @property
-    def R(self) -> Array:  # type: ignore[override]
+    def R(self) -> Array:
         return self._dense.R
 
     @property
-    def z(self) -> Array:  # type: ignore[override]
+    def z(self) -> Array:
         return self._dense.z
 
     def __repr__(self) -> str:
@@ -134,20 +133,17 @@ class AbsorbedSystem(LeastSquaresSystem):
 
     def estimated(self, C: Any) -> Estimated:
         """For each row of C, dense or sparse, which weights any intercept and then the slopes."""
-        scatter, (a, e) = self.scatter, self._split(C)
-        ones, whitened = self._intercept * a.sum(axis=1), e @ self.inverse
+        weights, (a, c, whitened, t) = self.scatter.weights, self._split(C)
+        ones, squares = self._intercept * a.sum(axis=1), a * a
         estimate = a @ self._response + whitened @ self.within.z
-        variance = (a * a) @ (1 / scatter.weights) + _squares(whitened)
-        variance -= ones**2 / scatter.weights.sum()
-        t = e @ self._null[1]
+        variance = squares @ (1 / weights) + _squares(whitened) - ones**2 / weights.sum()
+        unidentified, outside = _squares(t), np.zeros(len(t), bool)
         if not self.full_rank:  # Take out t times the combinations that span the null space.
             null_a, null_whitened, null_estimate, null_gram = self._of_null
-            cross = a @ (null_a / scatter.weights).T + whitened @ null_whitened.T
+            cross = a @ (null_a / weights).T + whitened @ null_whitened.T
             estimate -= t @ null_estimate
             variance += np.einsum("ij,ij->i", t, t @ null_gram - 2 * cross)
-        unidentified, outside = _squares(t), np.zeros(len(t), bool)
-        if not self.full_rank:
-            size = _squares(e / self._units[scatter.others[:-1]]) + (a * a).sum(axis=1)
+            size = (c * c) @ self._units[self.scatter.others[:-1]] ** -2 + squares.sum(axis=1)
             outside = unidentified > 1e-10 * size
         return Estimated(ones, estimate, np.maximum(variance, 0), unidentified, outside)
 
@@ -155,12 +151,20 @@ class AbsorbedSystem(LeastSquaresSystem):
     def of_coefficients(self) -> Estimated:
         return self.estimated(sparse.eye_array(len(self._units) + self._intercept, format="csr"))
 
-    def _split(self, C: Any) -> tuple[Any, Array]:
-        """a and e."""
-        scatter, a = self.scatter, C @ self._to_levels
-        e = dense(C[:, scatter.others[:-1] + self._intercept])
-        e = e - np.outer(a.sum(axis=1), scatter.origin[:-1])
-        return a, e - (a @ scatter.means)[:, :-1]
+    def _split(self, C: Any) -> tuple[Any, Any, Array, Array]:
+        """a; c, measured from the origin; R⁻ᵀe; and t, the coordinates in the null space."""
+        a, c = C @ self._to_levels, C[:, self.scatter.others[:-1] + self._intercept]
+        origin, of_columns, of_levels = self._tables
+        c = c - sparse.csr_array(a.sum(axis=1)[:, None]) @ origin
+        found = c @ of_columns - a @ of_levels
+        return a, c, found[:, : self.within.rank], found[:, self.within.rank :]
+
+    @cached_property
+    def _tables(self) -> tuple[sparse.csr_array, Array, Array]:
+        """The origin, and [R⁻ᵀe, t] for each column and each m_l, so that a sparse row is cheap."""
+        of_columns = np.ascontiguousarray(np.hstack([self.inverse, self._null[1]]))
+        origin = sparse.csr_array(self.scatter.origin[None, :-1])
+        return origin, of_columns, self.scatter.means[:, :-1] @ of_columns
 
     @cached_property
     def _to_levels(self) -> sparse.csr_array:
@@ -203,8 +207,8 @@ class AbsorbedSystem(LeastSquaresSystem):
     @cached_property
     def _of_null(self) -> tuple[Array, Array, Array, Array]:
         """a, R⁻ᵀe, the estimates and their covariance, for the coordinates in that basis."""
-        a, e = self._split(np.pad(self._null[0].T * self._units, ((0, 0), (self._intercept, 0))))
-        whitened = e @ self.inverse
+        C = np.pad(self._null[0].T * self._units, ((0, 0), (self._intercept, 0)))
+        a, _, whitened, _ = self._split(C)
         gram = (a / self.scatter.weights) @ a.T + whitened @ whitened.T
         return a, whitened, a @ self._response + whitened @ self.within.z, gram
 

@@ -51,8 +51,8 @@ class LevelScatter:
     @staticmethod
     def of(rows: Rows, category: Indicators) -> "LevelScatter":
         """From rows with a sparse H. Columns that are mostly zero stay sparse if they can."""
-        H, codes = rows.H[:, category.others(rows.H.shape[1])], category.codes(rows.H)
-        n, q = H.shape
+        H: sparse.csr_array = rows.H[:, category.others(rows.H.shape[1])]
+        (n, q), codes = H.shape, category.codes(rows.H)
         thin = (np.bincount(H.indices, minlength=q) < n / 8) & (n > 2 * q)
         if thin.any() and (found := _scatter(category, H, thin, rows.y, rows.w, codes)):
             return found

@@ -28,7 +28,7 @@ from twinreg.tables.reader import ReadingChangedError
 from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.scanner import Scanner
 from twinreg.tables.sources.frames import exhausted_iterator
-from twinreg.tables.sources.source import merged, require_room, rows_per_chunk
+from twinreg.tables.sources.source import merged, require_room
 from twinreg.tables.typed_chunk import TypedChunk
 from twinreg.workflow.data.extremes import StatsAndExtremes
 from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
@@ -183,8 +183,7 @@ class Dataset:
         """With `sparse`, the caller can take an H that is a CSR array."""
         if self.in_memory and not (sparse and self.is_sparse):
             return iter([self.rows])
-        size = rows_per_chunk(self.design.row_cells(sparse))
-        blocks = (block for typed in self._typed_chunks() for block in typed.slices(size))
+        blocks = (x for typed in self._typed_chunks() for x in self.design.slices(typed, sparse))
         return (self.design.rows(block, sparse) for block in blocks)
 
     def spaced_rows(self, step: int) -> Rows:
@@ -225,8 +224,7 @@ class Dataset:
         """The predictors' source columns, a chunk at a time."""
         chunks = self._typed_chunks()
         if self.is_sparse and self.design.plain:
-            size = rows_per_chunk(len(self.design.names))
-            chunks = (block for typed in chunks for block in typed.slices(size))
+            chunks = (block for typed in chunks for block in self.design.slices(typed))
         return map(self.design.predictor_frame, chunks)
 
     def sample_frame(self, most: int = 2000) -> pd.DataFrame:
@@ -320,7 +318,7 @@ def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
 
 def _measured(measure: Callable[..., Any], design: Design, typed: TypedChunk) -> Any:
     require_room(len(typed), len(design.names))
-    parts = [typed] if design.plain else typed.slices(rows_per_chunk(design.row_cells(True)))
+    parts = [typed] if design.plain else design.slices(typed, sparse=True)
     return merged((measure(design.rows(x, True), category=design.absorbed) for x in parts), _add)
 
 
