@@ -9,13 +9,11 @@ A row that would move that posterior off the nodes, or whose 1 − h cancels, is
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import cast
 
 import numpy as np
 from scipy import special
 
-from twinreg.common.errors import InputError
 from twinreg.common.indicators import Indicators, dense
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
@@ -36,9 +34,9 @@ def exact_leave_one_out(
     conditional: Conditional,
     integrator: Integrator,
     chunks: Callable[[], Iterable[Rows]],
-    solve: Callable[..., Solution],
+    solve: Callable[[Problem, Rows], Solution],
 ) -> LeftOut:
-    """One pass over the rows, and a second only if some have to be refitted by `solve`."""
+    """One pass over the rows, and more only if some are refitted, by `solve(others, row)`."""
     problem, reweight, parts = conditional.problem, _Reweighting(conditional, integrator), []
     with progress("Leaving out each row", problem.stats.n) as advance:
         for chunk in chunks():
@@ -46,17 +44,6 @@ def exact_leave_one_out(
                 parts += in_parallel(reweight, batch.blocks(reweight.block_rows))
                 advance(len(batch))
     found = LeftOut(*np.concatenate(parts, axis=1))
-    return refit_unreliable_rows(found, problem, integrator.log_evidence, chunks, solve)
-
-
-def refit_unreliable_rows(
-    found: LeftOut,
-    problem: Problem,
-    log_evidence: float,
-    chunks: Callable[[], Iterable[Rows]],
-    solve: Callable[..., Solution],
-) -> LeftOut:
-    """Fill in each row whose density is NaN, from a fit without it: `solve(problem, lost=row)`."""
     if (unreliable := np.isnan(found.log_density)).any() and problem.flat_slopes.any():
         needed = _needed_for_propriety(problem, chunks())
         found.mean[needed] = found.pit[needed] = math.nan
@@ -69,10 +56,11 @@ def refit_unreliable_rows(
                 others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
                 stats = rest + ([compute_stats(others, category)] if len(others) else [])
                 found.mean[i] = found.pit[i] = math.nan
-                if without := refit(problem, stats, partial(solve, lost=row)):
+                if (smaller := _if_proper(problem, stats)) is not None:
+                    refit = solve(smaller, row)
                     # A ratio of evidences holds however far out the row lies.
-                    found.log_density[i] = log_evidence - without.log_evidence
-                    new = cast(Mixture, without.predict(dense(row.H), row.w, row.groups)[1])
+                    found.log_density[i] = integrator.log_evidence - refit.log_evidence
+                    new = cast(Mixture, refit.predict(dense(row.H), row.w)[1])
                     found.mean[i] = new.mean[0]
                     found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
                 advance(1)
@@ -173,16 +161,9 @@ def _split(
     return rest, Rows.join(picked)
 
 
-def refit(
-    problem: Problem, parts: list[SufficientStats], solve: Callable[[Problem], Solution]
-) -> Solution | None:
+def _if_proper(problem: Problem, parts: list[SufficientStats]) -> Problem | None:
     """The same priors on other rows, or None if the posterior is improper or the fit exact."""
     if not parts:
         return None
     problem = replace(problem, stats=SufficientStats.merge(parts))
-    if impropriety(problem) is not None or problem.noise_free:
-        return None
-    try:
-        return solve(problem)
-    except InputError:  # The group effects now fit exactly.
-        return None
+    return problem if impropriety(problem) is None and not problem.noise_free else None

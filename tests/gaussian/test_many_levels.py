@@ -266,8 +266,10 @@ class TestAbsorbed:
 
 @pytest.mark.parametrize("prior", [tr.Flat(), {"x": tr.Normal(sd=1e9), ".": tr.Flat()}])
 def test_a_row_that_alone_determines_a_flat_coefficient_is_nan_without_a_refit(prior, monkeypatch):
-    table, refits, refit = panel(), [], leave_one_out.refit
-    monkeypatch.setattr(leave_one_out, "refit", lambda *given: refits.append(1) or refit(*given))
+    table, refits, refit = panel(), [], leave_one_out._if_proper
+    monkeypatch.setattr(
+        leave_one_out, "_if_proper", lambda *given: refits.append(1) or refit(*given)
+    )
     with pytest.warns(tr.TwinregWarning, match="NaN at rows 0, 1 and 2"):
         found = fit(prior=prior).loo().elpd_i.to_numpy()
     assert len(refits) == isinstance(prior, dict)  # The baseline has no column of its own.

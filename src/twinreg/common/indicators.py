@@ -8,6 +8,9 @@ from scipy import sparse
 
 from twinreg.common.types import Array
 
+# With fewer zeros than this in a row, a sparse matrix would save little.
+MANY_ZEROS = 50
+
 
 class Indicators(NamedTuple):
     """Consecutive columns of H, each of which is 1 in the rows of one level and else 0.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from twinreg.common.indicators import Indicators
+from twinreg.common.indicators import MANY_ZEROS, Indicators
 from twinreg.common.types import Array
 from twinreg.formula.contrasts import Contrasts
 from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers, require_finite
@@ -24,9 +24,6 @@ from twinreg.tables.typed_chunk import TypedChunk
 
 type _Coding = dict[Expression, bool]
 """Factors, and for each whether it has one column fewer, as the constant is spanned."""
-
-# A design is kept sparse if a row has at least so many zeros, and two for each other entry.
-MANY_ZEROS = 50
 
 
 @dataclass(frozen=True)
@@ -95,6 +92,7 @@ class Layout:
 
     @property
     def is_sparse(self) -> bool:
+        """Whether a row has many zeros, and at least two for each stored entry."""
         return len(self.names) - self.stored >= max(MANY_ZEROS, 2 * self.stored)
 
     @cached_property

@@ -18,7 +18,7 @@ from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
 from twinreg.formula.groups import require_room_for_groups
-from twinreg.formula.sparse_input import SparseSelection
+from twinreg.problem.noise.model import Noise
 from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -29,6 +29,7 @@ from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.scanner import Scanner
 from twinreg.tables.sources.frames import exhausted_iterator
 from twinreg.tables.sources.source import merged, require_room
+from twinreg.tables.sources.sparse_input import SparseSelection
 from twinreg.tables.typed_chunk import TypedChunk
 from twinreg.workflow.data.extremes import StatsAndExtremes
 from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
@@ -73,6 +74,7 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> "Dataset":
         """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`.
@@ -83,8 +85,10 @@ class Dataset:
         second = _one_of(second, ("data", "table", "y"), read)
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
         if isinstance(first, str):
-            (opener,) = open_formulas([first], second, *settings)
+            (opener,) = open_formulas([first], second, *settings, noise)
             return Dataset(*opener(), opener)
+        if noise is not None:
+            raise InputError("noise names columns, so it needs a formula and a table, not X and y.")
         return Dataset(*open_arrays(first, second, *settings))
 
     @staticmethod
@@ -95,11 +99,15 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> list["Dataset"]:
         """One Dataset for each formula, all on the rows that are complete for every one."""
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
-        return [Dataset(*opener(), opener) for opener in open_formulas(formulas, table, *settings)]
+        return [
+            Dataset(*opener(), opener)
+            for opener in open_formulas(formulas, table, *settings, noise)
+        ]
 
     @staticmethod
     def under(
@@ -134,22 +142,24 @@ class Dataset:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
         design = self.design
-        if self.in_memory and not design.is_sparse and (design.groupings or not design.plain):
-            return self._with_precision(compute_stats(self.rows))
-        return self._with_precision(self._summed(compute_stats))
+        if self.in_memory and not design.is_sparse and (design.further_factors or not design.plain):
+            return self.with_precision(compute_stats(self.rows))
+        return self.with_precision(self._summed(compute_stats))
 
     @cached_property
     def stats_and_extremes(self) -> StatsAndExtremes:
         """`stats`, and from the same pass the rows that may have the largest leverage."""
         found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
-        return replace(found, stats=self._with_precision(found.stats))
+        return replace(found, stats=self.with_precision(found.stats))
 
     def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[..., T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
 
         def one_pass(design: Design, scanner: Scanner) -> T:
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
-            direct = design.plain and not (isinstance(design.outcome, Call) or design.groupings)
+            direct = design.plain and not (
+                isinstance(design.outcome, Call) or design.further_factors
+            )
             direct = direct and {*scanner.selection.others} <= {design.response_column}
             return scanner.map_reduce(
                 partial(_measured, measure, design), _add, detects_missing=direct
@@ -162,7 +172,7 @@ class Dataset:
                 self._adopt(*self._reopen())
             return one_pass(self.design, self._scanner)
 
-    def _with_precision(self, stats: SufficientStats) -> SufficientStats:
+    def with_precision(self, stats: SufficientStats) -> SufficientStats:
         """With the rounding of any float32 columns."""
         precision = self.design.precision(self._scanner.reader.precisions)
         return stats if precision is None else replace(stats, precision=precision)

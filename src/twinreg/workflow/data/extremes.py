@@ -13,6 +13,7 @@ import pandas as pd
 from twinreg.common.indicators import CentredProduct, Indicators, dense, is_sparse
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.rows import Rows
+from twinreg.common.threads import all_cores, in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.accumulate import compute_stats
 from twinreg.problem.stats.level_scatter import LevelScatter
@@ -44,7 +45,7 @@ class StatsAndExtremes:
         elif len(rows) > count:
             kept = np.argpartition(_distances(rows, stats, intercept), -count)[-count:]
         # Indexing copies the rows, so the source may refill its buffer.
-        return StatsAndExtremes(stats, replace(rows, groups=())[kept], intercept)
+        return StatsAndExtremes(stats, replace(rows, groups=(), noise=None)[kept], intercept)
 
     def __add__(self, other: "StatsAndExtremes") -> "StatsAndExtremes":
         candidates = Rows.join([self.extremes, other.extremes])
@@ -56,14 +57,14 @@ def _distances(rows: Rows, stats: SufficientStats, intercept: bool) -> Array:
     units = stats.units(intercept)
     whiten = _whitening(stats.root(intercept), units * math.sqrt(stats.n))
     centre, size = intercept * stats.x_mean, max(stats.p, _CACHED_CELLS // (stats.p + 1))
-    if is_sparse(rows.H):
-        product = CentredProduct(centre, units, whiten)
-        return np.concatenate([np.sum(product(x.H) ** 2, axis=1) for x in rows.blocks(size)])
-    parts = []
-    for start in range(0, len(rows), size):
-        whitened = np.dot(whiten.T, (rows.H[start : start + size] - centre).T)
-        parts.append(np.einsum("ji,ji->i", whitened, whitened))
-    return np.concatenate(parts)
+    product = CentredProduct(centre, units, whiten) if is_sparse(rows.H) else None
+
+    def of_block(start: int) -> Array:
+        H = rows.H[start : start + size]
+        whitened = product(H).T if product else np.dot(whiten.T, (H - centre).T)
+        return np.einsum("ji,ji->i", whitened, whitened)
+
+    return np.concatenate(in_parallel(of_block, range(0, len(rows), size)))
 
 
 def _furthest_in_levels(rows: Rows, stats: SufficientStats, scatter: LevelScatter) -> np.ndarray:
@@ -82,4 +83,5 @@ def _furthest_in_levels(rows: Rows, stats: SufficientStats, scatter: LevelScatte
 def _whitening(root: Array, lengths: Array) -> Array:
     """From a root of the scatter of [H, y]. A slight ridge covers columns constant so far."""
     ridged = np.vstack([root[:, :-1] / lengths, 1e-8 * np.eye(len(lengths))])
-    return triangular_inverse(np.linalg.qr(ridged, mode="r")) / lengths[:, None]
+    with all_cores():  # BLAS's own threads would cost more than so small a factorisation.
+        return triangular_inverse(np.linalg.qr(ridged, mode="r")) / lengths[:, None]

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from twinreg.analytic.solution import Draws
+from twinreg.analytic.solution import Draws, group_line
 from twinreg.common.errors import listing
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
@@ -26,11 +26,24 @@ def regression_line(problem: Problem, beta: Array, rows: Rows) -> Array:
     return line
 
 
+def line_with_groups(problem: Problem, draws: Draws, rows: Rows) -> Array:
+    """The same, plus Zb. The draws must hold any group effects: see `Solution.with_effects`."""
+    line = regression_line(problem, draws.beta, rows)
+    for effects, group in zip(draws.group_effects, rows.groups, strict=True):
+        line += group_line(effects, group)
+    return line
+
+
 def pointwise_log_likelihood(problem: Problem, draws: Draws, rows: Rows) -> Array:
-    """log N(y_i | β₀ + h_iᵀβ + offset_i, σ²/w_i) for each row."""
+    """log p(y_i | the parameters, the other rows), which is N(line_i, σ²/w_i) if independent."""
     sigma = draws.sigma[..., None]
-    values = regression_line(problem, draws.beta, rows)
+    values = line_with_groups(problem, draws, rows)
     values -= rows.response
+    if problem.noise and rows.noise:
+        near = problem.noise.neighbours(rows.noise)
+        P = problem.noise.precision(draws.scales, rows.noise, near)
+        values = np.vecdot(P, (values * np.sqrt(rows.w))[..., near]) / P[..., 0] / np.sqrt(rows.w)
+        sigma = sigma / np.sqrt(P[..., 0])
     values /= sigma
     values *= values
     values *= -rows.w / 2
@@ -41,10 +54,13 @@ def pointwise_log_likelihood(problem: Problem, draws: Draws, rows: Rows) -> Arra
 
 def replicate(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
     """A new y at each row, for each draw."""
-    y = rng.standard_normal((*draws.sigma.shape, len(rows)))
+    if problem.noise and rows.noise:
+        y = problem.noise.draw(draws.scales, rows.noise, rng)
+    else:
+        y = rng.standard_normal((*draws.sigma.shape, len(rows)))
     y *= draws.sigma[..., None]
     y /= np.sqrt(rows.w)
-    y += regression_line(problem, draws.beta, rows)
+    y += line_with_groups(problem, draws, rows)
     return y
 
 

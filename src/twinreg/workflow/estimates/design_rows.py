@@ -14,6 +14,7 @@ from twinreg.common.indicators import scaled_rows, stacked
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Expression, columns_in, is_offset
+from twinreg.formula.new_rows import encode
 from twinreg.tables.dates import days
 from twinreg.workflow.data.predictors import shown_value
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -30,7 +31,7 @@ _SHRINK, _MAX_TRIES, _TOLERANCE = 8.0, 16, 1e-10
 def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
     """The regression line at each row of a frame of the predictors: CSR for a sparse design."""
     if fit.design.is_sparse:
-        parts = list(fit.design.encode(frame, None, False, True))
+        parts = list(encode(fit.design, frame, None, False, False, True))
         X = fit.problem.with_ones(stacked([part.H for part in parts]))
         constant = np.concatenate([part.offset for part in parts])[:, None]
         return sparse.hstack([X, sparse.csr_array(constant)], format="csr")
@@ -38,7 +39,7 @@ def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
     rows = np.zeros((len(frame), len(fit.problem.coef_names) + 1), order="F")
     rows[:, :first] = 1.0
     if fit.design.predictors:
-        parts = list(fit.design.encode(frame))
+        parts = list(encode(fit.design, frame))
         np.concatenate([part.H for part in parts], out=rows[:, first:-1])
         np.concatenate([part.offset for part in parts], out=rows[:, -1])
     return rows

@@ -15,6 +15,7 @@ from twinreg.analytic.solution import Draws, LeftOut, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.formula.design import Design
+from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.model import ModelAndData
@@ -48,7 +49,7 @@ class SolvedModel:
 
     @property
     def multilevel(self) -> "Multilevel":
-        """The solution of a fit with group effects."""
+        """The solution, if `Problem.multilevel`."""
         return cast("Multilevel", self.solution)
 
     @property
@@ -64,10 +65,17 @@ class SolvedModel:
         chunks = partial(data.chunks, sparse=self.solution.sparse_cells > 0)
         return self.solution.leave_one_out(chunks, self.seed, pit)
 
+    @property
+    def curves(self) -> dict[str, Block]:
+        """The block of each smooth's curved part."""
+        first, smooths = self.problem.has_intercept, self.design.structure.smooths
+        return {name: self.problem.block_of(first + own[0]) for name, own in smooths.items()}
+
     @cached_property
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
         count = np.clip(_DRAWN_CELLS // len(self.problem.coef_names), 1000, 10_000)
+        count = 1000 if self.problem.multilevel else count  # Each draw takes factorisations.
         return self.solution.chains or self.solution.draw(4, int(count), self.seed)
 
     @cached_property

@@ -20,6 +20,7 @@ from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import StatedPriors, prior_classes
 from twinreg.problem.stats.by_level import GroupStats
+from twinreg.problem.stats.components import NoiseStats
 from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
@@ -37,8 +38,9 @@ def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
     refinement, problem = stats.refinement, post.problem
     found = model.stated.maximises_evidence and SCALE in problem.scale_priors
-    further = stats.groups.to_arrays() if stats.groups else []
-    further += stats.absorbed.to_arrays() if stats.absorbed else []
+    further = [
+        x for part in (stats.absorbed, stats.groups, stats.noise) if part for x in part.to_arrays()
+    ]
     factor = np.zeros((0, stats.p + 1)) if stats.absorbed else stats.factor
     saved = {
         "absorbed": stats.absorbed is not None,
@@ -112,7 +114,6 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
     pieces = np.split(np.concatenate([[], *rest]), np.cumsum([*map(math.prod, shapes)], dtype=int))
     further = map(np.reshape, pieces, shapes)
     precision = saved.get("precision")  # Format 1 has none.
-    groups = GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None
     stats = SufficientStats(
         saved["n"],
         saved["sum_log_weights"],
@@ -122,7 +123,8 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         LevelScatter.from_arrays(further) if saved.get("absorbed") else factor,
         refinement,
         precision and np.array(precision, float).reshape(shift.shape),
-        groups,
+        GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None,
+        NoiseStats.from_arrays(further, len(design.groupings)) if design.noise_layout else None,
     )
     model = ModelAndData.build(
         StatedPriors.of(**{name: _decode(value) for name, value in saved["stated"].items()}),

@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from twinreg.common.indicators import is_sparse
-from twinreg.formula.layout import MANY_ZEROS
+from twinreg.common.indicators import MANY_ZEROS, is_sparse
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.reading import Kind, Reading
 from twinreg.tables.selection import Selection
