@@ -66,6 +66,8 @@ class GaussianMixture(Solution):
 
     @cached_property
     def coefficients(self) -> Marginals:
+        if isinstance(self._conditional, AbsorbedForm):  # Quantiles would cost as much as the fit.
+            return _Coefficients(self._conditional, self._integrator.prediction_nodes)
         return _Coefficients(self._conditional, self._integrator.nodes)
 
     @cached_property

@@ -266,9 +266,9 @@ class TestAbsorbed:
 
 @pytest.mark.parametrize("prior", [tr.Flat(), {"x": tr.Normal(sd=1e9), ".": tr.Flat()}])
 def test_a_row_that_alone_determines_a_flat_coefficient_is_nan_without_a_refit(prior, monkeypatch):
-    table, refits, refit = panel(), [], leave_one_out._if_proper
+    table, refits, check = panel(), [], leave_one_out._if_proper
     monkeypatch.setattr(
-        leave_one_out, "_if_proper", lambda *given: refits.append(1) or refit(*given)
+        leave_one_out, "_if_proper", lambda *given: refits.append(1) or check(*given)
     )
     with pytest.warns(tr.TwinregWarning, match="NaN at rows 0, 1 and 2"):
         found = fit(prior=prior).loo().elpd_i.to_numpy()
