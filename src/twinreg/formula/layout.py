@@ -122,7 +122,8 @@ class Layout:
             if later:
                 _require_finite(values, coding, typed)
             here = slice(end, end := end + values.shape[1])
-            data[:, here], indices[:, here] = values, columns + place.start
+            data[:, here] = values
+            np.add(columns, place.start, out=indices[:, here])
         starts = self.stored * np.arange(n + 1, dtype=np.int32 if data.size < 2**31 else np.int64)
         return sparse.csr_array((data.ravel(), indices.ravel(), starts), (n, len(self.names)))
 
@@ -131,10 +132,14 @@ class Layout:
     ) -> tuple[Array, NDArray[Any], int]:
         """A coded factor's stored values, their columns, and how many columns it has."""
         if width := self._indicators(factor, reduced):
-            columns = self._codes(factor, typed)[:, None] - reduced
-            return columns >= 0, np.maximum(columns, 0), width
+            codes = self._codes(factor, typed).astype(np.int32)[:, None]
+            return (stored := codes >= reduced), codes - (stored & reduced), width
         values = self._coded(factor, reduced, typed)
-        return values, np.broadcast_to(np.arange(values.shape[1]), values.shape), values.shape[1]
+        return (
+            values,
+            np.broadcast_to(np.arange(width := values.shape[1], dtype=np.int32), values.shape),
+            width,
+        )
 
     def _indicators(self, factor: Expression, reduced: bool) -> int:
         """How many indicator columns a factor has: none for numbers or other contrasts."""

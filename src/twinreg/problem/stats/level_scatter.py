@@ -53,10 +53,11 @@ class LevelScatter:
         """From rows with a sparse H. Columns that are mostly zero stay sparse if they can."""
         H: sparse.csr_array = rows.H[:, category.others(rows.H.shape[1])]
         (n, q), codes = H.shape, category.codes(rows.H)
+        w = rows.w
         thin = (np.bincount(H.indices, minlength=q) < n / 8) & (n > 2 * q)
-        if thin.any() and (found := _scatter(category, H, thin, rows.y, rows.w, codes)):
+        if thin.any() and (found := _scatter(category, H, thin, rows.y, w, codes)):
             return found
-        size, none, w = max(_BLOCK_CELLS // (q + 1), 2 * q), np.zeros(q, bool), rows.w
+        size, none = max(_BLOCK_CELLS // (q + 1), 2 * q), np.zeros(q, bool)
         blocks = (slice(start, start + size) for start in range(0, n, size))
         parts = (
             _scatter(category, H if n <= size else H[at], none, rows.y[at], w[at], codes[at])
@@ -165,15 +166,16 @@ def _scatter(
     origin, means = np.zeros(len(full)), np.zeros((levels, len(full)))
     origin[full], weights = A[:, w.argmax()], np.bincount(codes, w, levels)
     divisors = np.where(weights > 0, weights, 1.0)
+    lasts, buffer = np.full(levels, w.argmax()), np.empty(len(y))
+    lasts[codes] = np.arange(len(y))
     for j, column in zip(np.flatnonzero(full), A, strict=True):
         # Measured from one of its own rows, a level in which the column is constant is exactly 0.
-        anchors = np.full(levels, origin[j])
-        anchors[codes] = column
-        column -= anchors[codes]
-        change = np.bincount(codes, w * column, levels) / divisors
-        column -= change[codes]
+        anchors = column[lasts]
+        column -= anchors.take(codes, out=buffer, mode="clip")
+        change = np.bincount(codes, np.multiply(w, column, out=buffer), levels) / divisors
+        column -= change.take(codes, out=buffer, mode="clip")
         means[:, j] = (anchors - origin[j]) + change
-    root = np.sqrt(w)
+    root = np.sqrt(w, out=buffer)
     A *= root
     if thin.any():
         S = sparse.diags_array(root) @ H[:, thin]
@@ -187,14 +189,15 @@ def _scatter(
         if (within := gram_factor(gram, squares)) is None:
             return None
     elif len(y) <= 2 * len(A) or (within := gram_factor(A @ A.T)) is None:
-        within = compress(_without_level_means(A.T, root, codes, weights))
+        within = compress(_without_level_means(A.T, root, codes, weights, lasts))
     counts = np.bincount(codes, None, levels).astype(float)
     return LevelScatter(category, origin, counts, weights, means, within)
 
 
-def _without_level_means(A: Array, root: Array, codes: NDArray[np.intp], weights: Array) -> Array:
-    """Weighted rows, centred in each level, less one row for each: the reflection of `centre`."""
-    seen, firsts = np.unique(codes, return_index=True)
-    first = firsts[np.searchsorted(seen, codes)]
-    reflected = A - A[first] * (root / (np.sqrt(weights[codes]) + root[first]))[:, None]
-    return np.delete(reflected, firsts, axis=0)
+def _without_level_means(
+    A: Array, root: Array, codes: NDArray[np.intp], weights: Array, lasts: NDArray[np.intp]
+) -> Array:
+    """Weighted rows, centred in each level, less the last of each: the reflection of `centre`."""
+    last = lasts[codes]
+    reflected = A - A[last] * (root / (np.sqrt(weights[codes]) + root[last]))[:, None]
+    return np.delete(reflected, lasts[weights > 0], axis=0)
