@@ -14,6 +14,7 @@ from scipy import sparse, stats
 
 import twinreg as tr
 from twinreg.analytic.exact import leave_one_out
+from twinreg.formula import layout
 from twinreg.problem.stats.level_scatter import LevelScatter
 
 LEVELS = 60
@@ -281,7 +282,7 @@ def test_a_row_that_alone_determines_a_flat_coefficient_is_nan_without_a_refit(p
     assert_close(found[3:], expected, 1e-8)
 
 
-def assert_matches_ridge(post, X, table, new):
+def assert_matches_ridge(post, X, table, new, data=None):
     """Under N(0, 2²) on the slopes, with σ = 1."""
     y, w = table.y.to_numpy(), table.w.to_numpy()
     cov = np.linalg.inv((X.T * w) @ X + np.diag(np.arange(X.shape[1]) > 0) / 4)
@@ -293,7 +294,7 @@ def assert_matches_ridge(post, X, table, new):
     assert post.model.leverage_limit.largest == pytest.approx(leverages(X, w, X).max())
     slack = 1 - w * variances
     expected = stats.norm.logpdf((y - X @ mean) / slack, scale=1 / np.sqrt(w * slack))
-    assert_close(post.loo().elpd_i, expected)
+    assert_close(post.loo(data).elpd_i, expected)
 
 
 RIDGE = {"prior": tr.Normal(sd=2), "sigma": 1}
@@ -311,6 +312,23 @@ def test_slopes_by_level_are_sparse_with_no_category_to_absorb(streamed):
     X = np.column_stack([np.ones(2000), table.z, dummies(table, first=0) * table[["x"]].to_numpy()])
     post = fit("y ~ z + C(g):x", [table[:900], table[900:]] if streamed else table, **RIDGE)
     assert_matches_ridge(post, X, table, table)
+
+
+def test_ridge_builds_the_dense_factor():
+    table, X = panel(), design(FORMULA, panel())
+    expected = np.linalg.solve(X.T @ X + 3 * np.diag(np.arange(X.shape[1]) > 0), X.T @ table.y)
+    assert_close(tr.ridge(FORMULA, table, lam=3).predict(table), X @ expected)
+
+
+def test_a_fit_saved_with_its_dense_factor_takes_sparse_rows(monkeypatch, tmp_path):
+    table = panel()
+    with monkeypatch.context() as patch:
+        patch.setattr(layout, "MANY_ZEROS", LEVELS)
+        fit(table=table[:250], **RIDGE).save(tmp_path / "dense.nc")
+    post = tr.load(tmp_path / "dense.nc")
+    assert post.problem.stats.absorbed is None
+    assert_matches_ridge(post, design(FORMULA, table[:250]), table[:250], table[:250], table[:250])
+    assert_close(post.update(table[250:]).mean, fit(**RIDGE).mean)
 
 
 def test_a_stated_level_with_no_rows_keeps_its_prior():

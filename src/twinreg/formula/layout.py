@@ -92,8 +92,8 @@ class Layout:
 
     @property
     def is_sparse(self) -> bool:
-        """Whether a row has many zeros, and at least two for each stored entry."""
-        return len(self.names) - self.stored >= max(MANY_ZEROS, 2 * self.stored)
+        """Whether a row has many zeros, and at least four for each stored entry."""
+        return len(self.names) - self.stored >= max(MANY_ZEROS, 4 * self.stored)
 
     @cached_property
     def largest_category(self) -> Indicators | None:

@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from twinreg.common.errors import InputError, NotFiniteError
-from twinreg.common.indicators import Indicators, is_sparse
+from twinreg.common.indicators import Indicators, dense, is_sparse
 from twinreg.common.limits import MAX_ORDERS
 from twinreg.common.linear_algebra import centre, compress
 from twinreg.common.rows import Rows
@@ -15,7 +15,12 @@ from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.gram import gram_factor
-from twinreg.problem.stats.level_scatter import ONE_LEVEL, LevelScatter
+from twinreg.problem.stats.level_scatter import (
+    ONE_LEVEL,
+    LevelScatter,
+    dense_block_rows,
+    from_sparse_gram,
+)
 from twinreg.problem.stats.sufficient import SufficientStats
 
 LARGEST_VALUE = 1e120
@@ -116,9 +121,13 @@ def _totals(rows: Rows) -> tuple[int, float, float]:
 
 
 def _of_sparse(rows: Rows, category: Indicators | None) -> SufficientStats:
-    found = LevelScatter.of(rows, category or ONE_LEVEL)
-    scatter = found if category else found.within
-    return SufficientStats(*_totals(rows), *found.shift_and_offset(), scatter)
+    if category:
+        by_level = LevelScatter.of(rows, category)
+        return SufficientStats(*_totals(rows), *by_level.shift_and_offset(), by_level)
+    if found := from_sparse_gram(ONE_LEVEL, rows.H, rows.y, rows.w, np.zeros(len(rows), np.intp)):
+        return SufficientStats(*_totals(rows), *found.shift_and_offset(), found.within)
+    blocks = rows.blocks(dense_block_rows(rows.H.shape[1]))
+    return reduce(add, (compute_stats(replace(block, H=dense(block.H))) for block in blocks))
 
 
 def _by_gram(rows: Rows, shift: Array) -> SufficientStats | None:

@@ -50,14 +50,12 @@ class LevelScatter:
 
     @staticmethod
     def of(rows: Rows, category: Indicators) -> "LevelScatter":
-        """From rows with a sparse H. Columns that are mostly zero stay sparse if they can."""
+        """From rows with a sparse H, whose other columns are made dense only if they must be."""
         H: sparse.csr_array = rows.H[:, category.others(rows.H.shape[1])]
-        (n, q), codes = H.shape, category.codes(rows.H)
-        w = rows.w
-        thin = (np.bincount(H.indices, minlength=q) < n / 8) & (n > 2 * q)
-        if thin.any() and (found := _scatter(category, H, thin, rows.y, w, codes)):
+        (n, q), codes, w = H.shape, category.codes(rows.H), rows.w
+        if found := from_sparse_gram(category, H, rows.y, w, codes):
             return found
-        size, none = max(_BLOCK_CELLS // (q + 1), 2 * q), np.zeros(q, bool)
+        size, none = dense_block_rows(q), np.zeros(q, bool)
         blocks = (slice(start, start + size) for start in range(0, n, size))
         parts = (
             _scatter(category, H if n <= size else H[at], none, rows.y[at], w[at], codes[at])
@@ -148,6 +146,19 @@ class LevelScatter:
         return LevelScatter(Indicators(start, levels, bool(baseline)), *islice(arrays, 5))
 
 
+def dense_block_rows(columns: int) -> int:
+    return max(_BLOCK_CELLS // (columns + 1), 2 * columns)
+
+
+def from_sparse_gram(
+    category: Indicators, H: sparse.csr_array, y: Array, w: Array, codes: NDArray[np.intp]
+) -> LevelScatter | None:
+    """From the other columns of H. None unless they are tall, and some are mostly zero."""
+    n, q = H.shape
+    thin = np.bincount(H.indices, minlength=q) < n / 8
+    return _scatter(category, H, thin, y, w, codes) if n > 2 * q and thin.any() else None
+
+
 def _scatter(
     category: Indicators,
     H: sparse.csr_array,
@@ -156,7 +167,7 @@ def _scatter(
     w: Array,
     codes: NDArray[np.intp],
 ) -> LevelScatter | None:
-    """From the other columns of H. The `thin` ones stay sparse, and so are not centred row by row.
+    """The `thin` columns of H stay sparse, and so are not centred row by row.
 
     That needs their Gram matrix to be well conditioned, and the result is None if it is not.
     """

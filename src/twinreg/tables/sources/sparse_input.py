@@ -19,14 +19,19 @@ from twinreg.tables.reading import Kind, Reading
 from twinreg.tables.selection import Selection
 from twinreg.tables.typed_chunk import Mask, TypedChunk
 
+_SMALL_CELLS = 1 << 27
+
 
 def kept_sparse(X: Any, missing_codes: Any) -> tuple[Any, Callable[..., Selection]]:
     """What to open as a table in place of X, and the kind of Selection that reads it.
 
     A narrow X gains nothing from being sparse, and a wide one's statistics are as large as it is.
+    A small one that is well filled is faster dense.
     """
     numbers = is_sparse(X) and X.ndim == 2 and X.dtype.kind in "biuf" and not missing_codes
     if not (numbers and MANY_ZEROS <= X.shape[1] < X.shape[0] / 2):
+        return X, Selection
+    if (cells := X.shape[0] * X.shape[1]) <= _SMALL_CELLS and X.nnz > cells / 16:
         return X, Selection
     stand_in = np.broadcast_to(np.zeros((), X.dtype), X.shape)
     return stand_in, partial(SparseSelection, X=sparse.csr_array(X, dtype=float))

@@ -17,7 +17,7 @@ from twinreg.problem.priors.laplace import L1
 from twinreg.problem.priors.prior import column_spreads
 from twinreg.problem.priors.values import in_column_order
 from twinreg.problem.stats.sufficient import SufficientStats
-from twinreg.problem.stats.system import collinearity_message
+from twinreg.problem.stats.system import LeastSquaresSystem, collinearity_message
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.penalised.fit import Fit
 
@@ -82,9 +82,8 @@ def ridge(
         fit = make_fit(data, procedure, stats, system.solution, penalty)
         return replace(fit, coef_values=stats.refinement.coef) if stats.refinement else fit
     R = system.R / spreads if standardize else system.R
-    scaled = replace(
-        system, R=R, z=system.z - R @ center, rounding=system.rounding / np.append(spreads, 1.0)
-    )
+    rounding = system.rounding / np.append(spreads, 1.0)
+    scaled = LeastSquaresSystem(R, system.z - R @ center, system.rss, rounding)
     offsets, unique = solve_ridge(scaled, lams)
     if not unique:
         _warn_not_unique(stats, data.design, "norm")
