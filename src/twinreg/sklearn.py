@@ -87,7 +87,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         design, solution = self.posterior_.design, self.posterior_.solution
         X = self._checked(X, design.weights_column, first=False)
         means, sds, size = [], [], block_rows(len(self.coef_))
-        for rows in encode(design, X, weights=1.0):
+        for rows in encode(design, X, 1.0):
             if not rows.complete.all():
                 raise InputError(f"X has a missing value in row {rows.index[~rows.complete][0]}.")
             means.append(rows.H @ self.coef_ + self.intercept_)

@@ -129,7 +129,7 @@ class Layout:
 
     def _entries(
         self, typed: TypedChunk, factor: Expression, reduced: bool
-    ) -> tuple[Array, NDArray[Any], int]:
+    ) -> tuple[NDArray[Any], NDArray[Any], int]:
         """A coded factor's stored values, their columns, and how many columns it has."""
         if width := self._indicators(factor, reduced):
             codes = self._codes(factor, typed).astype(np.int32)[:, None]
