@@ -160,7 +160,7 @@ class Solution(ABC):
 
     def combinations(self, C: Array) -> Distributions:
         """cᵀβ for each of a few thousand rows c or fewer. They weight the intercept too."""
-        return self._combinations(C, [np.zeros(len(C))])[0]
+        return self._combinations(C, [np.zeros(C.shape[0])])[0]
 
     def combinations_cov(self, C: Array) -> Array:
         """C·cov·Cᵀ, from Var(a + b) = 2 + 2·Cor(a, b) for a and b of unit variance.
@@ -178,11 +178,19 @@ class Solution(ABC):
 
     def combinations_mcse(self, C: Array) -> Array:
         """The Monte Carlo error of the mean of each cᵀβ."""
-        return np.zeros(len(C))
+        return np.zeros(C.shape[0])
+
+    @property
+    def sparse_cells(self) -> int:
+        """The numbers held for each sparse row by `predict` and `leave_one_out`.
+
+        It is 0 if they need dense rows.
+        """
+        return 0
 
     def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
         """The regression line and a new observation, at a few thousand finite rows or fewer."""
-        noises = [np.zeros(len(H)), 1 / weights]
+        noises = [np.zeros(H.shape[0]), 1 / weights]
         line, observation = self._combinations(self.problem.with_ones(H), noises)
         return line, observation
 
