@@ -42,6 +42,8 @@ nav:
       - gaussian.md
       - laplace.md
       - penalties.md
+      - groups.md
+      - smooths.md
   - Results:
       - effects.md
       - twin-check.md
@@ -57,6 +59,7 @@ nav:
       - limits.md
       - api.md
   - The project:
+      - hyperparameters.md
       - verification.md
       - performance.md
       - architecture.md

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_CELLS, MAX_CROSSED_EFFECTS
-from twinreg.common.linear_algebra import compress, triangular_inverse
+from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.by_level import GroupStats

@@ -242,7 +242,7 @@ def test_an_incomplete_new_row_stays_in_place(frame):
 def test_new_weights_come_from_the_argument_or_the_same_column(frame):
     design = Dataset.open("y ~ x", frame, weights="w").design
     assert_allclose(next(encode(design, frame)).weights, frame.w)
-    assert_allclose(next(encode(design, frame, weights=100)).weights, 100)
+    assert_allclose(next(encode(design, frame, 100)).weights, 100)
     assert next(encode(design, frame[["x"]])).weights is None
 
 

@@ -97,7 +97,7 @@ def test_the_printed_fit_names_each_prior():
         ({"treat": tr.HalfNormal(1)}, "must be Flat"),
         (tr.Normal({"x": 1}, sd={"treat": 1}), "a mean, but no sd"),
         ({"treat": tr.Laplace(1, relative=True)}, "same relative="),
-        ({"x": tr.Normal.learned(), ".": tr.Normal.learned()}, "Only one entry"),
+        ({"x": tr.Normal(sd="evidence"), ".": tr.Normal.learned()}, "several learned scales"),
         ({"g": tr.Laplace(tr.HalfNormal(1))}, "learned scale"),
     ],
 )

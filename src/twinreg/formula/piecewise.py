@@ -17,12 +17,12 @@ def evaluate(x: Array, breaks: Array, cubics: Array, columns: Array) -> None:
     """
     for start in range(0, len(x), _BLOCK_ROWS):
         some = x[start : start + _BLOCK_ROWS]
-        pieces, t = np.zeros(len(some), np.uint64), np.empty(len(some))
+        pieces, t = np.zeros(len(some), np.uint32), np.empty(len(some))
         for point in breaks:
             for i in range(len(some)):
                 pieces[i] += some[i] >= point
         for i in range(len(some)):
-            t[i] = some[i] - breaks[max(np.int64(pieces[i]) - 1, 0)]
+            t[i] = some[i] - breaks[int(pieces[i]) - 1 if pieces[i] else 0]
         for j in range(len(cubics)):
             c, column = cubics[j], columns[j, start:]
             for i in range(len(some)):
