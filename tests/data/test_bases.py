@@ -54,7 +54,7 @@ def test_counted_centres_are_placed_once():
     assert_allclose(next(encode(design, basis(new))).H, expected)
     assert_allclose(GaussianBasis([0, 4, 8])(new), expected)
     in_formula = Dataset.open("y ~ rbf(x, centers=3)", {"x": x, "y": x}).design
-    assert_allclose(next(in_formula.encode({"x": new})).H, expected)
+    assert_allclose(next(encode(in_formula, {"x": new})).H, expected)
     with pytest.raises(InputError, match="no column"):
         next(encode(design, GaussianBasis(3)(new)))
 
