@@ -1,12 +1,17 @@
 site_name: twinreg
 site_description: Bayesian linear regression, solved exactly and proven against PyMC
 use_directory_urls: false
-exclude_docs: "*.py"
+exclude_docs: hooks/
 theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
-hooks: [docs/mathml.py]
+hooks:
+  - docs/hooks/course.py
+  - docs/hooks/explorer.py
+  - docs/hooks/gallery.py
+  - docs/hooks/mathml.py
+watch: [notebooks]
 plugins:
   - search
   - mkdocstrings:
@@ -33,14 +38,26 @@ validation:
   omitted_files: warn
 nav:
   - Guide: index.md
+  - recipes.md
+  - gallery.md
+  - Course:
+      - Contents and notation: notebooks/README.md
+      - explorer.md
+      - notebooks/1-least-squares.md
+      - notebooks/2-why-shrink.md
+      - notebooks/3-ridge-is-a-gaussian-prior.md
+      - notebooks/4-the-lasso-is-a-laplace-prior.md
+      - notebooks/5-which-model.md
+      - notebooks/6-a-dictionary.md
+      - notebooks/7-a-bayesian-workflow.md
+      - notebooks/8-repeated-measures.md
+      - notebooks/9-data-that-does-not-fit.md
   - Data:
       - tables.md
       - formulas.md
       - large-data.md
   - Models:
       - priors.md
-      - gaussian.md
-      - laplace.md
       - penalties.md
       - groups.md
       - smooths.md
@@ -58,8 +75,11 @@ nav:
       - coming-from.md
       - limits.md
       - api.md
-  - The project:
+  - How it is computed:
+      - gaussian.md
+      - laplace.md
       - hyperparameters.md
+  - The project:
       - verification.md
       - performance.md
       - architecture.md

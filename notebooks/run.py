@@ -1,11 +1,11 @@
-"""Execute the notebooks and their folded solutions, and fail on anything unfit to publish."""
+"""Execute the notebooks and their solutions, and fail on anything unfit to publish."""
 
 import argparse
 import copy
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import nbformat
@@ -21,28 +21,33 @@ CELL_SECONDS = 300
 KERNEL = Config(KernelManager=Config(transport_encryption="auto"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
 SOLUTION = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+VERDICT = re.compile(r"^Exercise (\S+): (correct|not yet)\.", re.MULTILINE)
 LOCAL_PATH = re.compile(
     r"(?<![\w./])/(home|Users|root|tmp|var|private|usr|opt|work)/|\b[A-Z]:\\|site-packages|"
     + re.escape(f"{FOLDER.parent}/")
 )
-# Whether a progress bar appears depends on the speed of the machine.
-NO_PROGRESS_BARS = """
+# The kernel starts in an empty folder, away from checks.py. Whether a progress bar appears depends
+# on the speed of the machine.
+PREAMBLE = f"""
+import sys
 import twinreg.common.progress
+sys.path.append({str(FOLDER)!r})
 twinreg.common.progress.PATIENCE_SECONDS = float("inf")
-del twinreg
+del sys, twinreg
 """
 
 
-def execute(notebook: NotebookNode) -> tuple[NotebookNode, list[str]]:
+def solutions_of(path: Path) -> list[str]:
+    """The `python` blocks of the page that has the notebook's name, in the folder beside it."""
+    page = path.parent / "solutions" / f"{path.stem}.md"
+    return SOLUTION.findall(page.read_text(encoding="utf-8")) if page.exists() else []
+
+
+def execute(notebook: NotebookNode, answers: Sequence[str] = ()) -> tuple[NotebookNode, list[str]]:
     """The notebook with new outputs, and its faults. It gets a new kernel and an empty folder."""
     notebook = copy.deepcopy(notebook)
-    solutions = [
-        new_code_cell(code)
-        for cell in notebook.cells
-        if cell.cell_type == "markdown"
-        for code in SOLUTION.findall(cell.source)
-    ]
-    notebook.cells = [new_code_cell(NO_PROGRESS_BARS), *notebook.cells, *solutions]
+    lesson, solutions = notebook.cells, [new_code_cell(code) for code in answers]
+    notebook.cells = [new_code_cell(PREAMBLE), *lesson, *solutions]
     with tempfile.TemporaryDirectory() as folder:
         client = NotebookClient(notebook, timeout=CELL_SECONDS, record_timing=False, config=KERNEL)
         # What a slider draws or raises then lands in its cell, and not in the widget's state.
@@ -52,8 +57,9 @@ def execute(notebook: NotebookNode) -> tuple[NotebookNode, list[str]]:
         except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
             return notebook, [str(error)]
         faults = [f"it leaves {path.name} beside itself" for path in Path(folder).iterdir()]
-    faults += output_faults(notebook)
-    notebook.cells = notebook.cells[1 : len(notebook.cells) - len(solutions)]
+    end = 1 + len(lesson)
+    faults += output_faults(notebook) + exercise_faults(notebook.cells[:end], notebook.cells[end:])
+    notebook.cells = notebook.cells[1:end]
     _tidy(notebook)
     return notebook, faults + size_faults(notebook)
 
@@ -93,6 +99,22 @@ def output_faults(notebook: NotebookNode) -> list[str]:
     return faults
 
 
+def _verdicts(cells: list[NotebookNode]) -> dict[str, bool]:
+    """For each exercise that these cells checked, whether the answer was correct."""
+    printed = "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", ()))
+    return {number: verdict == "correct" for number, verdict in VERDICT.findall(printed)}
+
+
+def exercise_faults(lesson: list[NotebookNode], solutions: list[NotebookNode]) -> list[str]:
+    """Every starter must fail its check, and have a solution that passes it."""
+    starters, solved = _verdicts(lesson), _verdicts(solutions)
+    return [
+        *(f"the starter of {n} passes its check" for n, correct in starters.items() if correct),
+        *(f"no solution of {n} passes its check" for n in starters if not solved.get(n)),
+        *(f"the solution of {n} has no starter" for n in solved if n not in starters),
+    ]
+
+
 def size_faults(notebook: NotebookNode) -> list[str]:
     size = len(nbformat.writes(notebook).encode())
     return [f"it takes {size:,} bytes, and the limit is {MAX_BYTES:,}"] * (size > MAX_BYTES)
@@ -114,7 +136,7 @@ def main(arguments: list[str] | None = None) -> int:
     options, failed = parser.parse_args(arguments), False
     for path in options.paths or sorted(FOLDER.glob("*.ipynb")):
         stored = nbformat.read(path, as_version=4)
-        executed, faults = execute(stored)
+        executed, faults = execute(stored, solutions_of(path))
         if not options.write:
             faults += stored_faults(stored)
         elif not faults:

@@ -16,9 +16,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-PAGES = [
-    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if blocks(page, "python")
-]
+# The gallery's examples run when the site is built.
+MANUAL = sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs" / "gallery.md"})
+PAGES = [page for page in [ROOT / "README.md", *MANUAL] if blocks(page, "python")]
 
 
 @pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning")

@@ -3,8 +3,9 @@
 from twinreg.plots.choosing import comparison, cross_validation, descent, path, risk
 from twinreg.plots.coefficients import forest, prior_posterior, twins
 from twinreg.plots.curves import fit
-from twinreg.plots.geometry import contours, prior_scale
+from twinreg.plots.geometry import contours
 from twinreg.plots.lessons import basis, estimates, narrowing, projection, subgradients
+from twinreg.plots.prior_panels import prior_scale
 
 __all__ = [
     "basis",

@@ -1,20 +1,14 @@
 """Two coefficients: the ellipses of equal error, and the disc or the diamond that they touch."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
-from twinreg.common.errors import InputError, positive
+from twinreg.common.errors import InputError
 from twinreg.common.types import Array
-from twinreg.plots import curves, look
-from twinreg.problem.priors.gaussian import L2, Normal
-from twinreg.problem.priors.laplace import L1, Laplace
+from twinreg.plots import look
 from twinreg.problem.priors.values import in_column_order
 from twinreg.problem.stats.system import LeastSquaresSystem
 from twinreg.workflow.fitting.solved import SolvedModel
-from twinreg.workflow.penalised.estimators import lasso, least_squares, ridge
 from twinreg.workflow.penalised.fit import Fit
 
 
@@ -62,9 +56,13 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
     ax.plot(*best, "+", color=look.BLUE, markersize=9, markeredgewidth=2, label="least squares")
     ax.plot(*found, "o", color=look.INK, label=f"{kind} ({found[0]:z.3g}, {found[1]:z.3g})")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
-    right, up = best > centre  # The legend takes a corner between the penalty's and the data's.
-    look.legend(ax, loc=f"{'upper' if up else 'lower'} {'left' if right else 'right'}")
+    legend_below(ax)
     return ax
+
+
+def legend_below(ax: Axes) -> None:
+    """Contours can pass through any corner, so their legend goes outside the axes."""
+    look.legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
 
 
 def _window(ax: Axes, centre: Array, best: Array) -> Array:
@@ -77,66 +75,3 @@ def _window(ax: Axes, centre: Array, best: Array) -> Array:
 
 def _distance(system: LeastSquaresSystem, beta: Array) -> Array:
     return np.linalg.norm(beta @ system.R.T - system.z, axis=-1)
-
-
-def _level_and_slope(x: Array) -> Array:
-    return np.column_stack([np.ones(len(x)), x])
-
-
-def prior_scale(
-    x: Any,
-    y: Any,
-    prior: Normal | Laplace,
-    sigma: float,
-    *,
-    basis: Callable[[Any], Any] = _level_and_slope,
-    ax: Sequence[Axes] | None = None,
-) -> Sequence[Axes]:
-    """Three panels for a slider: a prior's penalty, the contours that it meets, and the fit.
-
-    Both coefficients are penalised, and no limit moves with the prior's scale.
-
-    Args:
-        prior: `Normal(sd=…)` or `Laplace(scale=…)`, with one number.
-        sigma: the noise, taken as known.
-        basis: makes two columns from `x`; by default, those of a line's level and slope.
-        ax: three axes.
-    """
-    look.require(prior, Normal | Laplace, "a Normal or Laplace prior")
-    penalty: L1 | L2 = prior.penalty(positive("sigma", sigma))
-    X = np.asarray(basis(np.asarray(x, float)), float)
-    if X.shape[1:] != (2,) or not isinstance(penalty.lam, float):
-        raise InputError("prior_scale needs a basis of two columns, and a prior with one scale.")
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(figsize=(11.0, 3.7), layout="constrained").subplots(1, 3)
-    if np.shape(ax) != (3,):  # type: ignore[arg-type]
-        raise InputError("ax must hold three axes, as from pyplot.subplots(1, 3).")
-    left, middle, right = (look.axes(one) for one in ax)
-    free = least_squares(X, y, intercept=False)
-    if isinstance(penalty, L1):
-        shrunk, formula = lasso(X, y, penalty, intercept=False), "λ|β|, λ = 2σ²/b"
-    else:
-        shrunk, formula = ridge(X, y, penalty, intercept=False), "λβ², λ = σ²/α"
-
-    reach = 1.3 * float(np.abs(free.coef).max()) or 1.0
-    beta = np.linspace(-reach, reach, 401)
-    single = type(penalty)(penalty.lam) if np.ndim(getattr(penalty, "center", 0)) else penalty
-    left.plot(beta, single.cost(beta[:, None], ["β"]), color=look.RED, linewidth=2)
-    explained = float(np.sum((X @ free.coef.to_numpy()) ** 2)) or 1.0
-    left.set(xlabel="β", ylabel="penalty", xlim=(-reach, reach), ylim=(0, explained))
-    left.set_title(f"{formula} = {look.number(penalty.lam)}", size="medium")
-
-    contours(shrunk, ax=middle)
-    labels = ("level", "slope") if basis is _level_and_slope else ("β₁", "β₂")
-    middle.set(xlabel=labels[0], ylabel=labels[1])
-    middle.set_title(f"β ~ {prior}", size="medium")
-
-    for result, label in ((free, "least squares"), (shrunk, shrunk.procedure.kind)):
-        curves.fit(result, x, basis=basis, data=(X, y), label=label, ax=right)
-    low, high = min(0.0, np.min(y)), max(0.0, np.max(y))
-    right.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
-    right.set_title("the fit", size="medium")
-    look.legend(right, loc="upper left")
-    return ax

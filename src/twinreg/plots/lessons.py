@@ -164,5 +164,5 @@ def subgradients(lam: float = 1.0, *, ax: Axes | None = None) -> Axes:
     ax.plot(beta, lines, color=look.BLUE, linewidth=0.8, label="slopes from −λ to λ")
     ax.plot(beta, lam * np.abs(beta), color=look.RED, linewidth=2.5, label="λ|β|")
     ax.set(xlabel="β", ylabel="penalty")
-    look.legend(ax, loc="upper center")
+    look.legend(ax, loc="lower center")
     return ax
