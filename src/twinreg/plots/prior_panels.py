@@ -95,7 +95,7 @@ def panels(
     plane = (low + high)[:, None] / 2 + np.array([-0.55, 0.55]) * np.max(high - low)
     reach = np.abs(plane[1] - centre[1]).max()
     line = along_second(reach * _STEPS * np.abs(_STEPS))  # Densest at the prior's peak.
-    inputs = np.linspace(x.min(), x.max(), 21)
+    inputs = x.min() + np.ptp(x) * np.linspace(-0.04, 1.04, 21)
     rows = np.asarray(basis(inputs), float)
     heights = np.array([min(0.0, y.min()) - sigma, max(0.0, y.max()) + sigma])
     explained = max(-2 * sigma**2 * float(log_likelihood(centre)), sigma**2)
