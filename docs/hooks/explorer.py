@@ -52,7 +52,7 @@ def _outlines(regions: list[np.ndarray], mode: np.ndarray) -> list[Any]:
 
 
 def _axis(low: float, high: float) -> dict[str, Any]:
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
     return {"ends": _rounded([low, high]), "ticks": _rounded(ticks[(low <= ticks) & (ticks <= high)])}
 
 

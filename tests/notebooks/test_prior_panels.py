@@ -21,7 +21,7 @@ H, SIGMA = np.column_stack([np.ones(5), X]), 0.7
         (tr.Laplace(0.1), stats.laplace(0, 0.1)),
         (tr.Laplace(40), stats.laplace(0, 40)),
     ],
-    ids=str,
+    ids=["normal", "narrow laplace", "wide laplace"],
 )
 def test_the_panels_match_importance_sampling_from_the_likelihood(prior, law):
     view = panels(X, Y, prior, SIGMA)
@@ -41,7 +41,7 @@ def test_the_panels_match_importance_sampling_from_the_likelihood(prior, law):
         assert_share(Path(view.prior[k]).contains_points(law.rvs((20_000, 2), 0)), share)
         assert_share(Path(view.likelihood[k]).contains_points(beta), share)
         assert_share(Path(view.posterior[k]).contains_points(beta), share, weights)
-    at_end = beta @ [1, X.max()]
+    at_end = beta @ [1, view.x[-1]]
     assert_share((view.band[0, -1] < at_end) & (at_end < view.band[1, -1]), 0.95, weights)
 
 
