@@ -22,9 +22,9 @@ def _holds(row: pd.Series, truth: float) -> float:
 
 
 def treated_groups(groups: int, ratio: float, rng: np.random.Generator) -> float:
-    """Half of the groups, of 10 rows each, are treated. The effect is 1 sd of a group's mean."""
+    """Half of the groups, of 10 rows each, are treated. The effect is 2 sds of a group's mean."""
     g = np.arange(groups).repeat(10)
-    effect = np.sqrt(ratio**2 + 0.1)
+    effect = 2 * np.sqrt(ratio**2 + 0.1)
     y = effect * (g % 2) + ratio * rng.normal(size=groups)[g] + rng.normal(size=len(g))
     post = tr.Regression("y ~ treat + (1 | g)", {"y": y, "treat": g % 2, "g": g}).solve()
     return _holds(post.summary().loc["treat"], effect)
@@ -39,8 +39,8 @@ def autoregression(n: int, rho: float, rng: np.random.Generator) -> Array:
 
 
 def trend(n: int, rho: float, rng: np.random.Generator) -> float:
-    """The trend rises by 1 sd of the noise over the series."""
-    t, slope = np.arange(n), 1 / (n * np.sqrt(1 - rho**2))
+    """The trend rises by 2 sds of the noise over the series."""
+    t, slope = np.arange(n), 2 / (n * np.sqrt(1 - rho**2))
     table = {"y": slope * t + autoregression(n, rho, rng), "t": t}
     return _holds(
         tr.Regression("y ~ t", table, noise=tr.AR1("t")).solve().summary().loc["t"], slope

@@ -281,3 +281,14 @@ def test_with_group_effects_at_nlmes_estimates():
     assert_allclose(
         [post.mean, post.sd], [[16.8450662672, 0.6551833696], [0.9456536214, 0.0764655248]]
     )
+
+
+def test_the_default_prior_does_not_shrink_a_trend():
+    """These 98 rows are worth only a few independent ones."""
+    default, flat = (
+        fit("value ~ time", HURON, weights=None, noise=tr.AR1("time"), prior=prior)
+        .summary()
+        .iloc[1]
+        for prior in (None, FLAT)
+    )
+    assert default["median"] == pytest.approx(flat["median"], abs=0.02 * flat["sd"])

@@ -191,9 +191,13 @@ def test_the_command_line(tmp_path, capsys, post):
 def test_models_are_compared_by_evidence_only_under_one_prior():
     fits = {f: tr.Regression(f, D).solve() for f in ("y ~ x", FORMULA, "y ~ (1 | g)")}
     table = tr.compare(dict(list(fits.items())[:2]))
-    assert np.log(table["probability"]).diff().iloc[1] == pytest.approx(
-        table["log_evidence"].diff().iloc[1]
-    )
+    wide = tr.Normal(sd=np.sqrt(len(D) * D.y.var() / D.x.var()))  # n·S_yy/S_xx is the variance.
+    stated = tr.compare({f: tr.Regression(f, D, prior=wide).solve() for f in ("y ~ x", FORMULA)})
+    assert_allclose(table["probability"], stated["probability"], rtol=1e-5)
+    with pytest.warns(tr.TwinregWarning, match="narrower"):
+        tr.compare(
+            {"a": tr.Regression("y ~ x", D, prior=tr.Normal.weak()).solve(), "b": fits[FORMULA]}
+        )
     with pytest.warns(tr.TwinregWarning, match="group effects"):
         assert tr.compare(fits)["probability"].isna().all()
 

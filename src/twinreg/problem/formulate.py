@@ -45,8 +45,8 @@ def formulate(
     """The Problem, unless its posterior is improper. `repeated_rows` names those for a refusal."""
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
-    groupings, smooths, noise_columns = structure or Structure()
-    columns = without_curves(stated.columns(stats, names, terms), smooths)
+    groupings, smooths, noise_columns = structure = structure or Structure()
+    columns = slope_columns(stated, stated.columns(stats, names, terms), structure)
     problem = apply_priors(stated.for_slopes(smooths), columns)
     problem = with_smooths(problem, stats, names, smooths, split_prior(stated.prior, smooths)[1])
     problem = with_groups(problem, groupings, stated.group_prior)
@@ -63,6 +63,18 @@ def formulate(
     if (refusal := impropriety(problem, repeated_rows)) is not None:
         raise InputError(refusal)
     return problem
+
+
+def slope_columns(stated: StatedPriors, columns: Columns, structure: Structure) -> Columns:
+    """What the slopes' prior covers: all but the smooths' curved columns.
+
+    The weak prior is worth one independent row, and all the rows of a few groups or of one series
+    may be worth little more. So as a default beside such structure, it has n times the variance.
+    """
+    structured = structure.groupings or structure.smooths or stated.noise
+    if structured and stated.prior != Normal.weak():
+        columns = columns._replace(widening=math.sqrt(columns.stats.n))
+    return without_curves(columns, structure.smooths)
 
 
 def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:

@@ -236,6 +236,7 @@ class Normal(Prior):
         weak = weak_shape(columns.stats, columns.intercept, columns.sigma)
         if weak is None:
             return super()._mean_and_shape(columns)
+        weak = weak.scaled(columns.widening)
         return mean, weak if len(names) == columns.stats.p else weak.marginal(columns.chosen)
 
     def __repr__(self) -> str:

@@ -28,6 +28,7 @@ class Columns(NamedTuple):
 
     Attributes:
         names, chosen: their names, and their positions among the columns of H.
+        widening: a factor on the sd of the weak prior.
     """
 
     names: Sequence[str]
@@ -36,6 +37,7 @@ class Columns(NamedTuple):
     intercept: bool
     sigma: ScalePrior
     terms: Callable[[], Terms] = dict
+    widening: float = 1.0
 
 
 class Prior:

@@ -1,15 +1,18 @@
 """Several fits to the same rows, by evidence and by leave-one-out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from twinreg import analytic
 from twinreg.analytic.exact.fractional import log_fractional_evidence
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
 from twinreg.problem.noise.sigma_by import LevelSigmas
+from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.comparison.loo import standard_error, warn_of_doubtful_rows
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -59,10 +62,13 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
     fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
     if fractional and any(post.problem.multilevel for post in fits.values()):
-        # With one set of predictors, the default prior is the same in every model.
+        # With one set of predictors, every model can have the same default prior.
         fractional = len({tuple(post.model.columns.names) for post in fits.values()}) > 1
     if one_response and fractional:
         reason, scores = _fractional_evidence(fits)
+    widenings = {post.model.columns.widening for post in fits.values() if _has_weak_prior(post)}
+    if widened := reason is None and not fractional and len(widenings) > 1:
+        reason, scores = _evidence_when_widened(fits, max(widenings), evidence)
     odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
     table = pd.DataFrame(
         {
@@ -83,12 +89,40 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
             "log_evidence."
         )
         table.attrs["log_fractional_evidence"] = dict(zip(fits, scores.tolist(), strict=True))
+    elif widened:
+        table.attrs["note"] = "For probability, every model has the widest of their weak priors."
     return table
 
 
 def _has_default_priors(post: SolvedModel) -> bool:
     stated = post.model.stated
     return stated.prior is None and not isinstance(stated.intercept, Normal)
+
+
+def _has_weak_prior(post: SolvedModel) -> bool:
+    prior = post.model.prior
+    parts = prior.priors.values() if isinstance(prior, ByTerm) else [prior]
+    return bool(post.model.columns.names) and Normal.weak() in parts
+
+
+def _evidence_when_widened(
+    fits: Mapping[str, SolvedModel], widening: float, evidence: Array
+) -> tuple[str | None, Array]:
+    """Why there is none, or else each model's with its weak prior as wide as the widest."""
+    scores = evidence.copy()
+    for k, (name, post) in enumerate(fits.items()):
+        if _has_weak_prior(post) and post.model.columns.widening < widening:
+            if post.model.stated.prior is not None:
+                return (
+                    f"the weak prior of {name!r} is narrower than the default beside group "
+                    "effects, smooths or a noise model. State the same priors in every model"
+                ), evidence
+            blocks = list(post.problem.blocks)
+            slopes = post.problem.slopes
+            blocks[blocks.index(slopes)] = replace(slopes, shape=slopes.shape.scaled(widening))
+            wider = analytic.solve(replace(post.problem, blocks=tuple(blocks)), post.seed)
+            scores[k] += wider.log_evidence - post.solution.log_evidence
+    return None, scores
 
 
 def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, Array]:

@@ -70,10 +70,11 @@ def _slopes(model: ModelAndData) -> str:
     prior, problem = model.prior, model.problem
     if prior == Normal.weak():
         total = problem.stats.sums_of_squares(problem.has_intercept)[-1]
+        text = str(prior).replace("S_yy", "n·S_yy" if model.columns.widening > 1 else "S_yy")
         if not problem.sigma.known:
-            return f"weak: {prior}, S_yy = {total:.4g}"
+            return f"weak: {text}, S_yy = {total:.4g}"
         total += problem.stats.n * problem.sigma.typical**2
-        return f"weak: {prior}, S_yy = {total:.4g} with nσ² added"
+        return f"weak: {text}, S_yy = {total:.4g} with nσ² added"
     if prior.maximises_evidence and SCALE in problem.scale_priors:
         return (
             f"{prior}{'; τ =' if isinstance(prior, ByTerm) else ', at'} {problem.scale.typical:.4g}"

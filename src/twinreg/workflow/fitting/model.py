@@ -10,12 +10,11 @@ import numpy as np
 from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
-from twinreg.problem.formulate import cautions, formulate
+from twinreg.problem.formulate import cautions, formulate, slope_columns
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Columns, Prior
 from twinreg.problem.problem import Problem
-from twinreg.problem.smooths import without_curves
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.problem.stats.components import NoiseStats
@@ -104,7 +103,7 @@ class ModelAndData:
         """Those that `prior` covers: all but the smooths' curved ones."""
         design = self.design
         columns = self.stated.columns(self.problem.stats, design.names, lambda: design.term_columns)
-        return without_curves(columns, design.structure.smooths)
+        return slope_columns(self.stated, columns, design.structure)
 
     @property
     def notes(self) -> tuple[str, ...]:
