@@ -26,6 +26,9 @@ _ONE, _ZERO = np.ones(1), np.zeros(1)
 
 # Lets the compiler reorder sums, which SIMD instructions need.
 vectorised = kernel(fastmath={"reassoc", "contract"})
+# For a kernel that allocates nothing. Counting references to each array in a tuple of them would
+# cost more than a small problem's arithmetic.
+in_place = kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 
 
 @kernel
@@ -49,19 +52,18 @@ def gram(rows: Array, out: Array) -> None:
 
 
 @kernel
-def cholesky(matrix: Array) -> bool:
-    """Overwrite the upper triangle with U, where UᵀU = matrix. False if there is no such U."""
-    if len(matrix) == 0:  # LAPACK rejects an empty matrix.
+def cholesky(matrix: Array, size: int) -> bool:
+    """Overwrite the leading block's upper triangle with U, where UᵀU = block. False if none is."""
+    if size == 0:  # LAPACK rejects an empty matrix.
         return True
-    integers = np.empty(2, np.int32)
-    integers[0] = len(matrix)
-    size, info = integers.ctypes, integers[1:].ctypes
-    _dpotrf(_LOWER.ctypes, size, matrix.ctypes, size, info)
+    integers = np.empty(3, np.int32)
+    integers[0], integers[2] = size, len(matrix)
+    _dpotrf(_LOWER.ctypes, integers.ctypes, matrix.ctypes, integers[2:].ctypes, integers[1:].ctypes)
     # OpenBLAS does not report a NaN, but any NaN reaches the last pivot.
-    return integers[1] == 0 and matrix[-1, -1] > 0
+    return integers[1] == 0 and matrix[size - 1, size - 1] > 0
 
 
-@vectorised
+@in_place
 def solve_upper_transposed(U: Array, b: Array) -> None:
     """b ← U⁻ᵀb by forward substitution, with the leading block of U that matches b."""
     for i in range(len(b)):
@@ -71,7 +73,7 @@ def solve_upper_transposed(U: Array, b: Array) -> None:
             b[j] -= solved * U[i, j]
 
 
-@vectorised
+@in_place
 def solve_upper(U: Array, b: Array) -> None:
     """b ← U⁻¹b by back substitution, with the leading block of U that matches b."""
     for i in range(len(b) - 1, -1, -1):

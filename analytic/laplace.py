@@ -17,7 +17,7 @@ from twinreg.problem.problem import Problem
 
 from .bayesian_lasso.best_scale import maximise_evidence
 from .bayesian_lasso.orthants import exact
-from .bayesian_lasso.reduced import reduce
+from .gibbs.reduced import reduce
 from .solution import Solution
 
 
@@ -48,7 +48,7 @@ def solve(problem: Problem, seed: int) -> Solution:
     reduced = reduce(problem)
     if (solution := exact(reduced)) is not None:
         return solution
-    from .gibbs.posterior import gibbs  # Only this needs Numba.
+    from .bayesian_lasso.sampled import gibbs  # Only this needs Numba.
 
     return gibbs(reduced, seed)
 

@@ -42,6 +42,14 @@ class Recentred(Solution):
     def log_evidence_se(self) -> float:
         return self._inner.log_evidence_se
 
+    @property
+    def no_evidence(self) -> str | None:
+        return self._inner.no_evidence
+
+    @property
+    def shrinkage(self) -> Array:
+        return self._inner.shrinkage
+
     def marginal(self, scale: str) -> Marginal:
         return self._inner.marginal(scale)
 

@@ -22,7 +22,7 @@ LOO_DRAWS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """β as (chain, draw, coef), and each scale, known or not, as (chain, draw)."""
+    """β as (chain, draw, coef), each scale, known or not, as (chain, draw), and any local ones."""
 
     beta: Array
     scales: Mapping[str, Array]
@@ -165,6 +165,18 @@ class Solution(ABC):
     @property
     def log_evidence_se(self) -> float:
         return 0.0
+
+    @property
+    def no_evidence(self) -> str | None:
+        """Why `log_evidence` is not computed and is NaN, if that is so."""
+        return None
+
+    @property
+    def shrinkage(self) -> Array:
+        """The posterior mean of the shrinkage factor of each of `problem.slopes`."""
+        raise InputError(
+            f"A {self.problem.family.title} prior has no shrinkage factors: use Horseshoe."
+        )
 
     @property
     def elliptical(self) -> bool:

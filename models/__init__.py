@@ -16,7 +16,7 @@ from twinreg.problem.problem import Problem
 
 from .log_density import in_coordinates
 from .rows_check import gap_on_rows
-from .sampler import blockwise, nuts
+from .sampler import nuts
 from .scales import as_float64
 from .variables import Data
 
@@ -58,11 +58,12 @@ def _summary_model(problem: Problem) -> pm.Model:
 
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) -> nuts.Run:
     """NUTS on the textbook model of these rows, or without them on the sufficient statistics."""
-    form, shifted = _module(problem).fast_form, problem.at_origin
-    if rows is None and problem.shares_multiplier:
+    module, shifted = _module(problem), problem.at_origin
+    form = module.fast_form if problem.shares_multiplier else module.general_form
+    if rows is None and hasattr(form, "fast_model"):
         run = nuts.sample_fast_form(shifted, form, settings)
     else:
-        coordinates = (form if problem.shares_multiplier else blockwise).coordinates(shifted)
+        coordinates = form.coordinates(shifted)
         if rows is None:
             model = _summary_model(shifted)
         else:
@@ -73,6 +74,7 @@ def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) 
 
 def find_mode(problem: Problem) -> Array:
     """The coefficients that maximise the textbook model's density."""
+    problem.family.require_mode()
     if problem.unknown_scales:
         unknown = "sigma" if not problem.sigma.known else "the prior's scale"
         raise InputError(

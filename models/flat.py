@@ -10,7 +10,7 @@ import pymc as pm
 from twinreg.problem.problem import Problem
 
 from .mode import smooth_mode
-from .sampler import gaussian_form
+from .sampler import blockwise, gaussian_form
 from .scales import scale_variables
 from .variables import Data, coefficients, noise_sd
 
@@ -28,4 +28,4 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
 
 
 # The only proper prior here is a Normal intercept.
-fast_form, find_mode = gaussian_form, smooth_mode
+fast_form, general_form, find_mode = gaussian_form, blockwise, smooth_mode

@@ -12,7 +12,7 @@ from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
 
 from .mode import smooth_mode
-from .sampler import gaussian_form
+from .sampler import blockwise, gaussian_form
 from .scales import scale_variables
 from .variables import Data, coefficients, correlated_normal, mean, noise_sd, width
 
@@ -33,4 +33,4 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
     return model
 
 
-fast_form, find_mode = gaussian_form, smooth_mode
+fast_form, general_form, find_mode = gaussian_form, blockwise, smooth_mode

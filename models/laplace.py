@@ -29,4 +29,4 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
     return model
 
 
-fast_form, find_mode = laplace_form, kinked_mode
+fast_form, general_form, find_mode = laplace_form, laplace_form.LATENT_LAPLACE, kinked_mode

@@ -1,6 +1,6 @@
 """The mode of the coefficients, from the textbook model's own gradient.
 
-With σ and τ known, the log density is quadratic (for a Laplace prior, within each orthant). So
+With σ and τ known, the log density is quadratic (with a kink, within each orthant). So
 Newton's method is exact, and needs no tolerance that would depend on units.
 """
 
@@ -23,6 +23,7 @@ from .sampler.coordinates import Point
 
 # The first step reaches the mode, and the second removes its rounding error.
 _NEWTON_STEPS = 2
+_JUST_ABOVE_ZERO = 1e-300
 
 
 def smooth_mode(model: pm.Model, problem: Problem) -> Array:
@@ -43,11 +44,15 @@ def kinked_mode(model: pm.Model, problem: Problem) -> Array:
         rows = np.zeros((len(block), len(kinked)))
         rows[:, block.columns] = block.shape.solve(np.eye(len(block))).T / block.multiplier(known)
         A = np.vstack([A, rows])
+    if slab := problem.slopes.slab:
+        A = np.vstack([A, np.eye(len(kinked))[problem.slopes.columns] / slab.at(known)[:, None]])
     likelihood, prior = (_gradient(model, x) for x in (model.observed_RVs, model.free_RVs))
-    rate = np.where(kinked, -prior(np.ones(len(kinked))), 0.0)
+    rate = np.where(kinked, -prior(np.full(len(kinked), _JUST_ABOVE_ZERO)), 0.0)
 
     def smooth(beta: Array) -> Array:
-        return likelihood(beta) + np.where(kinked, 0.0, prior(beta))
+        """The gradient without the kink's part, which a zero has as if it were just above."""
+        beta = np.where(kinked & (beta == 0), _JUST_ABOVE_ZERO, beta)
+        return likelihood(beta) + (prior(beta) + rate * np.sign(beta))
 
     # Profile out the coefficients whose prior is smooth.
     beta, f = _newton(smooth, A, np.zeros(len(kinked)), ~kinked), int((~kinked).sum())

@@ -1,6 +1,8 @@
 """What every textbook model has beside its slopes' prior: the data, and the rest of `beta`."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,13 @@ def width(block: Block, kappa: Any) -> Any:
     return (
         kappa * as_float64(shortest(widths)) if block.scale_names else as_float64(shortest(widths))
     )
+
+
+def slab(block: Block) -> Any:
+    """The c_j of a block that has a slab, from the scales of the current model."""
+    assert block.slab is not None
+    widths = as_float64(shortest(block.slab.widths))
+    return reduce(mul, (pm.modelcontext(None)[name] for name in block.slab.scale_names), widths)
 
 
 def correlated_normal(block: Block, kappa: Any) -> Any:

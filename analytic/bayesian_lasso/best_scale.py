@@ -16,7 +16,7 @@ from ..solution import no_best_scale
 from .evidence import max_samples
 from .expectation_propagation import EPApproximation, batch_size, propagate
 from .orthants import exact
-from .reduced import Reduced
+from ..gibbs.reduced import Reduced
 
 # A maximum counts only if its log evidence exceeds the limits at 0 and ∞ by this much.
 _MIN_GAIN = 1e-4

@@ -11,7 +11,7 @@ from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 
 from .expectation_propagation import batch_size, propagate
-from .reduced import Reduced
+from ..gibbs.reduced import Reduced
 
 _TARGET_ERROR = 0.005
 _MIN_SAMPLES, _MAX_SAMPLES = 512, 16_384

@@ -1,7 +1,8 @@
 """p(y | σ, κ) by expectation propagation (EP), and unbiased estimates that use EP as a proposal.
 
-Everything is in units of σ and κ, for a batch of points (log σ, log κ) at once. Each Laplace prior
-is replaced by a Gaussian site, chosen to match the mean and variance of the tilted distribution.
+Everything is in units of σ and the multipliers, for a batch of points (log σ, log κ) at once. Each
+Laplace prior is replaced by a Gaussian site, chosen to match the mean and variance of the tilted
+distribution. A slab counts as part of the likelihood.
 """
 
 import math
@@ -12,9 +13,10 @@ import numpy as np
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
+from twinreg.problem.priors.elastic_net import log_normaliser
 
 from .orthogonal import FLAT_WIDTH
-from .reduced import Reduced
+from ..gibbs.reduced import Reduced
 from .two_piece import TwoPiece, latent_variance
 
 _DAMPING = 0.7
@@ -24,10 +26,19 @@ _FAR_SDS = 3.0
 
 
 class _Gaussian:
-    """The model z = Bx + e with x_j ~ N(mean_j, variance_j), for each point of a batch."""
+    """The model z = Bx + e with x_j ~ N(mean_j, variance_j), for each point of a batch.
+
+    A slab's factor exp(−ρx²/2)/Z multiplies that mean and variance by `kept`.
+    """
 
     def __init__(self, reduced: Reduced, points: Array, mean: Array, variance: Array) -> None:
-        self.B = reduced.A * np.exp(np.diff(points))[..., None]
+        self.B = reduced.A * (reduced.multipliers(points) * np.exp(-points[:, :1]))[:, None]
+        self.rho = rho = reduced.slab_precisions(points)
+        self.kept = kept = 1 / (1 + rho * variance)
+        slab: Array | float = 0.0
+        if reduced.inverse_slabs.any():
+            slab = np.sum((np.log(kept) - rho * kept * mean**2) / 2 - log_normaliser(rho), axis=1)
+        mean, variance = kept * mean, kept * variance
         scaled = self.B * np.sqrt(variance)[:, None]
         M = scaled @ scaled.mT
         diagonal = np.einsum("jii->ji", M)
@@ -38,7 +49,7 @@ class _Gaussian:
         self.residual = np.matvec(self.whiten, self.z - np.matvec(self.B, mean))
         misfit = np.sum(self.residual**2, axis=1) + reduced.rss * np.exp(-2 * points[:, 0])
         log_det = np.log(np.einsum("jii->ji", lower)).sum(axis=1) + reduced.df * points[:, 0]
-        self.log_likelihood = reduced.log_constant - log_det - misfit / 2
+        self.log_likelihood = reduced.log_constant - log_det - misfit / 2 + slab
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +90,10 @@ class EPApproximation:
         mean, variance = np.where(near, 0.0, self.mean), np.where(near, v, self.variance)
         model = _Gaussian(self.reduced, self.points, mean, variance)
 
-        step = np.sqrt(variance) * rng.standard_normal(shape)
+        step = np.sqrt(model.kept * variance) * rng.standard_normal(shape)
         noise = np.matvec(model.B, step) + rng.standard_normal(model.z.shape)
         solved = np.vecmat(model.residual - np.matvec(model.whiten, noise), model.whiten)
-        step += variance * np.vecmat(solved, model.B)
+        step += model.kept * variance * (np.vecmat(solved, model.B) - model.rho * mean)
         far = step**2 / variance / 2 - np.abs(mean + step) + np.log(math.pi / 2 * variance) / 2
         terms = np.where(near, _log_normaliser_ratio(tilted, 0.0, v), far)
         return model.log_likelihood + terms[:, self.reduced.n_gaussian :].sum(axis=1)
@@ -90,17 +101,17 @@ class EPApproximation:
 
 def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -> EPApproximation:
     """Run EP from a guess at x until no mean or sd moves by `tolerance` sd, or _MAX_PASSES."""
-    fixed, kappa = reduced.n_gaussian, np.exp(points[:, 1:])
-    variance = 1 + np.abs(guess) / kappa
-    variance[:, :fixed] = kappa**-2
+    fixed, variance = reduced.n_gaussian, 1 + np.abs(guess) / reduced.multipliers(points)
+    variance[:, :fixed] = 1.0
     mean, active = np.zeros_like(variance), np.arange(len(points))
     found = [*np.empty((4, *mean.shape)), np.empty(len(points))]
     for iteration in range(_MAX_PASSES):
         stop_if_abandoned()
         model = _Gaussian(reduced, points[active], mean, variance)
         whitened = model.whiten @ model.B
-        information = np.maximum(np.einsum("jkq,jkq->jq", whitened, whitened), FLAT_WIDTH**-2)
-        score = np.vecmat(model.residual, whitened)
+        information = model.rho + model.kept * np.einsum("jkq,jkq->jq", whitened, whitened)
+        information = np.maximum(model.kept * information, FLAT_WIDTH**-2)
+        score = model.kept * (np.vecmat(model.residual, whitened) - model.rho * mean)
         # The floor acts only where the data are so precise that the width no longer matters.
         width = np.sqrt(np.maximum(1 / information - variance, 1e-12 * variance))
         tilted = TwoPiece(mean + score / information, width)

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import optimize
 
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.blocks import SIGMA, Scales
+from twinreg.problem.priors.elastic_net import log_normaliser
 
 from ..marginals import PointMass
 from ..solution import Draws
+from .mode import mode
 from .orthogonal import Orthogonal
 from .pair import Pair
-from .reduced import Reduced
-from .solution import LaplaceSolution, even_levels
+from ..gibbs.reduced import Reduced, graded
+from ..gibbs.solution import ReducedSolution, even_levels
 
 # Columns whose cosine is at most this count as orthogonal.
 _MAX_COSINE = 1e-11
@@ -31,6 +33,9 @@ def exact(reduced: Reduced) -> "Orthants | None":
     sigma, kappa = known[SIGMA], reduced.problem.slopes.multiplier(known)
     A, z = reduced.A * (kappa / sigma), reduced.z / sigma
     nonempty = np.isfinite(reduced.lengths)
+    if reduced.inverse_slabs.any():
+        small = nonempty.all() and A.shape[1] <= max(2, len(A))
+        return exact(_with_slab_as_rows(reduced, known)) if small else None
     if nonempty.sum() <= len(A):
         unit = (reduced.A / reduced.lengths)[:, nonempty]
         if (np.abs(np.triu(unit.T @ unit, 1)) <= _MAX_COSINE).all():
@@ -38,8 +43,25 @@ def exact(reduced: Reduced) -> "Orthants | None":
     return Orthants(reduced, kappa, Pair(A, z)) if A.shape == (2, 2) else None
 
 
+def _with_slab_as_rows(reduced: Reduced, known: Scales) -> Reduced:
+    """The same posterior under a plain Laplace prior, with a row x_j/c_j ≈ 0 for each slab."""
+    point = reduced.point_at(known)
+    rho = reduced.slab_precisions(point)
+    rows = np.diag(known[SIGMA] * np.sqrt(rho) / reduced.multipliers(point))
+    A, z = graded(np.vstack([reduced.A, rows]), padded := np.pad(reduced.z, (0, len(rows))))
+    residual = padded - np.vstack([reduced.A, rows]) @ np.linalg.solve(A, z)
+    return replace(
+        reduced,
+        A=A,
+        z=z,
+        rss=reduced.rss + residual @ residual,
+        log_constant=reduced.log_constant - log_normaliser(rho).sum(),
+        blocks=(replace(reduced.blocks[-1], slab=None),),
+    )
+
+
 @dataclass(frozen=True, eq=False)
-class Orthants(LaplaceSolution):
+class Orthants(ReducedSolution):
     """The exact posterior. `density` is that of x/κ."""
 
     reduced: Reduced
@@ -49,6 +71,9 @@ class Orthants(LaplaceSolution):
     @property
     def method(self) -> str:
         return self.density.method
+
+    def mode(self, scales: Scales) -> Array:
+        return mode(self.reduced, scales)
 
     def marginal(self, scale: str) -> PointMass:
         return PointMass(self.problem.scale_priors[scale].typical)

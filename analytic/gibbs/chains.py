@@ -11,35 +11,43 @@ from twinreg.common.threads import all_cores, in_parallel, stop_if_abandoned
 from twinreg.common.types import Array
 
 from . import sweeps
+from .mixing import Mixing
 from .scale_moves import ScalePriors
-from .target import Target
+from .target import State, Target, Widths
 
 _CALL_WORK = 5e8
 _CALL_CELLS = 1 << 20
 
 
 class Trace(NamedTuple):
-    """Draws of x, of E[x | v, σ, τ] and of (log σ, log κ). Each is (…, draw, entry)."""
+    """Draws of x, of E[x | v, σ, τ], of (log σ, log κ) and of v. Each is (…, draw, entry).
+
+    v has no entries unless it is part of the state.
+    """
 
     x: Array
     means: Array
     points: Array
+    v: Array
 
 
 @dataclass(eq=False)
 class Chain:
-    """One Markov chain. Its `state` is x and (log σ, log κ), which `priors` may bound."""
+    """One Markov chain. `priors` may bound its scales."""
 
     target: Target
+    mixing: Mixing
+    widths: Widths
     priors: ScalePriors
-    state: tuple[Array, Array]
+    state: State
     rng: np.random.Generator
 
     @property
     def work(self) -> float:
         """Approximate operations per sweep. Unlike seconds, they do not depend on the machine."""
-        q, k = self.target.columns.shape
-        return k * k * (q + k) / 2 + (20 * k + 2000) * q + 2e4
+        target, (q, k) = self.target, self.target.columns.shape
+        factorisations = 4 if len(target.collapsed_moves) and not target.proportional else 1
+        return factorisations * k * k * (q + k) / 2 + target.passes * (20 * k + 2000) * q + 2e4
 
     def sample(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Trace:
         """Keep every `thin`th sweep. Compiled calls are short, so that Ctrl-C is noticed."""
@@ -48,16 +56,21 @@ class Chain:
         for start in range(0, draws * thin, per_call):
             stop_if_abandoned()
             count = min(per_call, draws * thin - start)
-            batch = self._empty_trace(count)
-            self.state = sweeps.run(self.target, self.priors, self.state, self.rng, *batch)
-            for whole, part in zip(kept, batch, strict=True):
-                whole[start // thin : (start + count) // thin] = part[(-start - 1) % thin :: thin]
+            place = Trace(*(whole[start // thin : (start + count) // thin] for whole in kept))
+            batch = place if thin == 1 else self._empty_trace(count)
+            model = self.target, self.mixing, self.widths, self.priors
+            self.state = sweeps.run(*model, self.state, self.rng, *batch)
+            if thin > 1:
+                for whole, part in zip(place, batch, strict=True):
+                    whole[:] = part[(-start - 1) % thin :: thin]
             done(count)
         return kept
 
     def _empty_trace(self, draws: int) -> Trace:
         q = len(self.state[0])
-        return Trace(*(np.empty((draws, width)) for width in (q, q, 2)))
+        return Trace(
+            *(np.empty((draws, width)) for width in (q, q, 2, q * self.mixing.keeps_variances))
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,12 @@ import numpy as np
 
 from twinreg.common.errors import warn
 
-from ..bayesian_lasso.reduced import Reduced
+from .reduced import Reduced
 from .chains import Sampler, Trace
 from .effective_size import effective_size
+from .mixing import Mixing
 from .slow_directions import find_slow_directions
-from .warm_up import CHAINS, warm_up
+from .warm_up import CHAINS, Stratify, warm_up
 
 TARGET_ESS = 4000
 # Estimators of the ESS differ, and the others should reach the target too.
@@ -35,9 +36,9 @@ class Run:
     sweeps: int
 
 
-def converge(reduced: Reduced, seed: int) -> Run:
+def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | None = None) -> Run:
     """Sample until the smallest ESS reaches TARGET_ESS, thinning if the draws exceed MAX_CELLS."""
-    sampler = warm_up(reduced, seed)
+    sampler = warm_up(reduced, mixing, seed, stratify)
     work = sampler.chains[0][0].work
     max_length = int(np.clip(MAX_CELLS // (CHAINS * reduced.A.shape[1]), 100, 16_000))
     required_ess = min(TARGET_ESS, CHAINS * max_length // 3)
@@ -48,7 +49,7 @@ def converge(reduced: Reduced, seed: int) -> Run:
         ess = _smallest_ess(reduced, trace)
         if ess > _MIN_ESS_PER_DRAW * CHAINS * length or retunings == _MAX_RETUNINGS:
             break
-        if not _update_slow_directions(reduced, sampler, trace):
+        if not (mixing.log_concave and _update_slow_directions(reduced, sampler, trace)):
             break
     while ess < required_ess * _MARGIN and length * thin < max_sweeps:
         growth = np.clip(1.05 * required_ess * _MARGIN / ess, 1.1, 8)
@@ -60,10 +61,13 @@ def converge(reduced: Reduced, seed: int) -> Run:
         trace = Trace(*(np.hstack(parts) for parts in zip(trace, more, strict=True)))
         ess = _smallest_ess(reduced, trace)
     if not ess >= required_ess:
+        cause = "Some columns may explain the same effect, and the chains have not weighed each."
+        if mixing.log_concave:
+            cause = "The prior may be far too narrow for these data: try Laplace.learned()."
         warn(
             f"The Gibbs sampler did not converge: {CHAINS * length * thin:,} sweeps are worth only "
             f"{ess:,.0f} independent draws, short of {required_ess:,}, so the results are rough. "
-            "The prior may be far too narrow for these data: try Laplace.learned()."
+            + cause
         )
     elif ess < TARGET_ESS:
         warn(
@@ -76,7 +80,7 @@ def converge(reduced: Reduced, seed: int) -> Run:
 def _update_slow_directions(reduced: Reduced, sampler: Sampler, trace: Trace) -> bool:
     """Re-estimate the slow directions from these draws. False if they involve the same x_j."""
     x, points = np.concatenate(trace.x), np.concatenate(trace.points)
-    slow_directions = find_slow_directions(reduced, x, np.exp(points[:, 1]))
+    slow_directions = find_slow_directions(reduced, x, points)
     if set(slow_directions.members) == set(sampler.chains[0][0].target.slow_directions.members):
         return False
     for by_mode in sampler.chains:

@@ -1,4 +1,4 @@
-"""The Gibbs step for the coefficients x, which are Gaussian given their prior sds κ√v.
+"""The Gibbs step for the coefficients x, which are Gaussian given their latent variances v.
 
 Both forms write the conditional mean to `mean` and a draw to x. If the Cholesky factorisation
 fails, they leave both unchanged, which is also a valid move given v.
@@ -11,12 +11,13 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
+from ..kernels import cholesky, gram, in_place, solve_upper, solve_upper_transposed, vectorised
+from .mixing import Mixing
 from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
-from .target import Target
+from .target import State, Target, Widths, fill_sds, log_normalisers, mixture_scales
 
 
-@vectorised
+@in_place
 def draw_by_precision(
     target: Target,
     sds: Array,
@@ -39,7 +40,7 @@ def draw_by_precision(
             total += gram[i, j] * (target.least_squares[j] - x[j])
         U[i, i] += prior
         work[i] = total - prior * x[i]
-    if cholesky(U):
+    if cholesky(U, q):
         solve_upper_transposed(U, work)
         for i in range(q):
             mean[i] = work[i]
@@ -54,11 +55,11 @@ def draw_by_precision(
 @kernel
 def draw_by_rows(
     target: Target,
+    mixing: Mixing,
+    widths: Widths,
     priors: ScalePriors,
-    sds: Array,
-    x: Array,
+    state: State,
     mean: Array,
-    point: Array,
     buffers: tuple[Array, Array, Array],
     rng: np.random.Generator,
 ) -> None:
@@ -66,22 +67,34 @@ def draw_by_rows(
 
     With B = A·diag(sds)/σ, z/σ is N(0, I + BBᵀ), so no q × q matrix is needed.
     """
-    (B, K, U), (q, k) = buffers, target.columns.shape
-    xi, data, work = np.empty(q), np.empty(k), np.empty(k)
-    sigma, log_kappa = math.exp(point[0]), point[1]
-    for j in range(q):
-        factor = sds[j] / sigma
-        for i in range(k):
-            B[j, i] = target.columns[j, i] * factor
-    gram(B, K)
-    log_det, quadratic = _factor(target, K, 1.0, sigma, U, work)
+    (x, v, point), (B, K, U), (q, k) = state, buffers, target.columns.shape
+    sds, xi, data, work = np.empty(q), np.empty(q), np.empty(k), np.empty(k)
+    log_det, quadratic = _factor_at(target, widths, v, point[0], point[1], sds, buffers, work)
     if not math.isfinite(log_det + quadratic):
         return
-    ratio = 1.0
-    if target.ratio_slice_width:
-        ratio, quadratic = _sample_ratio(target, priors, point, K, U, work, log_det, quadratic, rng)
-    if target.learn_sigma and (target.learn_scale or priors.relative):
-        slice_scales(priors, point, (1.0, 1.0, 0.0), -target.df, (quadratic, 0.0, 0.0), 0.0, rng)
+    ratio, log_kappa = 1.0, point[1]
+    if target.proportional:
+        if len(target.collapsed_moves):
+            ratio, quadratic = _sample_ratio(
+                target, priors, point, K, U, work, log_det, quadratic, rng
+            )
+        if target.learn_sigma and (target.learn_scale or priors.relative):
+            collapsed, squares = State(x[:0], v[:0], point), (quadratic, 0.0, 0.0)
+            slice_scales(
+                mixing,
+                widths,
+                priors,
+                collapsed,
+                (1, 1),
+                np.zeros(0, np.intp),
+                target.df,
+                squares,
+                rng,
+            )
+    elif len(target.collapsed_moves):
+        log_likelihood = -log_det - quadratic / 2
+        _sample_scales(target, mixing, widths, priors, state, sds, buffers, log_likelihood, rng)
+        log_kappa = point[1]
     sigma, growth = math.exp(point[0]), math.exp(point[1] - log_kappa)
     for noisy in range(2):  # The conditional mean, then a draw.
         for j in range(q):
@@ -91,6 +104,28 @@ def draw_by_rows(
         _condition(B, ratio, U, data, xi, work)
         for j in range(q):
             mean[j], x[j] = x[j], xi[j] * sds[j] * growth
+
+
+@kernel
+def _factor_at(
+    target: Target,
+    widths: Widths,
+    v: Array,
+    log_sigma: float,
+    log_kappa: float,
+    sds: Array,
+    buffers: tuple[Array, Array, Array],
+    work: Array,
+) -> tuple[float, float]:
+    """Fill `sds`, B and K = BBᵀ for these scales, and then `_factor`."""
+    (B, K, U), (q, k), sigma = buffers, target.columns.shape, math.exp(log_sigma)
+    fill_sds(widths, v, log_sigma, log_kappa, sds)
+    for j in range(q):
+        factor = sds[j] / sigma
+        for i in range(k):
+            B[j, i] = target.columns[j, i] * factor
+    gram(B, K)
+    return _factor(target, K, 1.0, sigma, U, work)
 
 
 @vectorised
@@ -104,7 +139,7 @@ def _factor(
             U[i, j] = ratio * ratio * K[i, j]
         U[i, i] += 1.0
         work[i] = target.z[i] / sigma
-    if not cholesky(U):
+    if not cholesky(U, k):
         return math.inf, math.inf
     solve_upper_transposed(U, work)
     log_det, quadratic = 0.0, target.rss / sigma**2
@@ -167,8 +202,8 @@ def _sample_ratio(
     fix_kappa = not target.learn_scale or choice > 0.9
     level = log_prior(priors, point[0], point[1]) - log_det - quadratic / 2
     level -= rng.standard_exponential()
-    low = -target.ratio_slice_width * rng.random()
-    high = low + target.ratio_slice_width
+    low = -target.collapsed_moves[0, 2] * rng.random()
+    high = low + target.collapsed_moves[0, 2]
     for _ in range(MAX_SHRINKS):
         step = low + (high - low) * rng.random()
         new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
@@ -183,3 +218,50 @@ def _sample_ratio(
             return math.exp(step), new_quadratic
         low, high = (step, high) if step < 0 else (low, step)
     return 1.0, _factor(target, K, 1.0, sigma, U, work)[1]
+
+
+@kernel
+def _sample_scales(
+    target: Target,
+    mixing: Mixing,
+    widths: Widths,
+    priors: ScalePriors,
+    state: State,
+    sds: Array,
+    buffers: tuple[Array, Array, Array],
+    log_likelihood: float,
+    rng: np.random.Generator,
+) -> None:
+    """Slice-sample σ or κ given v alone (Johndrow, Orenstein and Bhattacharya), for any widths.
+
+    Each value tried costs a new BBᵀ. `sds` and the buffers are left as at the new point.
+    """
+    (_, v, point), moves, work = state, target.collapsed_moves, np.empty(len(target.z))
+    move = moves[int(rng.random() * len(moves))]
+    level = log_prior(priors, point[0], point[1]) + log_likelihood - rng.standard_exponential()
+    level += _log_prior_of_v(mixing, widths, v, point[0], point[1])
+    low = -move[2] * rng.random()
+    high = low + move[2]
+    for _ in range(MAX_SHRINKS):
+        step = low + (high - low) * rng.random()
+        log_sigma, log_kappa = point[0] + move[0] * step, point[1] + move[1] * step
+        log_det, quadratic = _factor_at(target, widths, v, log_sigma, log_kappa, sds, buffers, work)
+        log_density = log_prior(priors, log_sigma, log_kappa) - log_det - quadratic / 2
+        log_density += _log_prior_of_v(mixing, widths, v, log_sigma, log_kappa)
+        if log_density - target.df * move[0] * step >= level:
+            point[0], point[1] = log_sigma, log_kappa
+            return
+        low, high = (step, high) if step < 0 else (low, step)
+    _factor_at(target, widths, v, point[0], point[1], sds, buffers, work)
+
+
+@kernel
+def _log_prior_of_v(
+    mixing: Mixing, widths: Widths, v: Array, log_sigma: float, log_kappa: float
+) -> float:
+    """The terms that depend on the scales, which they do through a slab."""
+    g = mixture_scales(widths, log_sigma, log_kappa)[1]
+    total = -log_normalisers(mixing, widths, g)
+    for j in range(widths.n_gaussian, len(v)):
+        total += mixing.log_tilt(v[j], (g * widths.inverse_slabs[j]) ** 2)
+    return total

@@ -12,14 +12,12 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.stats.sufficient import compress
 
-from ..bayesian_lasso.evidence import estimate_log_evidence
-from ..bayesian_lasso.reduced import Reduced
-from ..bayesian_lasso.solution import Empirical, LaplaceSolution
-from ..bayesian_lasso.two_piece import latent_variance
+from .reduced import Reduced
+from .solution import Empirical, ReducedSolution
 from ..marginals import Marginal, PointMass, Sampled
 from ..solution import Draws
 from .chains import Trace
-from .converge import Run, converge
+from .converge import Run
 from .effective_size import effective_size
 
 # With more columns, inverting a q × q matrix for each draw would cost more than the sampling.
@@ -31,13 +29,12 @@ _BLOCK_CELLS = 1 << 20
 _BLOCK_COMBINATIONS = 64
 
 
-def gibbs(reduced: Reduced, seed: int) -> "Gibbs":
-    return Gibbs(reduced, converge(reduced, seed), seed)
-
-
 @dataclass(frozen=True, eq=False)
-class Gibbs(LaplaceSolution):
-    """With m = E[x | v, σ, τ], the mean is E m and the covariance is Cov m + E Cov[x | v, σ, τ]."""
+class Gibbs(ReducedSolution):
+    """With m = E[x | v, σ, τ], the mean is E m and the covariance is Cov m + E Cov[x | v, σ, τ].
+
+    Each family's subclass adds the mode and the evidence.
+    """
 
     reduced: Reduced
     run: Run
@@ -56,12 +53,18 @@ class Gibbs(LaplaceSolution):
     @cached_property
     def _root(self) -> Array:
         """S, with the covariance of x as SᵀS."""
-        x, means, points = (part.reshape(-1, part.shape[2]) for part in self.run.trace)
+        draws = self.run.trace.points[..., 0].size
+        x, means, points, v = (part.reshape(draws, -1) for part in self.run.trace)
         if len(self.centre) > _MAX_INVERTED:
             return np.vstack([means - self.centre, x - means]) / math.sqrt(len(x))
         # A quarter of the conditional covariances already has less noise than all the draws.
-        within = _conditional_root(self.reduced, x[::4], points[::4], self.seed)
+        some = Trace(x[::4], means[::4], points[::4], v[::4])
+        within = _conditional_root(self.reduced, some.points, self.variances(some))
         return np.vstack([compress(means - self.centre) / math.sqrt(len(x)), within])
+
+    def variances(self, trace: Trace) -> Array:
+        """The v that go with these draws. A family that does not keep them draws them here."""
+        return trace.v
 
     @cached_property
     def _compressed_root(self) -> Array:
@@ -118,18 +121,6 @@ class Gibbs(LaplaceSolution):
         return Sampled(draws.ravel(), getattr(self.problem.tails, scale))
 
     @cached_property
-    def _evidence(self) -> tuple[float, float]:
-        return estimate_log_evidence(self.reduced, *self.run.trace[::2], self.seed)
-
-    @property
-    def log_evidence(self) -> float:
-        return self._evidence[0]
-
-    @property
-    def log_evidence_se(self) -> float:
-        return self._evidence[1]
-
-    @cached_property
     def chains(self) -> Draws:
         return self._draws(self.run.trace, np.random.default_rng([self.seed, 2]))
 
@@ -160,16 +151,12 @@ class Gibbs(LaplaceSolution):
         return Draws(self.reduced.draw_coefficients(trace.x, scales[SIGMA], rng), scales)
 
 
-def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> Array:
-    """S, with SᵀS the mean of (AᵀA/σ² + diag(1/κ²v))⁻¹, for v drawn given each x.
+def _conditional_root(reduced: Reduced, points: Array, v: Array) -> Array:
+    """S, with SᵀS the mean of (AᵀA/σ² + diag(1/sds²))⁻¹, for the prior sds given each v.
 
     For accuracy, the matrices are inverted in a basis where a typical one is the identity.
     """
-    rng, (sigma, kappa) = np.random.default_rng([seed, 4]), np.exp(points.T[..., None])
-    v = latent_variance(np.abs(x) / kappa, rng.standard_normal(x.shape), rng.random(x.shape))
-    prior = 1 / (kappa * np.sqrt(v))
-    prior[:, : reduced.n_gaussian] = 1.0
-    q = x.shape[1]
+    sigma, prior, q = np.exp(points[:, :1]), 1 / reduced.prior_sds(points, v), v.shape[1]
     typical = np.vstack([reduced.A / np.median(sigma), np.diag(np.median(prior, axis=0))])
     basis, triangle = np.linalg.qr(typical)
     whiten = linalg.solve_triangular(triangle, np.eye(q))
@@ -181,5 +168,5 @@ def _conditional_root(reduced: Reduced, x: Array, points: Array, seed: int) -> A
         precision = rows.mT @ rows + noise_precision[start : start + size, None] * gram
         return np.linalg.inv(precision).sum(axis=0)
 
-    mean = np.sum(in_parallel(total, range(0, len(x), size)), axis=0) / len(x)
+    mean = np.sum(in_parallel(total, range(0, len(v), size)), axis=0) / len(v)
     return np.linalg.cholesky(mean).T @ whiten.T

@@ -8,9 +8,15 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
+from .mixing import Mixing
+from .target import State, Widths, log_multiplier, log_normalisers, mixture_scales
+
 # The initial width of a slice's bracket, on the log scale. There is no stepping out.
 BRACKET = 4.0
 MAX_SHRINKS = 100
+# log σ has an sd of about 1/√(2·df). Most brackets are this many of those, and so shrink less often.
+_SIGMA_BRACKET = 8.0
+_WIDE_SHARE = 0.2
 
 
 class ScalePriors(NamedTuple):
@@ -38,38 +44,69 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
     return total
 
 
-@kernel
+@kernel(_nrt=False)  # As `in_place`, but its loops are often too short to gain from SIMD.
 def slice_scales(
+    mixing: Mixing,
+    widths: Widths,
     priors: ScalePriors,
-    point: Array,
-    direction: tuple[float, float, float],
-    power: float,
+    state: State,
+    direction: tuple[int, int],
+    stretched: np.ndarray,
+    df: float,
     squares: tuple[float, float, float],
-    penalty: float,
     rng: np.random.Generator,
-) -> float:
-    """Slice sample (log σ, log κ, log c) along `direction`, where c multiplies x. Returns c.
+) -> None:
+    """Slice sample the log of a factor c on σ, κ or both, as `direction` says, and on some x_j.
+
+    Each v_j moves as ξ_j² does. An empty x stands for one that is integrated out.
 
     Args:
-        power: the derivative along the direction of the log of all powers of σ, κ and c.
+        stretched: 1 for each x_j that c multiplies, as it must their multiplier, and otherwise 0.
         squares: the coefficients of RSS/σ², at the current σ, as a polynomial in c − 1.
-        penalty: the current ‖x‖₁/κ.
     """
-    of_sigma, of_kappa, of_x = direction
-    level = log_prior(priors, point[0], point[1]) - rng.standard_exponential()
-    low = -BRACKET * rng.random()
-    high = low + BRACKET
-    for _ in range(MAX_SHRINKS):
+    (of_sigma, of_kappa), (x, v, point), inverse_slabs = direction, state, widths.inverse_slabs
+    first = min(widths.n_gaussian, len(x))
+    of_multiplier = widths.powers[-1, 0] * of_sigma + widths.powers[-1, 1] * of_kappa
+    of_slab = of_multiplier - widths.slab_power * of_sigma
+    held_count = 0
+    for j in range(first, len(x)):
+        held_count += 1 - stretched[j]
+    xi_moves = of_multiplier != 0 and held_count > 0
+    slab_moves = of_slab != 0 and len(x) > 0 and inverse_slabs[-1] > 0
+    multiplier, g = 1.0, 1.0
+    if xi_moves or slab_moves:
+        multiplier, g = mixture_scales(widths, point[0], point[1])
+    rate, bracket = 1 / multiplier, BRACKET
+    if of_sigma and rng.random() > _WIDE_SHARE:
+        bracket = min(BRACKET, _SIGMA_BRACKET / math.sqrt(1 + 2 * df))
+    level, low, high, step, factor = 0.0, 0.0, 0.0, 0.0, 1.0
+    for attempt in range(MAX_SHRINKS):  # The first evaluates the current point.
+        log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
+        inverse, stretch = 1 / factor, factor - 1
+        rss = squares[0] + stretch * (squares[1] + stretch * squares[2])
+        total = (squares[0] - (rss * inverse**2 if of_sigma else rss)) / 2 - df * of_sigma * step
+        total += log_prior(priors, log_sigma, log_kappa)
+        for j in range(first):
+            log = stretched[j] * step - log_multiplier(widths, j, log_sigma, log_kappa)
+            total += log - (x[j] * math.exp(log)) ** 2 / 2
+        moved_g = g * (factor if of_slab > 0 else inverse if of_slab < 0 else 1.0)
+        if slab_moves:
+            total -= log_normalisers(mixing, widths, moved_g)
+        held, kernels = inverse if of_multiplier else 1.0, 0.0
+        for j in range(first, len(x) if xi_moves or slab_moves else 0):
+            growth, rho = 1.0 if stretched[j] else held, (moved_g * inverse_slabs[j]) ** 2
+            kernels += mixing.log_kernel(x[j] * rate * growth, v[j] * growth**2, rho)
+        total += kernels - held_count * of_multiplier * step
+        if attempt == 0:
+            level, low = total - rng.standard_exponential(), -bracket * rng.random()
+            high = low + bracket
+        elif total >= level:
+            point[0], point[1] = log_sigma, log_kappa
+            for j in range(len(x)):
+                x[j] *= factor if stretched[j] else 1.0
+                v[j] *= 1.0 if stretched[j] else held**2
+            return
+        else:
+            low, high = (step, high) if step < 0 else (low, step)
         step = low + (high - low) * rng.random()
         factor = math.exp(step)
-        stretch = factor - 1 if of_x else 0.0
-        change = squares[0] + stretch * (squares[1] + stretch * squares[2])
-        change = (squares[0] - (change / factor**2 if of_sigma else change)) / 2 + power * step
-        if of_kappa != of_x:
-            change += penalty * (1 - 1 / factor)
-        log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
-        if change + log_prior(priors, log_sigma, log_kappa) >= level:
-            point[0], point[1] = log_sigma, log_kappa
-            return 1 + stretch
-        low, high = (step, high) if step < 0 else (low, step)
-    return 1.0

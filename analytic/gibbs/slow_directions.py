@@ -1,40 +1,28 @@
 """Slice sampling along the directions in which the Gibbs sweep mixes slowly.
 
-For coefficients many prior scales from zero, p(x | v) is far narrower than the posterior. If their
-columns are correlated, one-at-a-time updates are slow as well.
+Under a log-concave prior, for coefficients many prior scales from zero, p(x | v) is far narrower
+than the posterior. If their columns are correlated, one-at-a-time updates are slow as well.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..bayesian_lasso.reduced import Reduced
+from ..kernels import in_place
+from .mixing import Mixing
+from .reduced import Reduced
 from .scale_moves import MAX_SHRINKS
+from .target import SlowDirections, State, Widths, mixture_scales
 
 _FAR_SCALES = 3.0
 _MAX_AXES = 1000
 
 
-class SlowDirections(NamedTuple):
-    """Directions in x[members] whose effects on the fitted values are orthogonal.
-
-    Attributes:
-        directions: by row. None changes a member by more than its mean absolute value.
-        effects: A times each direction.
-    """
-
-    members: np.ndarray
-    directions: Array
-    effects: Array
-
-
-def find_slow_directions(reduced: Reduced, x: Array, kappa: Array) -> SlowDirections:
+def find_slow_directions(reduced: Reduced, x: Array, points: Array) -> SlowDirections:
     """Principal axes of the x_j with mean |x_j| > 3κ, from draws by row. No draws give none."""
-    sizes = np.abs(x).sum(axis=0)
+    sizes, kappa = np.abs(x).sum(axis=0), np.exp(points @ reduced.powers[-1])
     sizes[: reduced.n_gaussian] = 0.0
     largest = np.argsort(-sizes, kind="stable")[:_MAX_AXES]
     members = largest[sizes[largest] > _FAR_SCALES * kappa.sum()]
@@ -43,13 +31,19 @@ def find_slow_directions(reduced: Reduced, x: Array, kappa: Array) -> SlowDirect
     return SlowDirections(members, directions, directions @ columns.T)
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@in_place
 def move_along(
-    slow: SlowDirections, x: Array, point: Array, residual: Array, rng: np.random.Generator
+    slow: SlowDirections,
+    mixing: Mixing,
+    widths: Widths,
+    state: State,
+    residual: Array,
+    rng: np.random.Generator,
 ) -> None:
-    """One slice update along each direction, with v integrated out. Updates z − Ax too."""
-    members, directions, effects = slow
-    precision, rate = math.exp(-2 * point[0]), math.exp(-point[1])
+    """One slice update along each direction. Updates z − Ax too."""
+    (members, directions, effects), (x, v, point) = slow, state
+    multiplier, g = mixture_scales(widths, point[0], point[1])
+    precision, rate = math.exp(-2 * point[0]), 1 / multiplier
     for axis in range(len(members)):
         slope, curvature = 0.0, 0.0
         for i in range(len(residual)):
@@ -59,11 +53,17 @@ def move_along(
         low = -bracket * rng.random()
         high = low + bracket
         for _ in range(MAX_SHRINKS):
-            step, growth = low + (high - low) * rng.random(), 0.0
-            for j in range(len(members)):
-                outward = step * directions[axis, j] * math.copysign(1.0, x[members[j]])
-                growth += max(outward, -outward - 2 * abs(x[members[j]]))
-            if step * (slope - curvature * step / 2) - rate * growth >= level:
+            step, change = low + (high - low) * rng.random(), 0.0
+            for place in range(len(members)):
+                j = members[place]
+                moved, rho = (
+                    x[j] + step * directions[axis, place],
+                    (g * widths.inverse_slabs[j]) ** 2,
+                )
+                change += mixing.log_kernel(rate * moved, v[j], rho) - mixing.log_kernel(
+                    rate * x[j], v[j], rho
+                )
+            if step * (slope - curvature * step / 2) + change >= level:
                 for j in range(len(members)):
                     x[members[j]] += step * directions[axis, j]
                 for i in range(len(residual)):

@@ -1,4 +1,4 @@
-"""The compiled Gibbs sweep, for x_j | v_j ~ N(0, κ²v_j) with v_j exponential of mean 2."""
+"""The compiled Gibbs sweep, for x_j | v_j ~ N(0, κ²/(1/v_j + ρ_j))."""
 
 import math
 
@@ -7,129 +7,173 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..bayesian_lasso import two_piece
-from ..kernels import vectorised
+from ..kernels import in_place
 from .gaussian_step import draw_by_precision, draw_by_rows
+from .mixing import Mixing
+from .rivals import swap_rivals
 from .scale_moves import ScalePriors, slice_scales
 from .slow_directions import move_along
-from .target import Target
+from .target import State, Target, Widths, fill_sds, mixture_scales
 
-_latent_variance = kernel(two_piece.latent_variance)
+# An empty column's likelihood is as flat as one of this width, to rounding.
+_FLAT_WIDTH = 1e20
 
 
 @kernel
 def run(
     target: Target,
+    mixing: Mixing,
+    widths: Widths,
     priors: ScalePriors,
-    start: tuple[Array, Array],
+    start: State,
     rng: np.random.Generator,
     draws: Array,
     means: Array,
     points: Array,
-) -> tuple[Array, Array]:
-    """Fill `draws`, `means` and `points`, one row per sweep. Returns the last state."""
-    x, point = start[0].copy(), start[1].copy()
-    q, k = target.columns.shape
-    B, K, U = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
-    widths, mean, squares, residual = np.empty(q), np.empty(q), np.zeros(q), np.empty(k)
+    variances: Array,
+) -> State:
+    """Fill the last four arrays, one row per sweep. Returns the last state."""
+    state, (q, k) = State(start.x.copy(), start.v.copy(), start.point.copy()), target.columns.shape
+    errors = np.zeros(q)
     for j in range(q):
         for i in range(k):
-            squares[j] += target.columns[j, i] ** 2
+            errors[j] += target.columns[j, i] ** 2
+        errors[j] = 1 / math.sqrt(errors[j])  # The standard error given the others, over σ.
+    buffers = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
+    vectors = errors, np.empty(q), np.empty(q), np.empty(k), np.empty(k), np.empty(q, np.intp)
+    trace = draws, means, points, variances
+    _sweep(target, mixing, widths, priors, state, buffers, vectors, trace, rng)
+    return state
 
+
+@in_place
+def _sweep(
+    target: Target,
+    mixing: Mixing,
+    widths: Widths,
+    priors: ScalePriors,
+    state: State,
+    buffers: tuple[Array, Array, Array],
+    vectors: tuple[Array, Array, Array, Array, Array, np.ndarray],
+    trace: tuple[Array, Array, Array, Array],
+    rng: np.random.Generator,
+) -> None:
+    (x, v, point), (draws, means, points, variances) = state, trace
+    errors, sds, mean, residual, fit, stretched = vectors
     for sweep in range(len(draws)):
-        sigma, kappa = math.exp(point[0]), math.exp(point[1])
-        for j in range(q):
-            v = _latent_variance(abs(x[j]) / kappa, rng.standard_normal(), rng.random())
-            widths[j], mean[j] = 1.0 if j < target.n_gaussian else kappa * math.sqrt(v), x[j]
-        if len(target.gram) and not target.ratio_slice_width:
-            draw_by_precision(target, widths, x, mean, sigma, U, residual, rng)
+        rate = 1 / mixture_scales(widths, point[0], point[1])[0]
+        for j in range(len(x)):
+            v[j], mean[j] = mixing.draw_variance(x[j] * rate, v[j], rng), x[j]
+        if len(target.gram) and not len(target.collapsed_moves):
+            fill_sds(widths, v, point[0], point[1], sds)
+            draw_by_precision(target, sds, x, mean, math.exp(point[0]), buffers[2], residual, rng)
         else:
-            draw_by_rows(target, priors, widths, x, mean, point, (B, K, U), rng)
-        for j in range(q):
+            draw_by_rows(target, mixing, widths, priors, state, mean, buffers, rng)
+        for j in range(len(x)):
             draws[sweep, j], means[sweep, j] = x[j], mean[j]
+        for j in range(variances.shape[1]):
+            variances[sweep, j] = v[j]
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
-        _move_each(target, squares, x, point, residual, rng)
-        if len(target.slow_directions.members):
-            move_along(target.slow_directions, x, point, residual, rng)
-        _move_scales(target, priors, x, point, residual, rng)
-    return x, point
+        for _ in range(target.passes):
+            _move_each(target, mixing, widths, errors, state, residual, rng)
+            if len(target.slow_directions.members):
+                move_along(target.slow_directions, mixing, widths, state, residual, rng)
+            if len(target.rivals):
+                swap_rivals(target.rivals, target.columns, mixing, widths, state, residual, rng)
+            scratch = stretched, fit
+            _move_scales(target, mixing, widths, priors, errors, state, residual, scratch, rng)
 
 
-@vectorised
+@in_place
 def _move_each(
     target: Target,
-    squares: Array,
-    x: Array,
-    point: Array,
+    mixing: Mixing,
+    widths: Widths,
+    errors: Array,
+    state: State,
     residual: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Draw each x_j given the others, with v integrated out (Hans). Sets `residual` to z − Ax.
+    """Update each x_j and v_j together, given the others. Sets `residual` to z − Ax.
 
-    Where prior and data conflict, p(x | v) is very narrow, and only this step moves x.
+    Where p(x | v) is very narrow, only this step moves x.
     """
-    columns, sigma, kappa = target.columns, math.exp(point[0]), math.exp(point[1])
-    q, k = columns.shape
+    (x, v, point), columns = state, target.columns
+    sigma, (q, k) = math.exp(point[0]), columns.shape
+    multiplier, g = mixture_scales(widths, point[0], point[1])
+    rate = 1 / multiplier
     for i in range(k):
         residual[i] = target.z[i]
     for j in range(q):
         old = x[j]
         for i in range(k):
             residual[i] -= old * columns[j, i]
-    for j in range(target.n_gaussian, q):
-        if squares[j] > 0:
+    for j in range(widths.n_gaussian, q):
+        centre, width = 0.0, _FLAT_WIDTH
+        if errors[j] < math.inf:
             total = 0.0
             for i in range(k):
                 total += columns[j, i] * residual[i]
-            width = sigma / math.sqrt(squares[j])
-            new = width * draw_two_piece((x[j] + total / squares[j]) / width, width / kappa, rng)
-            step, x[j] = new - x[j], new
-            for i in range(k):
-                residual[i] -= step * columns[j, i]
+            centre = (x[j] + total * errors[j] ** 2) * rate
+            width = sigma * errors[j] * rate
+        rho = (g * widths.inverse_slabs[j]) ** 2
+        xi, v[j] = mixing.draw_coefficient(centre, width, v[j], rho, rng)
+        step, x[j] = xi * multiplier - x[j], xi * multiplier
+        for i in range(k):
+            residual[i] -= step * columns[j, i]
 
 
-@kernel(inline="always")
-def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> float:
-    """A draw from p(t) ∝ exp(−(t − centre)²/2 − rate·|t|), by rejection. Over 1/3 are accepted."""
-    sign, c = math.copysign(1.0, centre), abs(centre) - rate
-    while c > 0:  # The heavier side's Gaussian lies above the other side.
-        t = c + rng.standard_normal()
-        if t > 0 or rng.standard_exponential() > -2 * rate * t:
-            return sign * t
-    peak = 2 / (math.sqrt(c * c + 4) - c)
-    while True:  # Robert's exponential bound on the heavier side, mirrored.
-        t, flip = peak * rng.standard_exponential(), rng.random() < 0.5
-        if rng.standard_exponential() > (t - peak) ** 2 / 2 + flip * 2 * abs(centre) * t:
-            return -sign * t if flip else sign * t
-
-
-@kernel
+@in_place
 def _move_scales(
     target: Target,
+    mixing: Mixing,
+    widths: Widths,
     priors: ScalePriors,
-    x: Array,
-    point: Array,
+    errors: Array,
+    state: State,
     residual: Array,
+    scratch: tuple[np.ndarray, Array],
     rng: np.random.Generator,
 ) -> None:
-    """Update σ and τ given x, with v integrated out; then κ and x together, to avoid the funnel."""
-    count, l1_norm = len(x) - target.n_gaussian, 0.0
-    for j in range(target.n_gaussian, len(x)):
-        l1_norm += abs(x[j])
-    rss, cross, fitted = target.rss, 0.0, 0.0
+    """Update σ and τ given x; then κ and x together, to avoid the funnel. `residual` goes stale.
+
+    Under a heavy-tailed prior, clear effects would pin κ there. So each x_j takes part with the
+    probability exp(−z²/2), for z its size in standard errors, and the move is given that choice.
+    """
+    (x, _, point), columns, (stretched, fit) = state, target.columns, scratch
+    tied, rss = 1 if priors.relative and not target.learn_scale else 0, target.rss
     for i in range(len(residual)):
-        fit = target.z[i] - residual[i]
-        rss, cross, fitted = rss + residual[i] ** 2, cross + fit * residual[i], fitted + fit**2
-    tied = 1.0 if priors.relative and not target.learn_scale else 0.0
-    for direction in ((1.0, tied, 0.0), (0.0, 1.0, 0.0), (tied, 1.0, 1.0)):
-        of_sigma, of_kappa, of_x = direction
-        if target.learn_sigma if of_sigma else target.learn_scale:
-            power = count * (of_x - of_kappa) - target.df * of_sigma
-            precision = math.exp(-2 * point[0])
-            squares = (rss * precision, -2 * cross * precision, fitted * precision)
-            stretch = slice_scales(
-                priors, point, direction, power, squares, l1_norm / math.exp(point[1]), rng
+        rss, fit[i] = rss + residual[i] ** 2, target.z[i] - residual[i]
+    for j in range(len(x)):
+        stretched[j] = 0
+    for of_sigma, of_kappa in ((1, tied), (0, 1)):
+        if target.learn_sigma if of_sigma else target.learn_scale and mixing.log_concave:
+            terms = (rss * math.exp(-2 * point[0]), 0.0, 0.0)
+            slice_scales(
+                mixing,
+                widths,
+                priors,
+                state,
+                (of_sigma, of_kappa),
+                stretched,
+                target.df,
+                terms,
+                rng,
             )
-            for j in range(len(x)):
-                x[j] *= stretch
+    if not (target.learn_sigma if tied else target.learn_scale):
+        return
+    precision, choosing, chosen = math.exp(-2 * point[0]), not (tied or mixing.log_concave), 0.0
+    for j in range(len(x)):
+        stretched[j] = widths.powers[j, 1]
+        if stretched[j] and choosing:
+            square = (x[j] / errors[j]) ** 2
+            stretched[j] = square * precision < 2 * rng.standard_exponential()
+            chosen += stretched[j] * square
+        for i in range(0 if stretched[j] else len(fit)):
+            fit[i] -= x[j] * columns[j, i]
+    cross, fitted = -chosen, chosen
+    for i in range(len(fit)):
+        cross, fitted = cross + fit[i] * residual[i], fitted + fit[i] ** 2
+    terms = (rss * precision, -2 * cross * precision, fitted * precision)
+    slice_scales(mixing, widths, priors, state, (tied, 1), stretched, target.df, terms, rng)

@@ -1,10 +1,42 @@
 """A `Reduced` problem in the form that the compiled kernels read."""
 
+import math
 from typing import NamedTuple
 
+import numpy as np
+
+from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from .slow_directions import SlowDirections
+from ..kernels import in_place
+from .mixing import Mixing
+
+
+class SlowDirections(NamedTuple):
+    """Directions in x[members] whose effects on the fitted values are orthogonal.
+
+    Attributes:
+        directions: by row. None changes a member by more than its mean absolute value.
+        effects: A times each direction.
+    """
+
+    members: np.ndarray
+    directions: Array
+    effects: Array
+
+
+class Widths(NamedTuple):
+    """The prior's widths as functions of a point (log σ, log κ).
+
+    Attributes:
+        powers: for each x_j, those of σ and κ in its multiplier.
+        inverse_slabs: 1/c_j, where the slab is c_j·σ^slab_power.
+    """
+
+    n_gaussian: int
+    powers: np.ndarray
+    inverse_slabs: Array
+    slab_power: int
 
 
 class Target(NamedTuple):
@@ -13,17 +45,66 @@ class Target(NamedTuple):
     Attributes:
         columns: Aᵀ.
         gram: AᵀA if that is well conditioned, and otherwise empty.
-        ratio_slice_width: for slice sampling log(κ/σ) with x integrated out, or 0 to skip that.
+        proportional: whether every prior sd is proportional to κ, given v.
+        collapsed_moves: rows of (log σ's step, log κ's step, the slice's width), along one of
+            which each sweep moves with x integrated out. If `proportional`, the step is adapted.
+        rivals: pairs of columns that may explain the same effect.
+        passes: how often a sweep makes the moves that need no factorisation.
     """
 
     columns: Array
     z: Array
     rss: float
     df: float
-    n_gaussian: int
     gram: Array
     least_squares: Array
     learn_sigma: bool
     learn_scale: bool
-    ratio_slice_width: float
+    proportional: bool
+    collapsed_moves: Array
     slow_directions: SlowDirections
+    rivals: np.ndarray
+    passes: int
+
+
+class State(NamedTuple):
+    """x, its latent variances, and (log σ, log κ)."""
+
+    x: Array
+    v: Array
+    point: Array
+
+
+@kernel(inline="always")
+def log_multiplier(widths: Widths, j: int, log_sigma: float, log_kappa: float) -> float:
+    return widths.powers[j, 0] * log_sigma + widths.powers[j, 1] * log_kappa
+
+
+@kernel(inline="always")
+def mixture_scales(widths: Widths, log_sigma: float, log_kappa: float) -> tuple[float, float]:
+    """The multiplier of the x_j that are not Gaussian, and g, where ρ_j = (g/c_j)²."""
+    log = log_multiplier(widths, -1, log_sigma, log_kappa)
+    multiplier = math.exp(log)
+    return multiplier, math.exp(log - log_sigma) if widths.slab_power else multiplier
+
+
+@in_place
+def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: Array) -> None:
+    """The prior sd of each x_j given v."""
+    multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
+    for j in range(widths.n_gaussian):
+        sds[j] = math.exp(log_multiplier(widths, j, log_sigma, log_kappa))
+    for j in range(widths.n_gaussian, len(v)):
+        sds[j] = multiplier * math.sqrt(v[j] / (1 + v[j] * (g * widths.inverse_slabs[j]) ** 2))
+
+
+@in_place
+def log_normalisers(mixing: Mixing, widths: Widths, g: float) -> float:
+    """Their sum over the x_j. Neighbours usually have the same ρ."""
+    total, last, value = 0.0, 0.0, 0.0
+    for j in range(widths.n_gaussian, len(widths.inverse_slabs)):
+        if widths.inverse_slabs[j] != last:
+            last = widths.inverse_slabs[j]
+            value = mixing.log_normaliser((g * last) ** 2)
+        total += value
+    return total

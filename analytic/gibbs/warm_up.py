@@ -1,29 +1,35 @@
 """Warm-up of the Gibbs sampler, from dispersed starts so that it finds every mode of (σ, τ)."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.stats.gram import well_conditioned
 
-from ..bayesian_lasso.reduced import Reduced
+from .reduced import Reduced
 from .chains import Chain, Sampler, Trace, each_chain
 from .effective_size import effective_size
-from .scale_modes import stratify_by_mode
+from .mixing import Mixing
+from .rivals import find_rivals
 from .scale_moves import ScalePriors
 from .slow_directions import find_slow_directions
-from .target import Target
+from .target import State, Target, Widths
 
 CHAINS = 4
 _SWEEPS = 150
 # A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
 _MAX_INFLATION = 1e9
+# Moving between a spike and its tails is the slow part, and a pass is cheap beside a factorisation.
+_MIN_PASSES, _MAX_PASSES = 3, 8
+
+# From the warmed chains, their trace and a seed, to a sampler for each mode if there are several.
+type Stratify = Callable[[Reduced, list[Chain], Trace, int], Sampler | None]
 
 
-def warm_up(reduced: Reduced, seed: int) -> Sampler:
+def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | None) -> Sampler:
     """Starts range from least squares to the prior mean, since either may be near a mode."""
     relative, (learn_sigma, learn_scale) = reduced.relative, reduced.unknown.tolist()
     k, q = reduced.A.shape
@@ -32,24 +38,36 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
         z=reduced.z,
         rss=float(reduced.rss),
         df=float(reduced.df),
-        n_gaussian=reduced.n_gaussian,
         gram=_gram(reduced),
         least_squares=reduced.least_squares,
         learn_sigma=False,
         learn_scale=False,
-        ratio_slice_width=0.0,
-        slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty(0)),
+        proportional=reduced.proportional,
+        collapsed_moves=np.empty((0, 3)),
+        slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty((0, 2))),
+        rivals=np.empty((0, 2), np.intp) if mixing.log_concave else find_rivals(reduced),
+        passes=1 if mixing.log_concave else int(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),
     )
+    widths = Widths(reduced.n_gaussian, reduced.powers, reduced.inverse_slabs, reduced.slab_power)
     forms = np.array([prior.form for prior in reduced.priors])
     priors = ScalePriors(forms, np.array([[-np.inf, np.inf]] * 2), relative)
     fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
     starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
-    chains = [Chain(target, priors, (x, point), rng) for x, point, rng in starts]
-    free_ratio = learn_scale or (learn_sigma and not relative)
+    chains = [
+        Chain(target, mixing, widths, priors, _state(reduced, x, point), rng)
+        for x, point, rng in starts
+    ]
     # With few residual degrees of freedom x nearly determines σ and τ, so x is integrated out.
-    collapse = free_ratio and (k < q or reduced.df < 2 * q)
+    few_df = k < q or reduced.df < 2 * q
+    if reduced.proportional:
+        directions = [(0, 1)] * (learn_scale or (learn_sigma and not relative))
+    else:
+        directions = [(0, 1)] * learn_scale
+        directions += [(1, relative and not learn_scale)] * (learn_sigma and few_df)
+    collapse = few_df or mixing.keeps_variances
+    moves = np.array([(*direction, 2.0) for direction in directions]).reshape(-1, 3)
     target = target._replace(
-        learn_sigma=learn_sigma, learn_scale=learn_scale, ratio_slice_width=2.0 * collapse
+        learn_sigma=learn_sigma, learn_scale=learn_scale, collapsed_moves=moves[: 2 * collapse]
     )
 
     def warm(chain: Chain) -> Trace:
@@ -61,11 +79,21 @@ def warm_up(reduced: Reduced, seed: int) -> Sampler:
     replace(chains[0], rng=np.random.default_rng(0)).sample(1)
     with progress("Warming up", CHAINS * _SWEEPS) as done:
         trace = each_chain(warm, chains)
-    ratios = np.diff(trace.points[:, _SWEEPS // 2 :])
-    if collapse or (free_ratio and effective_size(ratios)[0] < ratios.size / 8):
-        for chain in chains:
-            chain.target = target._replace(ratio_slice_width=7 * float(ratios.std(axis=1).mean()))
-    return stratify_by_mode(reduced, chains, trace, seed)
+    late = trace.points[:, _SWEEPS // 2 :]
+    if len(moves):
+        moved = np.diff(late) if reduced.proportional else late[..., 1 - moves[:, 0].astype(int)]
+        if collapse or effective_size(moved).min() < moved[..., 0].size / 8:
+            sds = 7 if reduced.proportional else 3  # Fewer where each value tried is costly.
+            moves = np.column_stack([moves[:, :2], sds * moved.std(axis=1).mean(axis=0)])
+            for chain in chains:
+                chain.target = target._replace(collapsed_moves=moves)
+    stratified = stratify and stratify(reduced, chains, trace, seed)
+    return stratified or Sampler([[chain] for chain in chains])
+
+
+def _state(reduced: Reduced, x: Array, point: Array) -> State:
+    """With latent variances that suit x."""
+    return State(x, 1 + (x * np.exp(-reduced.powers @ point)) ** 2, point)
 
 
 def _gram(reduced: Reduced) -> Array:
@@ -79,7 +107,7 @@ def _gram(reduced: Reduced) -> Array:
 def _starts(reduced: Reduced) -> Array:
     """(log σ, log κ) for each chain, from those that suit least squares to those for x ≈ 0."""
     scale, sigmas = reduced.priors[1], reduced.extreme_sigmas
-    kappas = np.ones(2) * reduced.problem.slopes.multiplier({SIGMA: sigmas, SCALE: scale.typical})
+    kappas = scale.typical * sigmas**reduced.relative
     if not scale.known and reduced.least_squares.any():
         fitted = np.abs(reduced.least_squares).mean()
         kappas = np.array([fitted, min(kappas[1], fitted, sigmas[1] / reduced.lengths.min())])

@@ -6,6 +6,8 @@ minimiser is β_S = T⁻¹(u − μv). Each iteration moves towards that point, 
 that reaches 0 on the way, and then adds columns that violate the optimality condition
 |A_jᵀr| ≤ μw_j, where r = z − Aβ. The objective falls each time, so the method ends at the exact
 solution however correlated the columns are. In the Gram form it works from AᵀA and Aᵀz alone.
+
+The Gram form can add ½ Σ r_jβ_j², which is the elastic net. That only adds r to AᵀA's diagonal.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import solve_upper, solve_upper_transposed, vectorised
+from ..kernels import cholesky, solve_upper, solve_upper_transposed, vectorised
 
 _EPS = float(np.finfo(float).eps)
 _MAX_ADDED = 64
@@ -31,6 +33,7 @@ class ActiveSet(NamedTuple):
     Attributes:
         columns: Aᵀ, or in the Gram form AᵀA.
         target: z, or in the Gram form Aᵀz.
+        ridge: the r_j.
         active: the columns in S, in the order of the factorisation.
         Q: the orthonormal basis of their span, as rows.
         correlations: Aᵀr, as last computed for each column.
@@ -41,6 +44,7 @@ class ActiveSet(NamedTuple):
     columns: Array
     target: Array
     weights: Array
+    ridge: Array
     beta: Array
     correlations: Array
     is_active: Any
@@ -61,6 +65,7 @@ def initial_state(columns: Array, target: Array, weights: Array, gram: bool) -> 
         columns,
         target,
         weights,
+        ridge=np.zeros(p),
         beta=np.zeros(p),
         correlations=np.zeros(p),
         is_active=np.zeros(p, np.bool_),
@@ -94,6 +99,29 @@ def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
             position += 1
             s.iterations[0] = 0
     return position
+
+
+@kernel
+def refactor(s: ActiveSet) -> bool:
+    """Factor the Gram form afresh for the nonzero β_j, as a new ridge needs. False if that fails."""
+    k = 0
+    for j in range(len(s.beta)):
+        s.is_active[j] = s.beta[j] != 0
+        if s.is_active[j]:
+            s.active[k], s.signs[k] = j, np.sign(s.beta[j])
+            s.u[k], s.v[k] = s.target[j], s.weights[j] * s.signs[k]
+            k += 1
+    s.size[0], s.iterations[0] = k, 0
+    for i in range(k):
+        row = s.columns[s.active[i]]
+        for other in range(i, k):
+            s.T[i, other] = row[s.active[other]]
+        s.T[i, i] += s.ridge[s.active[i]]
+    if not cholesky(s.T, k):
+        return False
+    solve_upper_transposed(s.T, s.u[:k])
+    solve_upper_transposed(s.T, s.v[:k])
+    return True
 
 
 @kernel
@@ -150,7 +178,7 @@ def _add_column(s: ActiveSet, j: int, mu: float, first: bool) -> None:
         for i in range(k):
             projection[i] = s.columns[j, s.active[i]]
         solve_upper_transposed(s.T, projection)
-        diagonal = np.sqrt(1 - _dot(projection, projection))
+        diagonal = np.sqrt(1 + s.ridge[j] - _dot(projection, projection))
         u_new = (s.target[j] - _dot(projection, s.u)) / diagonal
     else:
         diagonal = _orthogonalise(s.columns[j], s.Q, projection)

@@ -8,8 +8,8 @@ from scipy import linalg
 from twinreg.common.types import Array
 from twinreg.problem.stats.sufficient import SufficientStats
 
-from .lasso import LassoPath, column_norms
-from .procedure import Procedure
+from .lasso import column_norms
+from .procedure import Path, Procedure
 from .ridge import RidgePath
 
 GRID_SIZE = 100
@@ -19,14 +19,18 @@ _EXTRA_DECADES = np.geomspace(1, 9, 41)[1:] - 1
 _TIE = 1e-12
 
 
-def default_grid(
-    procedure: Procedure, total: SufficientStats, path: RidgePath | LassoPath
-) -> Array:
+def default_grid(procedure: Procedure, total: SufficientStats, path: Path) -> Array:
     """Decreasing values of λ, from about the null model to about least squares."""
-    if isinstance(path, LassoPath):
-        top, bottom = _lasso_range(procedure, total, path.lam_max)
-    else:
+    if isinstance(path, RidgePath):
         top, bottom = _ridge_range(procedure, total, path)
+    else:
+        a, b = procedure.shares or (1.0, 0.0)
+        top, bottom = (end / a for end in _lasso_range(procedure, total, a * path.lam_max))
+        if b:  # By then the ridge term too should be a small part of each column's sum of squares.
+            squares = (
+                total.sums_of_squares(procedure.intercept)[:-1] / procedure.spreads(total) ** 2
+            )
+            bottom = min(bottom, 1e-2 * squares[squares > 0].min(initial=np.inf) / b)
     return np.geomspace(top, bottom, GRID_SIZE)
 
 

@@ -41,30 +41,34 @@ def solve_lasso(
     return LassoSolution(coef, checked_gap(R, z, lam, coef))
 
 
-def checked_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:
+def checked_gap(R: Array, z: Array, lam: Array, coef: Array, lam2: Array | float = 0.0) -> float:
     """The duality gap, with a warning if it is not negligible."""
-    gap = duality_gap(R, z, lam, coef)
+    gap = duality_gap(R, z, lam, coef, lam2)
     if not gap <= MAX_GAP:
         warn(f"The lasso stopped at a relative duality gap of {gap:.2g}, short of its minimum.")
     return gap
 
 
-def duality_gap(R: Array, z: Array, lam: Array, coef: Array) -> float:
+def duality_gap(R: Array, z: Array, lam: Array, coef: Array, lam2: Array | float = 0.0) -> float:
     """A bound on how far the objective is above its minimum, as a fraction of ‖z‖².
 
     The dual point is the residual r, shrunk by t until every |2t·R_jᵀr| ≤ λ_j up to rounding.
     The gap is then (1 − t)²‖r‖² + Σ (λ_j|β_j| − 2t·β_j R_jᵀr).
+    The elastic net's Σ λ₂ⱼβ_j² counts as further rows of R.
     """
     if not z.any():
         return 0.0
-    residual, norms = z - R @ coef, column_norms(R)
-    correlations = 2 * residual @ R
+    residual, norms = z - R @ coef, np.hypot(column_norms(R), np.sqrt(lam2))
+    correlations, squares = (
+        2 * (residual @ R - lam2 * coef),
+        residual @ residual + (lam2 * coef) @ coef,
+    )
     size = np.linalg.norm(z) + norms @ np.abs(coef)
     rounding = 16 * np.finfo(float).eps * np.sqrt(len(z)) * size * norms
     lower = np.abs(correlations) - rounding
     t = np.min(lam[lower > lam] / lower[lower > lam], initial=1.0)
     slack = lam * np.abs(coef) - t * coef * correlations - rounding * np.abs(coef)
-    return float(((1 - t) ** 2 * (residual @ residual) + np.maximum(slack, 0).sum()) / (z @ z))
+    return float(((1 - t) ** 2 * squares + np.maximum(slack, 0).sum()) / (z @ z))
 
 
 def column_norms(R: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Ridge and the lasso as procedures that can be applied to any sufficient statistics."""
+"""Ridge, the lasso and the elastic net as procedures that can be applied to any sufficient statistics."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,23 +6,43 @@ from typing import Literal
 import numpy as np
 
 from twinreg.common.types import Array
+from twinreg.problem.priors.elastic_net import L1L2
+from twinreg.problem.priors.gaussian import L2
+from twinreg.problem.priors.laplace import L1
 from twinreg.problem.stats.gram import well_conditioned
 from twinreg.problem.stats.sufficient import SufficientStats
 
 from .cv_folds import MIN_GRAM_COLUMNS, StatsWithGram
+from .elastic_net import ElasticNetPath
 from .lasso import LassoPath
 from .ridge import RidgePath
 
-type Kind = Literal["ridge", "lasso"]
+type Kind = Literal["ridge", "lasso", "elastic_net"]
+type Path = RidgePath | LassoPath | ElasticNetPath
 
 
 @dataclass(frozen=True)
 class Procedure:
-    """Minimise RSS + λ Σ (s_jβ_j)² or RSS + λ Σ |s_jβ_j|. Unless `standardize`, s_j = 1."""
+    """Minimise RSS + λ(a Σ |s_jβ_j| + b Σ (s_jβ_j)²). Unless `standardize`, s_j = 1.
+
+    Attributes:
+        shares: (a, b) for the elastic net. Ridge has (0, 1) and the lasso (1, 0).
+    """
 
     kind: Kind
     intercept: bool
     standardize: bool
+    shares: tuple[float, float] | None = None
+
+    @property
+    def title(self) -> str:
+        return self.kind.replace("_", " ")
+
+    def penalty(self, lam: float) -> L1 | L2 | L1L2:
+        """The penalty at this λ."""
+        if self.shares is not None:
+            return L1L2(lam * self.shares[0], lam * self.shares[1])
+        return L1(lam) if self.kind == "lasso" else L2(lam)
 
     def spreads(self, stats: SufficientStats) -> Array:
         """The s_j, with 1 for a constant column, whose coefficient is 0 in any case."""
@@ -31,14 +51,17 @@ class Procedure:
         spreads = stats.spreads(self.intercept)
         return np.where(spreads > 0, spreads, 1.0)
 
-    def path(self, stats: SufficientStats) -> RidgePath | LassoPath:
+    def path(self, stats: SufficientStats) -> Path:
         """The slopes as a function of λ."""
         spreads = self.spreads(stats)
-        if self.kind == "lasso":
-            R, z = self.lasso_system(stats)
-            return LassoPath(R, z, spreads, self.gram(stats, R))
-        system = stats.system(self.intercept)
-        return RidgePath(system.R, system.z, spreads**2)
+        a, b = self.shares or ((1.0, 0.0) if self.kind == "lasso" else (0.0, 1.0))
+        if not a:
+            system = stats.system(self.intercept)
+            return RidgePath(system.R, system.z, b * spreads**2)
+        R, z = self.lasso_system(stats)
+        if not b:
+            return LassoPath(R, z, a * spreads, self.gram(stats, R))
+        return ElasticNetPath(R, z, a * spreads, b * spreads**2, self.gram(stats, R))
 
     def gram(self, stats: SufficientStats, R: Array) -> Array | None:
         """RᵀR, if it is well conditioned and large enough to speed up the lasso."""

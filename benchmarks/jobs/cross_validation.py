@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +18,11 @@ GLMNET = """
 suppressMessages(library(glmnet))
 read <- function(name) readBin(name, "double", file.size(name) / 8)
 y <- read("y"); X <- matrix(read("X"), length(y)); folds <- read("folds"); lambda <- read("lambda")
+alpha <- read("alpha")
 doMC::registerDoMC(parallel::detectCores())
 fit <- function(X, y, folds)
-  cv.glmnet(X, y, lambda = lambda, foldid = folds, standardize = FALSE, parallel = TRUE)
+  cv.glmnet(X, y, alpha = alpha, lambda = lambda,
+    foldid = folds, standardize = FALSE, parallel = TRUE)
 invisible(fit(X[1:100, 1:10], y[1:100], folds[1:100]))
 seconds <- system.time(result <- fit(X, y, folds))[["elapsed"]]
 writeBin(c(seconds, result$cvm), "answer")
@@ -32,6 +34,7 @@ class Data:
     X: np.ndarray
     y: np.ndarray
     lams: np.ndarray
+    l1_ratio: float = 1.0
 
     @property
     def folds(self) -> np.ndarray:
@@ -70,6 +73,12 @@ def lasso_data(n: int, p: int) -> Data:
     return Data(X, y, largest * np.geomspace(1, 1e-3 if n > p else 1e-2, 100))
 
 
+def elastic_net_data(n: int, p: int) -> Data:
+    """The lasso's λ₁, at l1_ratio ½. With sd(y) = 1, glmnet's ratio means what the others' does."""
+    data = lasso_data(n, p)
+    return Data(data.X, data.y / data.y.std(), 2 * data.lams / data.y.std(), 0.5)
+
+
 def our_ridge(data: Data) -> np.ndarray:
     import twinreg as tr
 
@@ -96,9 +105,24 @@ def lasso_cv(data: Data) -> np.ndarray:
     return fit.mse_path_.mean(axis=1)
 
 
+def our_elastic_net(data: Data) -> np.ndarray:
+    import twinreg as tr
+
+    options = {"cv": data.splits, "lams": data.lams, "l1_ratio": data.l1_ratio}
+    return tr.cross_validate(data.X, data.y, "elastic_net", **options).mse
+
+
+def elastic_net_cv(data: Data) -> np.ndarray:
+    from sklearn.linear_model import ElasticNetCV
+
+    fit = ElasticNetCV(l1_ratio=data.l1_ratio, alphas=data.alphas, cv=data.splits, n_jobs=-1)
+    return fit.fit(data.X, data.y).mse_path_.mean(axis=1)
+
+
 def cv_glmnet(data: Data) -> Timed:
     with tempfile.TemporaryDirectory() as folder:
         inputs = {"X": data.X.T, "y": data.y, "folds": data.folds + 1.0, "lambda": data.alphas}
+        inputs["alpha"] = np.array([data.l1_ratio])
         for name, values in inputs.items():
             np.ascontiguousarray(values).tofile(Path(folder, name))
         Path(folder, "job.R").write_text(GLMNET)
@@ -124,6 +148,16 @@ def lasso_job(key: str, n: int, p: int, target: float) -> Job:
     )
 
 
+def elastic_net_job(key: str, n: int, p: int) -> Job:
+    return replace(
+        lasso_job(key, n, p, target=2),
+        title=f"Ten-fold elastic net, {n:,} × {p:,}",
+        data=partial(elastic_net_data, n, p),
+        ours=Contender("twinreg", our_elastic_net),
+        peers=(Contender("ElasticNetCV", elastic_net_cv), Contender("cv.glmnet", cv_glmnet)),
+    )
+
+
 JOBS = (
     Job(
         key="ridge-loo",
@@ -137,4 +171,7 @@ JOBS = (
     lasso_job("lasso-cv-tall", 100_000, 100, target=10),
     lasso_job("lasso-cv-large", 5_000, 1_000, target=2),
     lasso_job("lasso-cv-wide", 200, 2_000, target=2),
+    elastic_net_job("elastic-net-cv-tall", 100_000, 100),
+    elastic_net_job("elastic-net-cv-large", 5_000, 1_000),
+    elastic_net_job("elastic-net-cv-wide", 200, 2_000),
 )

@@ -4,6 +4,9 @@ A rotation does change this prior, so the fast form rotates back to the columns 
 a gradient costs O(p·rank). Its coordinates come from a Gaussian approximation to the prior.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -15,6 +18,7 @@ from twinreg.problem.problem import Problem
 
 from .coordinates import N_SCALE, Coordinates, Rotation
 from .flat_directions import FlatDirections
+from .latent_form import LatentForm
 from .likelihood import Inputs, likelihood_data, observe
 from .scale_modes import ScalePair, find_modes, fit_scale_map
 
@@ -96,6 +100,29 @@ def fast_model(data: Inputs, size: int) -> pm.Model:
 def unrotate(coordinates: Coordinates, u: Array) -> Array:
     """The fast model's draws already lie along the columns."""
     return u
+
+
+class LatentLaplace(LatentForm):
+    """For a slab, or blocks that differ in multiplier: p(λ) ∝ λ·exp(−λ²/2)/√(1 + (λκ/c)²)."""
+
+    def log_prior(self, log_local: Any, log_ratio: Any) -> Any:
+        tilt = pt.softplus(2 * (log_local + log_ratio)) / 2 + log_normaliser(log_ratio)
+        return 2 * log_local - pt.exp(2 * log_local) / 2 - tilt
+
+    def log_conditional(self, log_local: Any, xi: Any, xp: Any) -> Any:
+        local = xp.exp(log_local)
+        return log_local - (local - xp.abs(xi) / local) ** 2 / 2
+
+
+LATENT_LAPLACE = LatentLaplace()
+
+
+def log_normaliser(log_ratio: Any) -> Any:
+    """log E exp(−ρξ²/2) for a standard Laplace ξ, given log √ρ."""
+    # For small ρ the gradient of erfcx cancels, so the series in ρ takes over.
+    rho, t = pt.exp(2 * pt.minimum(log_ratio, 0.0)), pt.exp(-pt.maximum(log_ratio, -7.0)) / 2**0.5
+    exact = pt.log(math.sqrt(math.pi) * t * pt.erfcx(t))
+    return pt.switch(log_ratio < -6.0, rho * (2.5 * rho - 1), exact)
 
 
 def _is_laplace(problem: Problem) -> np.ndarray:

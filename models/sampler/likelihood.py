@@ -22,8 +22,8 @@ type Inputs = dict[str, Array]
 
 def likelihood_data(problem: Problem, coordinates: Coordinates) -> Inputs:
     scale_map = coordinates.scale_map
-    sigma = _in_units(problem.sigma, coordinates.sigma)
-    scale = _in_units(problem.scale, coordinates.scale)
+    sigma = in_units(problem.sigma, coordinates.sigma)
+    scale = in_units(problem.scale, coordinates.scale)
     numbers = [*scale_map.constants, *scale_map.first, *scale_map.second, *sigma, *scale]
     return {"d": scale_map.d, "c": scale_map.c, "numbers": np.array(numbers, float)}
 
@@ -52,15 +52,15 @@ def observe(data: Inputs, u: Any, a: Any, rest: Any) -> Any:
     residuals = scale_map.c - scale_map.d * pt.exp(log_kappa) * identified
     rss = constants.rss + pt.sum(residuals**2)
     pm.Potential("y", -constants.marginal_df * log_sigma - rss * pt.exp(-2 * log_sigma) / 2)
-    pm.Potential("sigma", _log_density(of_sigma, log_sigma))
-    pm.Potential("scale", _log_density(of_scale, log_scale))
+    pm.Potential("sigma", log_density_of(of_sigma, log_sigma))
+    pm.Potential("scale", log_density_of(of_scale, log_scale))
     pm.Potential(
         "coordinates", log_jacobian + scale_map.auxiliary(u, rest, log_sigma, log_scale, pt)
     )
     return identified
 
 
-def _in_units(prior: ScalePrior, unit: float) -> LogDensityForm:
+def in_units(prior: ScalePrior, unit: float) -> LogDensityForm:
     """The form of the prior of x/unit. Without a weight or a tail, its location has no effect."""
     form = prior.form
     return (
@@ -68,6 +68,6 @@ def _in_units(prior: ScalePrior, unit: float) -> LogDensityForm:
     )
 
 
-def _log_density(form: LogDensityForm, t: Any) -> Any:
+def log_density_of(form: LogDensityForm, t: Any) -> Any:
     u = t - form.location
     return form.slope * u - form.weight * pt.exp(form.power * u) - form.tail * pt.softplus(2 * u)

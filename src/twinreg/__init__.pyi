@@ -5,9 +5,12 @@ from .formula.bases import GaussianBasis as GaussianBasis
 from .formula.bases import Polynomial as Polynomial
 from .posterior import Posterior as Posterior
 from .posterior import load as load
+from .problem.priors.elastic_net import L1L2 as L1L2
+from .problem.priors.elastic_net import ElasticNet as ElasticNet
 from .problem.priors.gaussian import L2 as L2
 from .problem.priors.gaussian import Flat as Flat
 from .problem.priors.gaussian import Normal as Normal
+from .problem.priors.horseshoe import Horseshoe as Horseshoe
 from .problem.priors.laplace import L1 as L1
 from .problem.priors.laplace import Laplace as Laplace
 from .problem.priors.scales import Exponential as Exponential
@@ -23,6 +26,7 @@ from .workflow.comparison.compare import compare as compare
 from .workflow.estimates.estimates import Estimates as Estimates
 from .workflow.penalised.cross_validation import CrossValidation as CrossValidation
 from .workflow.penalised.cross_validation import cross_validate as cross_validate
+from .workflow.penalised.estimators import elastic_net as elastic_net
 from .workflow.penalised.estimators import lasso as lasso
 from .workflow.penalised.estimators import least_squares as least_squares
 from .workflow.penalised.estimators import ridge as ridge

@@ -8,6 +8,7 @@ from laplace_truth import correlated, problem_of, z_scores
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
+from twinreg.analytic.bayesian_lasso.sampled import draw_two_piece
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
 from twinreg.analytic.gibbs import chains as gibbs_chains
 from twinreg.analytic.gibbs import converge, sweeps
@@ -106,6 +107,6 @@ def test_effective_size_is_that_of_an_autoregression():
 @pytest.mark.parametrize(("centre", "rate"), [(0.5, 0.2), (-1.0, 0.99), (-0.3, 1.0), (40.0, 60.0)])
 def test_the_compiled_draw_follows_its_density(centre, rate):
     rng, levels = np.random.default_rng(0), np.array([0.05, 0.3, 0.6, 0.95])
-    draws = np.array([sweeps.draw_two_piece.py_func(centre, rate, rng) for _ in range(20_000)])
+    draws = np.array([draw_two_piece.py_func(centre, rate, rng) for _ in range(20_000)])
     points = TwoPiece(np.array([centre * rate]), np.array([rate])).quantile(levels) / rate
     assert np.abs(z_scores(draws.reshape(4, -1, 1) < points, levels)).max() < 4.5

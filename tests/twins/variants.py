@@ -123,6 +123,28 @@ VARIANTS = {
     "laplace, collinear": (COLLINEAR, {"prior": tr.Laplace(0.5)}),
     "laplace, wide": (WIDE, {"prior": tr.Laplace(0.5), "sigma": 0.5}),
     "laplace, wide, learned": (WIDE, {"prior": tr.Laplace.learned()}),
+    "laplace, learned, beside fixed": (
+        TALL,
+        {"prior": {"x0": tr.Normal(1, 0.2), ".": tr.Laplace.learned()}},
+    ),
+    "laplace, relative, beside learned": (
+        TALL,
+        {"prior": {"x1": tr.Laplace(0.1, relative=True), ".": tr.Normal(sd=tr.HalfNormal(1))}},
+    ),
+    "elastic net": (TALL, {"prior": tr.ElasticNet(0.3, [0.2, 0.5, 1]), "weights": WEIGHTS}),
+    "elastic net, wide, learned": (
+        WIDE,
+        {"prior": tr.ElasticNet(tr.HalfNormal(2), 1, relative=True, standardize=True)},
+    ),
+    "horseshoe": (TALL, {"prior": tr.Horseshoe(0.1, 0.5), "sigma": 0.8, "intercept": None}),
+    "horseshoe, learned, odd units": (UNITS, {"prior": tr.Horseshoe.learned(1)}),
+    "horseshoe, wide, beside fixed": (
+        WIDE,
+        {
+            "prior": {"x0": tr.Flat(), "x1": tr.Normal(0, 0.5), ".": tr.Horseshoe.learned(2)},
+            "sigma": tr.SqrtInverseGamma(3, 2),
+        },
+    ),
 }
 
 

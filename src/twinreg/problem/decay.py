@@ -5,6 +5,9 @@ Along a ray, each scale is rᵉ for its own exponent e, and r → ∞. The covar
 reaches it, or else σ. The density of the log scales then falls like a power of r. That power is
 linear in the exponents until two of σ, the κ and 1 change order, so with two scales the rays whose
 exponents are −1, 0 or 1 decide everything.
+
+A slab caps a block's width. A block with polynomial tails can also reach its slab however small κ
+is, at the cost of a power of κ for each direction that does so.
 """
 
 import itertools
@@ -38,7 +41,9 @@ class Decay:
         priors: Mapping[str, ScalePrior],
         span: Callable[[NDArray[np.bool_]], Span],
     ) -> None:
-        def power(ray: Ray) -> float:
+        heavy = [block for block in blocks if block.slab and block.family.tail_index < math.inf]
+
+        def power(ray: Ray, in_tails: bool) -> float:
             total = sum(
                 e * (priors[name].upper_index if e > 0 else -priors[name].lower_index)
                 for name, e in ray.items()
@@ -46,8 +51,14 @@ class Decay:
             )
             exponents = np.empty(sum(map(len, blocks)))
             for block in blocks:
-                proper = block.family.proper
-                exponents[block.columns] = _exponent(ray, block.scale_names) if proper else np.inf
+                widths = [_exponent(ray, names) for names in block.bounds]
+                exponents[block.columns] = min(widths) if block.family.proper else np.inf
+            for block in heavy if in_tails else ():
+                kappa, slab = (_exponent(ray, names) for names in block.bounds)
+                without = span(exponents >= slab).rank
+                exponents[block.columns] = slab
+                directions = span(exponents >= slab).rank - without
+                total += block.family.tail_index * (slab - kappa) * directions
             if total == math.inf or (ray[SIGMA] < 0 and not span(exponents >= 0).exact):
                 return math.inf
             reached = int(np.isinf(exponents).sum())
@@ -58,7 +69,7 @@ class Decay:
 
         exponents = filter(any, itertools.product((-1, 0, 1), repeat=len(priors)))
         rays = [dict(zip(priors, each, strict=True)) for each in exponents]
-        self._powers = [(ray, power(ray)) for ray in rays]
+        self._powers = [(ray, power(ray, x)) for ray in rays for x in {False, bool(heavy)}]
 
     @property
     def unbounded_at_zero_noise(self) -> bool:

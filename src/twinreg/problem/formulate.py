@@ -7,9 +7,9 @@ import numpy as np
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_MIXED_COLUMNS, MAX_ORDERS
-from twinreg.problem.priors.blocks import SIGMA, Block
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
-from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal, flat_block
 from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.problem.problem import Problem
@@ -30,7 +30,9 @@ def formulate(
     if not names and stated.intercept is None:
         raise InputError("The model has no coefficients: give it a predictor or an intercept.")
     problem = apply_priors(stated, stated.columns(stats, names, terms))
-    if not (
+    if problem.family not in (FLAT, GAUSSIAN):
+        _require_one_mixture(problem, stated)
+    elif not (
         problem.scale_multiplies_all if stated.maximises_evidence else problem.shares_multiplier
     ):
         _require_solvable_mix(problem)
@@ -60,15 +62,25 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
+def _require_one_mixture(problem: Problem, stated: StatedPriors) -> None:
+    """The samplers take one block that is not Gaussian, beside any flat or Gaussian ones."""
+    titles = [block.family.title for block in problem.proper_blocks if block.family != GAUSSIAN]
+    if len(titles) > 1:
+        raise InputError(
+            f"One model cannot hold both of these {' and '.join(dict.fromkeys(titles))} priors. "
+            "Terms that are not flat or Normal must have one kind of prior, with the same "
+            "relative=, and with scales that are all numbers or all one learned scale."
+        )
+    if stated.maximises_evidence and SCALE not in problem.slopes.scale_names:
+        raise InputError(
+            f"A Normal prior's sd cannot be 'evidence' beside the {titles[0]} prior. "
+            "Give it a number or a scale prior."
+        )
+
+
 def _require_solvable_mix(problem: Problem) -> None:
     """For blocks that differ in multiplier."""
     mix = "a learned scale stands beside a fixed prior, or priors differ in relative="
-    if problem.family != GAUSSIAN:
-        raise InputError(
-            f"A {problem.family.name.title()} prior cannot be used where {mix}. That counts the "
-            "default and a Normal intercept. Use Normal(…), give the scale as a number with the "
-            'same relative= throughout, or leave the others flat, as with ".": Flat().'
-        )
     if problem.stats.p > MAX_MIXED_COLUMNS:
         raise InputError(
             f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
@@ -121,6 +133,9 @@ def _require_comparable_sizes(problem: Problem) -> None:
     for block in problem.proper_blocks:
         kappa = sum(orders[name] for name in block.scale_names if np.isfinite(orders[name]))
         sizes = np.append(sizes, np.log10(block.shape.widths) + kappa + columns[block.columns])
+        if block.slab:
+            kappa = sum(orders[name] for name in block.slab.scale_names)
+            sizes = np.append(sizes, np.log10(block.slab.widths) + kappa + columns[block.columns])
     sizes, means = sizes[np.isfinite(sizes)], np.log10(np.abs(problem.prior_mean)) + columns
     if len(sizes) and max(sizes.max(), means.max(initial=-np.inf)) - sizes.min() > MAX_ORDERS:
         raise InputError(

@@ -143,6 +143,12 @@ class Problem:
         return self.blocks[self.has_intercept]
 
     @property
+    def slope_names(self) -> list[str]:
+        """Those of `slopes`."""
+        names = self.coef_names
+        return [names[j] for j in self.slopes.columns]
+
+    @property
     def family(self) -> Family:
         """The family whose module, in each twin, takes this problem."""
         return self.slopes.family
@@ -231,7 +237,7 @@ class Problem:
         return replace(join_blocks(blocks), family=self.family, scale_names=names)
 
     def penalty(self, scales: Scales) -> Any:
-        """The `L1` or `L2` whose minimiser is the mode given these scales, in the data's units.
+        """The penalty whose minimiser is the mode given these scales, in the data's units.
 
         It covers the slopes. With a Normal intercept, an L2 covers all the coefficients in their
         order, and an L1 holds the intercept's part in `.intercept`. That part acts on α.
@@ -241,12 +247,11 @@ class Problem:
         if self.noise_free:
             return self.family.penalty(lam, lam)
         blocks = [block for block in self.blocks[first:] if block.family.proper]
+        strengths = [block.strength(scales) for block in blocks]
         if any(block.family != self.family for block in blocks):
             raise InputError(
-                "The slopes' priors are of different families, so no single L1 or L2 has their "
-                "mode."
+                "The slopes' priors are of different families, so no single penalty has their mode."
             )
-        strengths = [block.strength(scales) for block in blocks]
         if any(strength.ndim == 2 for strength in strengths):
             lam = np.diag(lam)
         for block, strength in zip(blocks, strengths, strict=True):
@@ -257,7 +262,12 @@ class Problem:
         intercept = None
         if self.has_intercept and (block := self.blocks[0]).family.proper:
             intercept = block.family.penalty(block.strength(scales), block.mean)
-        return self.family.penalty(lam, self.prior_mean[first:], intercept)
+        penalty = self.family.penalty(lam, self.prior_mean[first:], intercept)
+        if (slab := self.slopes.slab) is None:
+            return penalty
+        lam2 = np.zeros(len(self.names))
+        lam2[self.slopes.columns - first] = (scales[SIGMA] / slab.at(scales)) ** 2
+        return self.family.with_slab(penalty, lam2)
 
     # Degrees of freedom, and the posterior's behaviour at σ = 0 and at infinity
 
@@ -313,7 +323,7 @@ class Problem:
         """Whether the posterior has unbounded mass at σ = 0, which needs y in the span of X."""
         if self.sigma.known or not self.system.exact:
             return False
-        if not self.shares_multiplier:
+        if not self.shares_multiplier or self.slopes.slab:
             return self.decay.unbounded_at_zero_noise
         # The prior vanishes like σ^index at 0, against the likelihood's σ^(−degrees of freedom).
         index, relative = self.sigma.lower_index, self.merged_prior.relative
@@ -327,10 +337,11 @@ class Problem:
     @cached_property
     def tails(self) -> TailIndices:
         """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
-        if not self.shares_multiplier:
-            tail, kappas = self.decay.tail, [block.scale_names for block in self.proper_blocks]
-            identified = min(tail(kappa, [SIGMA]) for kappa in kappas)
-            return TailIndices(tail([SIGMA]), tail([SCALE]), identified, min(map(tail, kappas)))
+        if not self.shares_multiplier or self.slopes.slab:
+            tail, bounds = self.decay.tail, [block.bounds for block in self.proper_blocks]
+            identified = min(tail(*each, [SIGMA]) for each in bounds)
+            unidentified = min(tail(*each) for each in bounds)
+            return TailIndices(tail([SIGMA]), tail([SCALE]), identified, unidentified)
         k, a = self.marginal_df - self.residual_df, self.scale.upper_index
         of_sigma = math.inf if self.noise_free else self.sigma.upper_index + self.marginal_df
         if not self.merged_prior.relative:

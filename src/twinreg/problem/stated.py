@@ -54,7 +54,7 @@ class StatedPriors:
             prior = ByTerm(prior)
         if not isinstance(prior, Prior | None):
             raise InputError(
-                "prior must be Flat(), Normal(…), Laplace(…) or a dict of those by term, "
+                "prior must be Flat(), Normal(…), another prior or a dict of those by term, "
                 f"not {prior!r:.60}."
             )
         if sigma is None:

@@ -1,5 +1,6 @@
 """Different priors for different terms or columns."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +28,7 @@ class ByTerm(Prior):
         for name, prior in self.priors.items():
             if not isinstance(prior, Prior) or isinstance(prior, ByTerm):
                 raise InputError(
-                    f"The prior of {name!r} must be Flat(), Normal(…) or Laplace(…), "
+                    f"The prior of {name!r} must be Flat(), Normal(…) or another prior, "
                     f"not {prior!r:.60}."
                 )
         object.__setattr__(self, "priors", ByName({str(k): v for k, v in self.priors.items()}))
@@ -90,24 +91,32 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
     for key, values in dicts.items():
         chosen = columns_named(values, columns.names, columns.terms)
         changes[key] = {columns.names[j]: values[name] for name in chosen for j in chosen[name]}
+    if not changes:
+        return prior
     means = changes.pop("mean", None)
     if means is not None:
         prior = replace(prior, mean=dict.fromkeys(columns.names, 0.0) | means)  # type: ignore[type-var]
-    for key, widths in changes.items():
-        if len(widths) == len(columns.names):
-            return replace(prior, **{key: widths})  # type: ignore[type-var]
-        if without := [name for name in means or () if name not in widths]:
-            raise InputError(f"The prior gives {listing(without)} a mean, but no {key}. Add one.")
-        mean = in_column_order("The prior's mean", getattr(prior, "mean", 0.0), columns.names)
-        own = [{"mean": x} if hasattr(prior, "mean") else {} for x in mean]
-        return ByTerm(
-            {
-                name: replace(prior, **{key: widths[name]}, **own[j])  # type: ignore[type-var]
-                for j, name in enumerate(columns.names)
-                if name in widths
-            }
-        )
-    return prior
+    partial = {key: x for key, x in changes.items() if len(x) < len(columns.names)}
+    prior = replace(prior, **{key: changes[key] for key in changes.keys() - partial})  # type: ignore[type-var]
+    if not partial:
+        return prior
+    given = {**partial, "mean": means or {}}
+    for (key, widths), (other, values) in itertools.product(partial.items(), given.items()):
+        if without := [name for name in values if name not in widths]:
+            raise InputError(
+                f"The prior gives {listing(without)} a {other}, but no {key}. Add one."
+            )
+    for key, value in vars(prior).items():
+        if key not in partial and isinstance(value, ByName | tuple):
+            each = in_column_order(f"The prior's {key}", value, columns.names)
+            changes[key] = dict(zip(columns.names, each, strict=True))
+    return ByTerm(
+        {
+            name: replace(prior, **{key: values[name] for key, values in changes.items()})  # type: ignore[type-var]
+            for name in columns.names
+            if all(name in widths for widths in partial.values())
+        }
+    )
 
 
 def columns_named(

@@ -13,7 +13,7 @@ from twinreg.common.errors import InputError, positive, whole
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import Block, Family
 from twinreg.problem.priors.penalties import (
-    Penalty,
+    SimplePenalty,
     checked_strength,
     finite_values,
     is_matrix,
@@ -33,7 +33,7 @@ WEAK = "weak"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class L2(Penalty):
+class L2(SimplePenalty):
     """(β − c)ᵀΛ(β − c), added to the residual sum of squares.
 
     Attributes:
@@ -85,12 +85,12 @@ class L2(Penalty):
 class GaussianFamily(Family):
     """ξ ~ N(0, 1). A block with the covariance Σ stands for ridge at Λ = σ²Σ⁻¹."""
 
-    name, variance = "gaussian", 1.0
+    name, title, variance = "gaussian", "Normal", 1.0
 
-    def log_density(self, xi: Array) -> Array:
+    def log_density(self, xi: Array, rho: Any = 0.0) -> Array:
         return -(xi**2 + math.log(2 * math.pi)) / 2
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...], rho: Any = 0.0) -> Array:
         return rng.standard_normal(size)
 
     def strength(self, sigma: float, kappa: float, shape: Shape) -> Array:
@@ -106,12 +106,12 @@ class GaussianFamily(Family):
 class FlatFamily(Family):
     """p(ξ) = 1. It is improper, and stands for no penalty."""
 
-    name, variance, proper = "flat", math.inf, False
+    name, title, variance, proper = "flat", "flat", math.inf, False
 
-    def log_density(self, xi: Array) -> Array:
+    def log_density(self, xi: Array, rho: Any = 0.0) -> Array:
         return np.zeros_like(xi)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...], rho: Any = 0.0) -> Array:
         raise TypeError("A flat prior has no draws.")
 
     def strength(self, sigma: float, kappa: float, shape: Shape) -> Array:

@@ -12,7 +12,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import Family
 from twinreg.problem.priors.gaussian import L2, Flat
 from twinreg.problem.priors.penalties import (
-    Penalty,
+    SimplePenalty,
     checked_strength,
     is_zero,
     known_tool,
@@ -26,7 +26,7 @@ from twinreg.problem.priors.values import in_column_order, show
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class L1(Penalty):
+class L1(SimplePenalty):
     """Σ λ_j |β_j|, added to the residual sum of squares.
 
     Attributes:
@@ -67,12 +67,12 @@ class L1(Penalty):
 class LaplaceFamily(Family):
     """p(ξ) = exp(−|ξ|)/2. A coefficient with the scale b stands for the lasso at λ = 2σ²/b."""
 
-    name, variance = "laplace", 2.0
+    name, title, variance = "laplace", "Laplace", 2.0
 
-    def log_density(self, xi: Array) -> Array:
+    def log_density(self, xi: Array, rho: Any = 0.0) -> Array:
         return -np.abs(xi) - math.log(2)
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+    def draw(self, rng: np.random.Generator, size: tuple[int, ...], rho: Any = 0.0) -> Array:
         return rng.laplace(size=size)
 
     def strength(self, sigma: float, kappa: float, shape: Shape) -> Array:

@@ -16,15 +16,30 @@ TOOLS = ("sklearn", "statsmodels", "glmnet")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Penalty:
-    """A term that is added to the residual sum of squares, with the strength `lam`."""
-
-    lam: Any
+    """A term that is added to the residual sum of squares."""
 
     title: ClassVar[str]
 
     def cost(self, beta: Array, names: Sequence[str]) -> Array:
         """The penalty at each β along the last axis, for columns with these names."""
         raise NotImplementedError
+
+    def _key(self) -> tuple[Any, ...]:
+        values = (getattr(self, field.name) for field in fields(self))
+        return tuple((v.shape, v.tobytes()) if isinstance(v, np.ndarray) else v for v in values)
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and other._key() == self._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SimplePenalty(Penalty):
+    """A penalty with one strength, `lam`."""
+
+    lam: Any
 
     def to_tool(self, name: str, n: int | None = None, y_sd: float | None = None) -> float:
         """The value that gives the same fit in "sklearn", "statsmodels" or "glmnet".
@@ -51,16 +66,6 @@ class Penalty:
     def _tool_ratio(name: str, n: int | None, y_sd: float | None) -> tuple[float, int]:
         """The tool's value over λ, as a fraction: 1/n would be rounded before it is used."""
         raise NotImplementedError
-
-    def _key(self) -> tuple[Any, ...]:
-        values = (getattr(self, field.name) for field in fields(self))
-        return tuple((v.shape, v.tobytes()) if isinstance(v, np.ndarray) else v for v in values)
-
-    def __eq__(self, other: Any) -> bool:
-        return type(other) is type(self) and other._key() == self._key()
-
-    def __hash__(self) -> int:
-        return hash(self._key())
 
     def __repr__(self) -> str:
         name = fields(self)[1].name
@@ -95,11 +100,11 @@ def finite_values(name: str, value: Any, ndim: int) -> Any:
     return value
 
 
-def checked_strength(lam: Any, ndim: int) -> Any:
-    lam = finite_values("lam", lam, ndim)
-    table = _table("lam", lam)
+def checked_strength(lam: Any, ndim: int, name: str = "lam") -> Any:
+    lam = finite_values(name, lam, ndim)
+    table = _table(name, lam)
     if ((table if table.ndim == 1 else np.diag(table)) < 0).any():
-        raise InputError(f"lam must be 0 or more, not {show(lam)}.")
+        raise InputError(f"{name} must be 0 or more, not {show(lam)}.")
     if table.ndim == 2:
         _require_symmetric("A matrix lam", table)
     return lam

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError, listing, positive
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Slab
 from twinreg.problem.priors.penalties import map_values
 from twinreg.problem.priors.scales import Known, ScalePrior
 from twinreg.problem.priors.shapes import Dense, Diagonal, Shape
@@ -54,6 +54,16 @@ class Prior:
         """Before any standardising, and apart from `_scale`. An infinite width means flat."""
         return np.zeros(len(columns.names)), Diagonal(np.full(len(columns.names), np.inf))
 
+    def _slab(self, columns: Columns) -> Slab | None:
+        """In the data's units. A prior that has one leaves no column flat."""
+        return None
+
+    def _units(self, columns: Columns) -> Array:
+        """What the widths are divided by: the s_j if standardised, and otherwise 1."""
+        if not self.standardize:
+            return np.ones(len(columns.names))
+        return column_spreads(columns.stats, columns.names, columns.intercept, columns.chosen)
+
     @property
     def maximises_evidence(self) -> bool:
         return bool(self._width == EVIDENCE)
@@ -83,9 +93,7 @@ class Prior:
         if flat.all():
             return [], {}
         if self.standardize:
-            spreads = column_spreads(
-                columns.stats, columns.names, columns.intercept, columns.chosen
-            )
+            spreads = self._units(columns)
             diagonal = isinstance(shape, Diagonal)
             shape = (
                 Diagonal(shape.widths / spreads)
@@ -96,7 +104,9 @@ class Prior:
             shape = Diagonal(shape.widths[~flat])
         scales = {} if self._scale is None else {SCALE: self._scale}
         multipliers = (*scales, SIGMA) if self.relative else tuple(scales)
-        block = Block(positions[~flat], self.family, mean[~flat], shape, multipliers)
+        block = Block(
+            positions[~flat], self.family, mean[~flat], shape, multipliers, self._slab(columns)
+        )
         return [block], scales
 
     def _strengths(self, sigma: float, widths: Any) -> Any:
@@ -135,7 +145,11 @@ class Prior:
             text, clause = "τ", f", τ ~ {self._width}"
         else:
             text, clause = show(self._width), ""
-        return f"{text}{'·σ' * self.relative}{'/sⱼ' * self.standardize}", clause
+        return text + self._units_text, clause
+
+    @property
+    def _units_text(self) -> str:
+        return "·σ" * self.relative + "/sⱼ" * self.standardize
 
     def __repr__(self) -> str:
         given = [f.name for f in fields(self) if getattr(self, f.name) != f.default]  # type: ignore[arg-type]
@@ -168,4 +182,18 @@ def checked_width(name: str, value: Any) -> Any:
     width = freeze(name, value)
     if not (numbers_in(width) > 0).all():
         raise InputError(f"{name} must be positive, not {show(width)}.")
+    return width
+
+
+def finite_width(name: str, value: Any, limit: str, learnable: bool = False) -> Any:
+    """Finite numbers, or if `learnable` a scale prior. `limit` is what to use for infinity."""
+    if isinstance(value, str) or (isinstance(value, ScalePrior) and not learnable):
+        forms = "numbers or a scale prior, such as HalfCauchy(1)" if learnable else "numbers"
+        raise InputError(f"{name} must be {forms}, not {value!r:.60}.")
+    width = checked_width(name, value)
+    if not isinstance(width, ScalePrior) and np.isinf(numbers_in(width)).any():
+        raise InputError(
+            f"{name} must be finite. Use {limit}, or give some terms their own prior, as in "
+            'prior={"x": Flat(), ".": …}.'
+        )
     return width

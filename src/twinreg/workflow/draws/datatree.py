@@ -15,7 +15,7 @@ from twinreg.common.errors import InputError, suggestion, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.blocks import LOCAL_SCALE, SIGMA
 from twinreg.problem.priors.gaussian import Flat
 from twinreg.problem.problem import Problem
 from twinreg.workflow.data.dataset import Dataset
@@ -96,6 +96,9 @@ class TreePlan:
                 groups["posterior"][name] = xr.Variable(sample, draws.scales[name])
             if prior.known:
                 groups["constant_data"][name] = xr.Variable((), prior.typical)
+        if LOCAL_SCALE in draws.scales:
+            local = xr.Variable((*sample, "shrunk"), draws.scales[LOCAL_SCALE])
+            groups["posterior"][LOCAL_SCALE] = local
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
@@ -114,6 +117,7 @@ class TreePlan:
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
+        indexes["shrunk"] = pd.Index(problem.slope_names, dtype=object)
         if lazy.rows is not None:
             indexes["obs"], per_row = self.labels, sample | {"obs": len(lazy.rows)}
             groups["observed_data"]["y"] = xr.Variable("obs", lazy.rows.y.copy())

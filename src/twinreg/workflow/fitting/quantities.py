@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 from scipy.optimize import elementwise
 
-from twinreg.analytic.bayesian_lasso.solution import Empirical
+from twinreg.analytic.gibbs.solution import Empirical
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.solution import Distributions, Draws

@@ -1,6 +1,7 @@
 """Choosing λ by the error on held-out rows."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -9,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from twinreg.analytic.penalised.grid import best_index, default_grid, extend
-from twinreg.analytic.penalised.procedure import Kind
+from twinreg.analytic.penalised.procedure import Kind, Procedure
 from twinreg.analytic.penalised.scoring import FoldErrors
 from twinreg.common.errors import InputError, warn, whole
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
-from twinreg.problem.priors.gaussian import L2
-from twinreg.problem.priors.laplace import L1
+from twinreg.problem.priors.elastic_net import checked_ratio
 from twinreg.problem.priors.penalties import lam_values
 from twinreg.problem.stats.accumulate import require_workable_sizes
+from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.workflow.display.facts import Facts, rows_text, title
 from twinreg.workflow.display.printed import Printed
 from twinreg.workflow.display.rounding import counted
@@ -68,7 +69,9 @@ class CrossValidation(Printed):
             ("held out", self.scheme + "; each fit standardised anew" * fit.procedure.standardize),
             ("grid", f"{counted(len(lams), 'value')} of λ, {lams.min():.3g} to {lams.max():.3g}"),
         ]
-        return f"Cross-validated {fit.procedure.kind}: {title(fit.design)}", facts, self._table()
+        if fit.procedure.shares:
+            facts.append(("l1_ratio", f"{fit.procedure.shares[0]:.4g}"))
+        return f"Cross-validated {fit.procedure.title}: {title(fit.design)}", facts, self._table()
 
     def _table(self) -> pd.DataFrame:
         rows = [int(np.argmax(self.lams == lam)) for lam in (self.best, self.best_1se)]
@@ -76,7 +79,7 @@ class CrossValidation(Printed):
             {"lam": self.lams[rows], "mse": self.mse[rows], "se": self.se[rows]},
             index=["best", "best_1se"],
         )
-        if self.fit.procedure.kind == "lasso":
+        if self.fit.procedure.kind != "ridge":
             slopes = self.path_values[rows, int(self.fit.design.intercept) :]
             table["nonzero"] = np.count_nonzero(slopes, axis=1)
         return table
@@ -89,6 +92,7 @@ def cross_validate(
     *,
     cv: Any = 10,
     lams: Any = None,
+    l1_ratio: float | None = None,
     seed: int = 0,
     weights: Any = None,
     intercept: bool = True,
@@ -100,58 +104,73 @@ def cross_validate(
     Each training set is fitted with the λ given, centred and standardised on its own rows.
 
     Args:
-        penalty: "ridge" or "lasso".
+        penalty: "ridge", "lasso" or "elastic_net".
         cv: a number of folds, "loo", a held-out fraction, or an iterable of (train, test), which
             are positions among the rows as given, before any is dropped.
         lams: the values to try. By default 100 are chosen from the data, and more are added if
             the best lies at an end.
+        l1_ratio: r, in the elastic net's λ(r‖β‖₁ + (1 − r)‖β‖₂²/2). As in scikit-learn, its
+            effect depends on the data's units. The default is an even mix in any units.
         seed: for assigning rows to folds.
     """
-    if penalty not in ("ridge", "lasso"):
-        raise InputError(f"penalty must be 'ridge' or 'lasso', not {penalty!r:.60}.")
+    if penalty not in ("ridge", "lasso", "elastic_net"):
+        raise InputError(f"penalty must be 'ridge', 'lasso' or 'elastic_net', not {penalty!r:.60}.")
+    if l1_ratio is not None and penalty != "elastic_net":
+        raise InputError(f"l1_ratio is for penalty='elastic_net', not {penalty!r}.")
+    ratio = None if l1_ratio is None else checked_ratio("l1_ratio", l1_ratio)
     given = None if lams is None else np.atleast_1d(lam_values("lams", lams))
     seed = whole("seed", seed, least=0)
     data, procedure = open_data(penalty, X, y, weights, intercept, standardize, reading)
     if not data.design.names:
         raise InputError("The model has no slopes to penalise: give it a predictor.")
-    splits = split(data, procedure, cv, seed)
+    splits = split(data, cv, seed)
     require_workable_sizes(total := splits.total)
     penalty_scales(procedure, total, data.design)
-    path = procedure.path(total)
+    if penalty == "elastic_net":
+        shares = _even_shares(procedure, total) if ratio is None else (ratio, (1 - ratio) / 2)
+        procedure = replace(procedure, shares=shares)
+    path, score = procedure.path(total), partial(_score, splits, procedure)
     if given is None:
-        table = _score(splits, default_grid(procedure, total, path))
-        table = extend(table, partial(_score, splits))
+        table = score(default_grid(procedure, total, path))
+        table = extend(table, score)
         order = np.arange(table.shape[1])
     else:
         increasing, order = np.unique(given, return_inverse=True)
-        table, order = _score(splits, increasing[::-1].copy()), len(increasing) - 1 - order
+        table, order = score(increasing[::-1].copy()), len(increasing) - 1 - order
     decreasing, mse, se = table
     best = best_index(mse)
     if given is not None:
         _warn_at_edge(decreasing, best)
     best_1se = int(np.argmax(mse <= mse[best] + np.nan_to_num(se[best])))
     slopes = path.at(decreasing)
-    chosen = (L2 if penalty == "ridge" else L1)(decreasing[best])
     return CrossValidation(
         lams=decreasing[order],
         mse=mse[order],
         se=se[order],
         best=float(decreasing[best]),
         best_1se=float(decreasing[best_1se]),
-        fit=make_fit(data, procedure, total, slopes[best], chosen),
+        fit=make_fit(data, procedure, total, slopes[best], procedure.penalty(decreasing[best])),
         scheme=splits.title,
         path_values=procedure.coefficients(total, slopes)[order],
     )
 
 
-def _score(splits: Splits, lams: Array) -> Array:
+def _even_shares(procedure: Procedure, total: SufficientStats) -> tuple[float, float]:
+    """r and (1 − r)/2 that act as r = ½ would if y and the typical column had unit spread."""
+    squares = total.sums_of_squares(procedure.intercept)
+    columns = (squares[:-1] / procedure.spreads(total) ** 2)[squares[:-1] > 0]
+    unit = math.sqrt(squares[-1] / np.median(columns)) if len(columns) and squares[-1] else 1.0
+    return unit / (1 + unit), 0.5 / (1 + unit)
+
+
+def _score(splits: Splits, procedure: Procedure, lams: Array) -> Array:
     with progress("Cross-validating", splits.folds) as advance:
 
         def reported(errors: FoldErrors) -> FoldErrors:
             advance(errors.folds)
             return errors
 
-        errors = reduce(add, map(reported, splits.errors(lams)))
+        errors = reduce(add, map(reported, splits.errors(procedure, lams)))
     return np.array([lams, errors.mean, errors.standard_error])
 
 

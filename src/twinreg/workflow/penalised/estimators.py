@@ -1,4 +1,4 @@
-"""Least squares, ridge and the lasso, from a formula and a table or from arrays."""
+"""Least squares, ridge, the lasso and the elastic net, from a formula and a table or from arrays."""
 
 import math
 from dataclasses import replace
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from twinreg.analytic.penalised.elastic_net import solve_elastic_net
 from twinreg.analytic.penalised.lasso import MAX_GAP, checked_gap, duality_gap, solve_lasso
 from twinreg.analytic.penalised.procedure import Kind, Procedure
 from twinreg.analytic.penalised.ridge import solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
 from twinreg.common.errors import InputError, is_number, warn, whole
 from twinreg.common.types import Array
+from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.problem.priors.prior import column_spreads
@@ -122,7 +124,7 @@ def lasso(
     if budget is not None:
         lam, slopes = procedure.path(stats).constrained(float(budget))
         penalty = L1(lam)
-    lams = in_column_order("lam", penalty.lam, data.design.names) * spreads
+    lams = _strengths(penalty, data.design, spreads)[0]
     if not lams.any() and not stats.system(procedure.intercept).full_rank:
         _warn_not_unique(stats, data.design, "‖β‖₁")
     if method == "subgradient":
@@ -132,6 +134,51 @@ def lasso(
     R, z = procedure.lasso_system(stats)
     solution = solve_lasso(R, z, lams, procedure.gram(stats, R), norm_weights=spreads)
     return make_fit(data, procedure, stats, solution.coef, penalty, solution.gap)
+
+
+def elastic_net(
+    X: Any = None,
+    y: Any = None,
+    lam1: Any = None,
+    lam2: Any = None,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    **reading: Any,
+) -> Fit:
+    """Minimise RSS + λ₁‖β‖₁ + λ₂‖β‖₂², the mode under `ElasticNet(2σ²/λ₁, σ/√λ₂)`.
+
+    See `least_squares` for the other arguments.
+
+    Args:
+        lam1, lam2: λ₁ and λ₂, in any form that `L1L2` takes. Or give an `L1L2` as `lam1`.
+    """
+    if lam1 is None or isinstance(lam1, L1L2) != (lam2 is None):
+        raise InputError("Give both lam1 and lam2, or one L1L2. cross_validate can choose them.")
+    penalty = lam1 if isinstance(lam1, L1L2) else L1L2(lam1, lam2)
+    if penalty.intercept is not None:
+        raise InputError("The elastic net never penalises the intercept: pass lam1 and lam2.")
+    data, procedure = open_data("elastic_net", X, y, weights, intercept, standardize, reading)
+    stats = data.refined_stats(always=False)
+    spreads = penalty_scales(procedure, stats, data.design)
+    l1, l2 = _strengths(penalty, data.design, spreads)
+    if not l1.any():  # Every column is then active, which ridge's solver takes in one step.
+        slopes, unique = solve_ridge(stats.system(procedure.intercept), l2)
+        if not unique:
+            _warn_not_unique(stats, data.design, "norm")
+        return make_fit(data, procedure, stats, slopes, penalty)
+    R, z = procedure.lasso_system(stats)
+    solution = solve_elastic_net(R, z, l1, l2, procedure.gram(stats, R))
+    return make_fit(data, procedure, stats, solution.coef, penalty, solution.gap)
+
+
+def _strengths(penalty: L1 | L1L2, design: "Design", spreads: Array) -> tuple[Array, Array]:
+    """λ₁ and λ₂ for each slope, in the data's units."""
+    if isinstance(penalty, L1):
+        return in_column_order("lam", penalty.lam, design.names) * spreads, 0 * spreads
+    lam1 = in_column_order("lam1", penalty.lam1, design.names)
+    return lam1 * spreads, in_column_order("lam2", penalty.lam2, design.names) * spreads**2
 
 
 def _by_subgradient(
@@ -176,14 +223,15 @@ def make_fit(
     procedure: Procedure,
     stats: SufficientStats,
     slopes: Array,
-    penalty: L1 | L2 | None,
+    penalty: L1 | L2 | L1L2 | None,
     gap: float | None = None,
     history: Array | None = None,
 ) -> Fit:
-    """The Fit with these slopes. A lasso's duality gap is computed unless it is given."""
-    if isinstance(penalty, L1) and gap is None:
-        lam = in_column_order("lam", penalty.lam, data.design.names) * procedure.spreads(stats)
-        gap = checked_gap(*procedure.lasso_system(stats), lam, slopes)
+    """The Fit with these slopes. A duality gap is computed unless it is given or this is ridge."""
+    if isinstance(penalty, L1 | L1L2) and gap is None:
+        lam1, lam2 = _strengths(penalty, data.design, procedure.spreads(stats))
+        if isinstance(penalty, L1) or lam1.any():
+            gap = checked_gap(*procedure.lasso_system(stats), lam1, slopes, lam2)
     values = procedure.coefficients(stats, slopes)
     return Fit(data.design, data.dropped, procedure, stats, values, penalty, gap, history)
 

@@ -1,4 +1,4 @@
-"""The result of least squares, ridge or the lasso."""
+"""The result of least squares, ridge, the lasso or the elastic net."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import pandas as pd
 
 from twinreg.analytic.penalised.procedure import Procedure
 from twinreg.common.types import Array
+from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.problem.problem import INTERCEPT
@@ -34,8 +35,8 @@ class Fit(Printed):
         coef_values: `coef` as a plain array.
         penalty: as stated, or as found from a budget. If `standardize`, it acts on s_jβ_j.
             None where a budget of 0 needs an infinite λ.
-        gap: for the lasso, the duality gap: a bound on how far the objective is above its
-            minimum, as a fraction of its value with every slope at 0.
+        gap: for the lasso and the elastic net, the duality gap: a bound on how far the objective
+            is above its minimum, as a fraction of its value with every slope at 0.
         history: for the subgradient solver, the objective at the start and after every step.
     """
 
@@ -44,13 +45,13 @@ class Fit(Printed):
     procedure: Procedure
     stats: SufficientStats
     coef_values: Array
-    penalty: L1 | L2 | None
+    penalty: L1 | L2 | L1L2 | None
     gap: float | None = None
     history: Array | None = None
 
     @property
     def lam(self) -> Any:
-        """λ, in RSS + λ‖β‖₂² or RSS + λ‖β‖₁."""
+        """λ, in RSS + λ‖β‖₂² or RSS + λ‖β‖₁. For the elastic net, λ₁ + 2λ₂."""
         return math.inf if self.penalty is None else self.penalty.lam
 
     @property
@@ -91,7 +92,7 @@ class Fit(Printed):
     def _shown(self) -> tuple[str, Facts, pd.DataFrame]:
         name, facts = "Least squares", [("rows", rows_text(self.n, self.design, self.dropped))]
         if self.penalty != L2(0.0):
-            name = self.procedure.kind.capitalize()
+            name = self.procedure.title.capitalize()
             clause = ", on standardised columns" * self.procedure.standardize
             facts.append(("penalty", f"{self.penalty or 'infinite'}{clause}"))
         facts.append(("RSS", f"{self.rss:.6g}"))

@@ -38,65 +38,68 @@ class Splits:
     Attributes:
         total: the sufficient statistics of all the rows.
         folds: how many errors each λ gets.
-        errors: those errors, given decreasing values of λ.
+        errors: those errors, given a procedure and decreasing values of λ.
     """
 
     title: str
     total: SufficientStats
     folds: int
-    errors: Callable[[Array], Iterator[scoring.FoldErrors]]
+    errors: Callable[[Procedure, Array], Iterator[scoring.FoldErrors]]
 
 
-def split(data: Dataset, procedure: Procedure, cv: Any, seed: int) -> Splits:
+def split(data: Dataset, cv: Any, seed: int) -> Splits:
     """The splits that `cv` describes, in any form that `cross_validate` takes."""
     if isinstance(cv, str):
         if cv == "loo":
-            return _leave_one_out(data, procedure)
+            return _leave_one_out(data)
     elif is_number(cv):
         if isinstance(cv, Integral) and int(cv) >= 2:
-            return _k_folds(data, procedure, int(cv), seed)
+            return _k_folds(data, int(cv), seed)
         if _MIN_FRACTION <= cv <= 1 - _MIN_FRACTION:
-            return _held_out(data, procedure, float(cv), seed)
+            return _held_out(data, float(cv), seed)
     elif isinstance(cv, Iterable):
-        return _given_splits(data, procedure, cv)
+        return _given_splits(data, cv)
     raise InputError(
         "cv must be a number of folds (2 or more), 'loo', a held-out fraction such as 0.2, or "
         f"(train, test) indices such as splitter.split(X), not {cv!r:.60}."
     )
 
 
-def _k_folds(data: Dataset, procedure: Procedure, count: int, seed: int) -> Splits:
+def _k_folds(data: Dataset, count: int, seed: int) -> Splits:
     parts = []
     if count <= _MANY_FOLDS or count <= (n := data.stats.n):
         parts = list(stats_by_group(data.chunks(), random_folds(count, seed)).values())
         n = sum(part.n for part in parts)
     if n < count:
         raise InputError(f"{count:,} folds need {count:,} rows, but there are {n:,}: use cv='loo'.")
-    return _from_partition(f"{count:,} folds", procedure, parts)
+    return _from_partition(f"{count:,} folds", parts)
 
 
-def _from_partition(title: str, procedure: Procedure, parts: list[SufficientStats]) -> Splits:
+def _from_partition(title: str, parts: list[SufficientStats]) -> Splits:
     partition = Partition(parts)
     return Splits(
         title,
         partition.merged(),
         len(parts),
-        lambda lams: scoring.fold_errors(procedure, partition.folds(), lams),
+        lambda procedure, lams: scoring.fold_errors(procedure, partition.folds(), lams),
     )
 
 
-def _leave_one_out(data: Dataset, procedure: Procedure) -> Splits:
+def _leave_one_out(data: Dataset) -> Splits:
     _require_repeatable(data, "Leave-one-out")
     total = data.stats
     if total.n < 2:
         raise InputError("Leave-one-out needs at least 2 rows, but there is 1.")
-    errors = partial(scoring.refitted_loo_errors, procedure, data.chunks)
-    if procedure.kind == "ridge" and not procedure.standardize:
-        errors = partial(scoring.ridge_loo_errors, procedure, total, data.chunks)
+
+    def errors(procedure: Procedure, lams: Array) -> Iterator[scoring.FoldErrors]:
+        if procedure.kind == "ridge" and not procedure.standardize:
+            return scoring.ridge_loo_errors(procedure, total, data.chunks, lams)
+        return scoring.refitted_loo_errors(procedure, data.chunks, lams)
+
     return Splits("each row in turn", total, total.n, errors)
 
 
-def _held_out(data: Dataset, procedure: Procedure, fraction: float, seed: int) -> Splits:
+def _held_out(data: Dataset, fraction: float, seed: int) -> Splits:
     _require_repeatable(data, "A held-out split")
     parts = stats_by_group(data.chunks(), random_split(fraction, seed))
     if len(parts) < 2:
@@ -105,18 +108,17 @@ def _held_out(data: Dataset, procedure: Procedure, fraction: float, seed: int) -
             "none on one side: choose a fraction nearer 0.5, or cv='loo'."
         )
     select = partial(random_split, fraction, seed)
-    return _one_split(data, procedure, parts[0] + parts[1], parts[0], parts[1], select)
+    return _one_split(data, parts[0] + parts[1], parts[0], parts[1], select)
 
 
 def _one_split(
     data: Dataset,
-    procedure: Procedure,
     total: SufficientStats,
     train: SufficientStats,
     test: SufficientStats,
     selector: Callable[[], Selector],
 ) -> Splits:
-    def errors(lams: Array) -> Iterator[scoring.FoldErrors]:
+    def errors(procedure: Procedure, lams: Array) -> Iterator[scoring.FoldErrors]:
         select = selector()
         rows = (chunk[select(chunk)[1]] for chunk in data.chunks() if len(chunk))
         return scoring.holdout_errors(procedure, train, rows, lams)
@@ -124,7 +126,7 @@ def _one_split(
     return Splits(f"{counted(test.n, 'row')}, once", total, test.n, errors)
 
 
-def _given_splits(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Splits:
+def _given_splits(data: Dataset, cv: Iterable[Any]) -> Splits:
     _require_repeatable(data, "Checking your splits")
     n = len(data.rows) if data.in_memory else data.stats.n
     size = n + data.dropped.incomplete + data.dropped.zero_weight
@@ -135,7 +137,7 @@ def _given_splits(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Spl
     if len(pairs) > 1 and _is_partition(pairs, size):
         parts = stats_by_group(data.chunks(), given_groups([test for _, test in pairs]))
         if len(parts) > 1:
-            return _from_partition(title, procedure, list(parts.values()))
+            return _from_partition(title, list(parts.values()))
 
     def batches() -> Iterator[list[Fold]]:
         for start in range(0, len(pairs), _SPLITS_PER_PASS):
@@ -152,9 +154,9 @@ def _given_splits(data: Dataset, procedure: Procedure, cv: Iterable[Any]) -> Spl
         raise InputError("No split has a usable test row: they are incomplete or have weight 0.")
     if len(pairs) == 1:
         train, test = first[0].train(), first[0].test
-        return _one_split(data, procedure, data.stats, train, test, partial(given_groups, pairs[0]))
+        return _one_split(data, data.stats, train, test, partial(given_groups, pairs[0]))
 
-    def errors(lams: Array) -> Iterator[scoring.FoldErrors]:
+    def errors(procedure: Procedure, lams: Array) -> Iterator[scoring.FoldErrors]:
         folds = batches() if len(pairs) > _SPLITS_PER_PASS else [first]
         return scoring.fold_errors(procedure, folds, lams)
 

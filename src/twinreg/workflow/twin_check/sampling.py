@@ -97,6 +97,6 @@ def _sample(
     run = models.sample(
         model.problem, settings, _fitted_data(model).rows if form == "textbook" else None
     )
-    scales = {name: values.reshape(chains, draws) for name, values in run.points.scales.items()}
+    scales = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in run.points.scales.items()}
     sampled = Draws(run.points.beta.reshape(chains, draws, -1), scales)
     return plan.tree(sampled, seed, run.statistics), run

@@ -10,10 +10,11 @@ import numpy as np
 
 from twinreg.common.types import Array
 
-from ..bayesian_lasso.evidence import importance_sample
-from ..bayesian_lasso.expectation_propagation import propagate
-from ..bayesian_lasso.reduced import Reduced
-from .chains import Chain, Sampler, Trace, each_chain
+from .evidence import importance_sample
+from .expectation_propagation import propagate
+from ..gibbs.reduced import Reduced
+from ..gibbs.target import State
+from ..gibbs.chains import Chain, Sampler, Trace, each_chain
 
 _NEGLIGIBLE_WEIGHT = 1e-6
 _EARLY_SWEEPS = [1, 5]
@@ -21,20 +22,22 @@ _REMOTE_SDS = 7.0
 _REMOTE_DROP = 12.0
 
 
-def stratify_by_mode(reduced: Reduced, warmed: list[Chain], trace: Trace, seed: int) -> Sampler:
-    """A sampler with one stratum for each mode that the warm-up `trace` reveals."""
+def stratify_by_mode(
+    reduced: Reduced, warmed: list[Chain], trace: Trace, seed: int
+) -> Sampler | None:
+    """A sampler with one stratum for each mode that the warm-up `trace` reveals, if several."""
     logs, sweeps = reduced.log_scales(trace.points), trace.x.shape[1]
     found = _disjoint_chains(reduced, logs) or _remote_early_draw(reduced, logs, trace)
     if found is None:
-        return Sampler([[chain] for chain in warmed])
+        return None
     axis, cuts, starts = found
     edges, bounded = np.r_[-np.inf, cuts, np.inf], []
     for mode, (chain, sweep) in enumerate(starts):
         bounds = warmed[chain].priors.bounds.copy()
         bounds[axis] = edges[mode : mode + 2]
-        state = trace.x[chain, sweep], trace.points[chain, sweep]
+        state = State(trace.x[chain, sweep], warmed[chain].state.v, trace.points[chain, sweep])
         priors = warmed[chain].priors._replace(bounds=bounds)
-        bounded.append(Chain(warmed[chain].target, priors, state, warmed[mode].rng))
+        bounded.append(replace(warmed[chain], priors=priors, state=state, rng=warmed[mode].rng))
 
     pilot = each_chain(lambda chain: chain.sample(sweeps), bounded)
     points, log_weights = importance_sample(reduced, pilot.x, pilot.points, seed)

@@ -1,4 +1,4 @@
-"""A Laplace-prior problem with its conditionally Gaussian coefficients integrated out."""
+"""A problem with one scale mixture, and its conjugate coefficients integrated out."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from scipy import linalg
 
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Scales
 from twinreg.problem.priors.gaussian import GAUSSIAN
-from twinreg.problem.priors.laplace import LAPLACE
 from twinreg.problem.priors.scales import ScalePrior
 from twinreg.problem.priors.shapes import Shape, block_diagonal
 from twinreg.problem.problem import Problem
@@ -21,7 +21,7 @@ from ..linear_algebra import project_out
 
 @dataclass(frozen=True, eq=False)
 class Reduced:
-    """p(y | x, σ) = exp(log_constant) σ^(−df) exp(−(‖z − Ax‖² + rss)/2σ²), x_j ~ Laplace(κ).
+    """p(y | x, σ) = exp(log_constant) σ^(−df) exp(−(‖z − Ax‖² + rss)/2σ²), x_j = κξ_j.
 
     The coefficients are β[shrunk] = mean + Lx and β[free] = fit − coupling·x + σ·noise·e,
     where e is standard normal.
@@ -29,8 +29,8 @@ class Reduced:
     Attributes:
         A: (k, q), of full row rank. Its rows come from a pivoted QR and so fall in size, which
             lets Cholesky factor I + A·diag·Aᵀ accurately whatever the columns' units.
-        n_gaussian: how many leading x_j are standard normal instead. They belong to Gaussian blocks
-            whose width is no known multiple of σ.
+        blocks: those of x. The last is the scale mixture. Any before it are Gaussian, with a width
+            that is no known multiple of σ, and may have another multiplier in place of κ.
     """
 
     problem: Problem
@@ -39,7 +39,7 @@ class Reduced:
     rss: float
     df: int
     log_constant: float
-    n_gaussian: int
+    blocks: tuple[Block, ...]
     shrunk: np.ndarray
     mean: Array
     shape: Shape
@@ -60,7 +60,62 @@ class Reduced:
     @property
     def relative(self) -> bool:
         """Whether κ = τσ. Otherwise κ = τ."""
-        return self.problem.slopes.relative
+        return self._scaled_block.relative
+
+    @property
+    def _scaled_block(self) -> Block:
+        """The block whose multiplier is κ."""
+        return next((b for b in self.blocks if SCALE in b.scale_names), self.blocks[-1])
+
+    @property
+    def n_gaussian(self) -> int:
+        """How many leading x_j are Gaussian."""
+        return sum(map(len, self.blocks[:-1]))
+
+    @cached_property
+    def powers(self) -> np.ndarray:
+        """For each x_j, the powers of σ and κ in its multiplier."""
+        rows = [
+            (0, 1) if block is self._scaled_block else (int(block.relative), 0)
+            for block in self.blocks
+        ]
+        return np.repeat(rows, list(map(len, self.blocks)), axis=0)
+
+    @cached_property
+    def inverse_slabs(self) -> Array:
+        """1/c_j, where the slab of x_j is c_j·σ^slab_power, and 0 for no slab."""
+        block = self.blocks[-1]
+        inverse = block.shape.widths / (block.slab.widths if block.slab else np.inf)
+        return np.pad(inverse, (self.n_gaussian, 0))
+
+    @property
+    def slab_power(self) -> int:
+        slab = self.blocks[-1].slab
+        return int(slab is not None and SIGMA in slab.scale_names)
+
+    @property
+    def proportional(self) -> bool:
+        """Whether the unknown scales leave the ratios of the prior's widths as they are."""
+        kappa_varies = self.unknown[1] or (self.unknown[0] and self.relative)
+        return not (self.blocks[-1].slab or (self.n_gaussian and kappa_varies))
+
+    def multipliers(self, points: Array) -> Array:
+        """Of each x_j, at points (log σ, log κ) along the last axis."""
+        return np.exp(points @ self.powers.T)
+
+    def slab_precisions(self, points: Array) -> Array:
+        """Each ρ_j, likewise."""
+        log_ratio = points @ (self.powers[-1] - [self.slab_power, 0])
+        return (np.exp(log_ratio)[..., None] * self.inverse_slabs) ** 2
+
+    def prior_sds(self, points: Array, v: Array) -> Array:
+        """Of each x_j given the latent variances, likewise."""
+        standard = 1 / np.sqrt(1 / v + self.slab_precisions(points))
+        standard[..., : self.n_gaussian] = 1.0
+        return self.multipliers(points) * standard
+
+    def point_at(self, scales: Scales) -> Array:
+        return self.points(np.log([scales[SIGMA], scales.get(SCALE, 1.0)]))
 
     @property
     def unknown(self) -> np.ndarray:
@@ -152,7 +207,7 @@ class Reduced:
 
 def reduce(problem: Problem) -> Reduced:
     """Project out the coefficients whose prior is flat, or Gaussian with a width in units of σ."""
-    problem.require_families(GAUSSIAN, LAPLACE)
+    problem.require_families(GAUSSIAN, problem.family)
     stats, system, sigma = problem.stats, problem.system, problem.sigma
     table, rounding = np.column_stack(problem.compressed_rows()), system.rounding
     if problem.has_intercept:
@@ -160,7 +215,8 @@ def reduce(problem: Problem) -> Reduced:
     rss, rows, log_constant = system.rss, stats.n, stats.sum_log_weights / 2
     gaussian = []
     for block in (block for block in problem.blocks if block.family == GAUSSIAN):
-        if sigma.known or block.relative:  # Each prior acts as one more observation.
+        if (sigma.known or block.relative) and SCALE not in block.scale_names:
+            # Each prior acts as one more observation.
             factor = 1.0 if block.relative else sigma.typical
             weights = factor * block.shape.solve(np.eye(len(block))).T
             extra = np.zeros((len(block), table.shape[1]))
@@ -173,7 +229,7 @@ def reduce(problem: Problem) -> Reduced:
         else:
             gaussian.append(block)
 
-    blocks = [*gaussian, problem.slopes]
+    blocks = (*gaussian, problem.slopes)
     shrunk = np.concatenate([block.columns for block in blocks])
     shape = block_diagonal([block.shape for block in blocks])
     free = np.setdiff1d(np.arange(len(problem.coef_names)), shrunk)
@@ -186,7 +242,7 @@ def reduce(problem: Problem) -> Reduced:
         A = np.where(np.linalg.norm(A, axis=0) > rounding[shrunk], A, 0.0)
         left = LeastSquaresSystem.reduce(np.column_stack([A, z]), rounding[np.append(shrunk, -1)])
         A, z, rss = left.R, left.z, rss + left.rss
-    A, z = _graded(shape.loadings(A), z)
+    A, z = graded(shape.loadings(A), z)
     rows -= len(free)
     log_constant -= np.log(np.abs(np.diag(triangle))).sum() + rows * math.log(math.tau) / 2
     return Reduced(
@@ -196,7 +252,7 @@ def reduce(problem: Problem) -> Reduced:
         rss=rss,
         df=rows,
         log_constant=float(log_constant),
-        n_gaussian=sum(map(len, gaussian)),
+        blocks=blocks,
         shrunk=shrunk,
         mean=mean,
         shape=shape,
@@ -207,7 +263,7 @@ def reduce(problem: Problem) -> Reduced:
     )
 
 
-def _graded(A: Array, z: Array) -> tuple[Array, Array]:
+def graded(A: Array, z: Array) -> tuple[Array, Array]:
     """The same system rotated by a pivoted QR, so that its rows decrease in size."""
     if not len(A):  # One row of zeros changes nothing, and avoids empty matrices.
         return np.zeros((1, A.shape[1])), np.zeros(1)

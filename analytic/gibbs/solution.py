@@ -1,4 +1,4 @@
-"""What the exact and the sampled Laplace posteriors share."""
+"""What the exact and the sampled posteriors of a `Reduced` problem share."""
 
 import math
 from abc import abstractmethod
@@ -13,10 +13,8 @@ from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA, Scales
 from twinreg.problem.problem import Problem
 
-from ..penalised.lasso import solve_lasso
 from ..psis import reweigh
 from ..solution import LOO_DRAWS, LeftOut, Solution, without_missing_moments
 from .reduced import Reduced
@@ -75,7 +73,7 @@ class Empirical:
         return np.concatenate(in_parallel(work, (slice(at, at + size) for at in starts)))
 
 
-class LaplaceSolution(Solution):
+class ReducedSolution(Solution):
     """From the posterior of x and σ to that of the coefficients and of predictions."""
 
     reduced: Reduced
@@ -112,14 +110,6 @@ class LaplaceSolution(Solution):
             reduced.noise @ reduced.noise.T
         )
         return without_missing_moments(cov, self.coefficients.sd)
-
-    def mode(self, scales: Scales) -> Array:
-        reduced, sigma = self.reduced, scales[SIGMA]
-        A, z, count = reduced.A / sigma, reduced.z / sigma, reduced.n_gaussian
-        lam = np.full(A.shape[1], 2 / self.problem.slopes.multiplier(scales))
-        # A standard normal prior is one more row, and no penalty.
-        A, z, lam[:count] = np.vstack([np.eye(count, len(lam)), A]), np.pad(z, (count, 0)), 0.0
-        return reduced.coefficients(solve_lasso(A, z, lam).coef)
 
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
@@ -168,7 +158,7 @@ class LaplaceSolution(Solution):
         if loadings is not None:
             tail[~loadings.any(axis=1)] = np.inf
         else:
-            tail[: self.reduced.n_gaussian] = np.inf
+            tail[~self.reduced.powers.any(axis=1)] = np.inf
         return np.where(noise > 0, np.minimum(tail, tails.sigma), tail)
 
     @cached_property
