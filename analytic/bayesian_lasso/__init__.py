@@ -1,1 +1,1 @@
-"""The Laplace prior without sampling: its exact cases, and the evidence."""
+"""The Laplace prior, with or without a slab: its exact cases, Gibbs steps, mode and evidence."""

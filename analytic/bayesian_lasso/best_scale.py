@@ -12,11 +12,11 @@ from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.priors.laplace import Laplace
 
+from ..gibbs.reduced import Reduced
 from ..solution import no_best_scale
 from .evidence import max_samples
 from .expectation_propagation import EPApproximation, batch_size, propagate
 from .orthants import exact
-from ..gibbs.reduced import Reduced
 
 # A maximum counts only if its log evidence exceeds the limits at 0 and ∞ by this much.
 _MIN_GAIN = 1e-4

@@ -10,8 +10,8 @@ from twinreg.common.progress import progress
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 
-from .expectation_propagation import batch_size, propagate
 from ..gibbs.reduced import Reduced
+from .expectation_propagation import batch_size, propagate
 
 _TARGET_ERROR = 0.005
 _MIN_SAMPLES, _MAX_SAMPLES = 512, 16_384

@@ -15,8 +15,8 @@ from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 from twinreg.problem.priors.elastic_net import log_normaliser
 
-from .orthogonal import FLAT_WIDTH
 from ..gibbs.reduced import Reduced
+from .orthogonal import FLAT_WIDTH
 from .two_piece import TwoPiece, latent_variance
 
 _DAMPING = 0.7

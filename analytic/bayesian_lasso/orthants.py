@@ -12,13 +12,13 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Scales
 from twinreg.problem.priors.elastic_net import log_normaliser
 
+from ..gibbs.reduced import Reduced, graded
+from ..gibbs.solution import ReducedSolution, even_levels
 from ..marginals import PointMass
 from ..solution import Draws
 from .mode import mode
 from .orthogonal import Orthogonal
 from .pair import Pair
-from ..gibbs.reduced import Reduced, graded
-from ..gibbs.solution import ReducedSolution, even_levels
 
 # Columns whose cosine is at most this count as orthogonal.
 _MAX_COSINE = 1e-11

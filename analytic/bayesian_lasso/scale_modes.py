@@ -10,11 +10,11 @@ import numpy as np
 
 from twinreg.common.types import Array
 
-from .evidence import importance_sample
-from .expectation_propagation import propagate
+from ..gibbs.chains import Chain, Sampler, Trace, each_chain
 from ..gibbs.reduced import Reduced
 from ..gibbs.target import State
-from ..gibbs.chains import Chain, Sampler, Trace, each_chain
+from .evidence import importance_sample
+from .expectation_propagation import propagate
 
 _NEGLIGIBLE_WEIGHT = 1e-6
 _EARLY_SWEEPS = [1, 5]

@@ -7,10 +7,10 @@ import numpy as np
 
 from twinreg.common.errors import warn
 
-from .reduced import Reduced
 from .chains import Sampler, Trace
 from .effective_size import effective_size
 from .mixing import Mixing
+from .reduced import Reduced
 from .slow_directions import find_slow_directions
 from .warm_up import CHAINS, Stratify, warm_up
 

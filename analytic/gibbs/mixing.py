@@ -46,7 +46,9 @@ class Mixing(Protocol):
 def _compile_method(name: str) -> None:
     """Dispatch on the tuple's class. Passing functions instead would defeat Numba's cache."""
 
-    @overload_method(types.BaseNamedTuple, name, strict=False, jit_options={"error_model": "numpy"})
+    options: Any = {"strict": False, "jit_options": {"error_model": "numpy"}}
+
+    @overload_method(types.BaseNamedTuple, name, **options)
     @wraps(getattr(Mixing, name))  # For the signature.
     def method(mixing: Any, *arguments: Any) -> Any:
         return getattr(mixing.instance_class, name)

@@ -12,13 +12,13 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.stats.sufficient import compress
 
-from .reduced import Reduced
-from .solution import Empirical, ReducedSolution
 from ..marginals import Marginal, PointMass, Sampled
 from ..solution import Draws
 from .chains import Trace
 from .converge import Run
 from .effective_size import effective_size
+from .reduced import Reduced
+from .solution import Empirical, ReducedSolution
 
 # With more columns, inverting a q × q matrix for each draw would cost more than the sampling.
 _MAX_INVERTED = 64

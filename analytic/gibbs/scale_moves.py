@@ -14,7 +14,7 @@ from .target import State, Widths, log_multiplier, log_normalisers, mixture_scal
 # The initial width of a slice's bracket, on the log scale. There is no stepping out.
 BRACKET = 4.0
 MAX_SHRINKS = 100
-# log σ has an sd of about 1/√(2·df). Most brackets are this many of those, and so shrink less often.
+# log σ has an sd of about 1/√(2·df). Most brackets span this many sds, and so shrink less often.
 _SIGMA_BRACKET = 8.0
 _WIDE_SHARE = 0.2
 

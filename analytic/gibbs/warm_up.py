@@ -9,10 +9,10 @@ from twinreg.common.progress import progress
 from twinreg.common.types import Array
 from twinreg.problem.stats.gram import well_conditioned
 
-from .reduced import Reduced
 from .chains import Chain, Sampler, Trace, each_chain
 from .effective_size import effective_size
 from .mixing import Mixing
+from .reduced import Reduced
 from .rivals import find_rivals
 from .scale_moves import ScalePriors
 from .slow_directions import find_slow_directions

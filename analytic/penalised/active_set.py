@@ -17,12 +17,12 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import cholesky, solve_upper, solve_upper_transposed, vectorised
+from ..kernels import solve_upper, solve_upper_transposed, vectorised
 
 _EPS = float(np.finfo(float).eps)
 _MAX_ADDED = 64
 # Columns whose correlation was above this fraction of μw_j are checked first.
-_SCREEN = 0.85
+SCREEN = 0.85
 # Multiplications between returns to Python, which handles Ctrl-C.
 _WORK_PER_CALL = 3e8
 
@@ -38,7 +38,7 @@ class ActiveSet(NamedTuple):
         Q: the orthonormal basis of their span, as rows.
         correlations: Aᵀr, as last computed for each column.
         size: the size of S, in an array so that it can be updated in place.
-        iterations: the number spent on the current μ, likewise.
+        iterations: the number spent on the current μ (with a ridge, on the factor), likewise.
     """
 
     columns: Array
@@ -87,11 +87,11 @@ def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
     while position < len(mus) and work < _WORK_PER_CALL:
         mu = mus[position]
         if s.iterations[0] == 0:
-            _minimise(s, mu)
+            minimise(s, mu)
         s.iterations[0] += 1
         work += s.columns.size + _MAX_ADDED * s.size[0] * len(s.target)
         residual = _residual(s, mu)
-        improved = _add_violators(s, mu, residual, _SCREEN) or _add_violators(s, mu, residual, -1.0)
+        improved = add_violators(s, mu, residual, SCREEN) or add_violators(s, mu, residual, -1.0)
         # Only rounding can make the method cycle. The caller checks the duality gap.
         if not improved or s.iterations[0] > 100 + 50 * len(s.u):
             for j in range(len(s.beta)):
@@ -99,29 +99,6 @@ def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
             position += 1
             s.iterations[0] = 0
     return position
-
-
-@kernel
-def refactor(s: ActiveSet) -> bool:
-    """Factor the Gram form afresh for the nonzero β_j, as a new ridge needs. False if that fails."""
-    k = 0
-    for j in range(len(s.beta)):
-        s.is_active[j] = s.beta[j] != 0
-        if s.is_active[j]:
-            s.active[k], s.signs[k] = j, np.sign(s.beta[j])
-            s.u[k], s.v[k] = s.target[j], s.weights[j] * s.signs[k]
-            k += 1
-    s.size[0], s.iterations[0] = k, 0
-    for i in range(k):
-        row = s.columns[s.active[i]]
-        for other in range(i, k):
-            s.T[i, other] = row[s.active[other]]
-        s.T[i, i] += s.ridge[s.active[i]]
-    if not cholesky(s.T, k):
-        return False
-    solve_upper_transposed(s.T, s.u[:k])
-    solve_upper_transposed(s.T, s.v[:k])
-    return True
 
 
 @kernel
@@ -140,7 +117,7 @@ def _residual(s: ActiveSet, mu: float) -> Array:
 
 
 @kernel
-def _add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
+def add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
     """Add the worst violators of those last seen above screen·μw_j. True if any stays in S."""
     p = len(s.beta)
     violators, excess, count = np.empty(p, np.int64), np.empty(p), 0
@@ -165,7 +142,7 @@ def _add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> b
         if added and (added == _MAX_ADDED or k >= len(s.target) or s.T[k - 1, k - 1] == 0):
             break
     if added:
-        _minimise(s, mu)
+        minimise(s, mu)
     return s.size[0] > 0 and not was_active[s.active[s.size[0] - 1]]
 
 
@@ -224,7 +201,7 @@ def _orthogonalise(column: Array, Q: Array, projection: Array) -> float:
 
 
 @kernel
-def _minimise(s: ActiveSet, mu: float) -> None:
+def minimise(s: ActiveSet, mu: float) -> None:
     """Move to the minimiser on S, dropping each coefficient that reaches 0 on the way."""
     while s.size[0] > 0:
         k = s.size[0]

@@ -4,6 +4,8 @@ That is the lasso with one more row √λ₂ⱼ·β_j ≈ 0 for each column, so 
 It is given a working set of columns, which grows until no other violates |2R_jᵀr| ≤ λ₁ⱼ.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from twinreg.common.threads import stop_if_abandoned
@@ -16,8 +18,6 @@ _BLOCK = 10
 _MIN_GROWTH = 64
 # Columns whose correlation reaches this fraction of its bound join the violators.
 _SCREEN = 0.8
-# An optimality condition holds if it is off by at most this fraction of the terms in it.
-_ROUNDING = 1e-10
 
 
 def solve_elastic_net(
@@ -35,78 +35,99 @@ def solve_elastic_net(
 
 
 class ElasticNetPath:
-    """The minimisers of ‖z − Rβ‖² + λ(Σ a_j|β_j| + Σ b_jβ_j²). Each λ is warm-started."""
+    """The minimisers of ‖z − Rβ‖² + λ(Σ a_j|β_j| + Σ b_jβ_j²). Each λ is warm-started.
+
+    Args:
+        gram: RᵀR, if it is well conditioned. The working set is then every column.
+    """
 
     def __init__(self, R: Array, z: Array, a: Array, b: Array, gram: Array | None = None) -> None:
         norms = column_norms(R)
         self._norms = np.where(norms > 0, norms, 1.0)
-        self._R, self._z, self._gram, self._target = R, z, gram, z @ R / self._norms
-        self._weights, self._ridge = a / self._norms, b / self._norms**2
-        self._beta, self._chosen = np.zeros(len(a)), np.zeros(len(a), bool)
-        self.lam_max = lam_max(R, z, a)
-        self._choose(np.arange(0))
+        self._R, self._z, self._target = R, z, z @ R / self._norms
+        self._weights, self._ridge = a / self._norms, 2 * b / self._norms**2
+        self.lam_max, self._beta, self._trusted = (
+            lam_max(R, z, a),
+            np.zeros(len(a)),
+            gram is not None,
+        )
+        if gram is None:
+            self._start(np.arange(0), np.empty((0, 0)))
+        else:
+            gram = np.divide(gram, self._norms, order="C")
+            gram /= self._norms[:, None]
+            self._start(np.arange(len(a)), gram)
 
     def at(self, lams: Array) -> Array:
         """The minimisers, as (λ, column), for decreasing values of λ."""
         path, position = np.zeros((len(lams), len(self._beta))), 0
-        while position < len(lams):
+        while position < len(lams) and self._target.any():
             stop_if_abandoned()
-            block = lams[position : position + _BLOCK]
-            solved = self._from_gram(block)
-            excess, nearness = self._violations(block[: len(solved)], solved)
-            if not len(solved) or (excess[0, self._chosen] > 0).any():
-                solved = self._from_rows(block[0])
-                excess, nearness = self._violations(block[:1], solved)
-                excess[:, self._chosen] = 0.0  # The caller checks the duality gap.
-            count = int(np.argmax(np.append((excess > 0).any(axis=1), True)))
+            mus = lams[position : position + _BLOCK] / 2
+            solved = self._from_gram(mus)
+            count, failing, nearness = self._violations(mus, solved)
+            if count == 0 and (not len(solved) or failing[self._chosen].any()):
+                solved = self._from_rows(mus[0])
+                _, failing, nearness = self._violations(mus, solved)
+                failing[self._chosen] = False  # The caller checks the duality gap.
+                count = int(not failing.any())
             path[position : position + count] = solved[:count]
             position, self._beta = position + count, solved[min(count, len(solved) - 1)]
             if count < len(solved):
-                nearest = np.where(self._chosen, 0.0, nearness[count:].max(axis=0))
-                nearest += nearest.max() * ((excess[count] > 0) & ~self._chosen)
-                order = np.argsort(-nearest, kind="stable")[: np.sum(nearest > _SCREEN)]
-                self._choose(order[: max(_MIN_GROWTH, self._chosen.sum())])
-        return path / self._norms
+                self._grow(np.where(failing, nearness + nearness.max() + 1, nearness))
+        path /= self._norms
+        return path
 
-    def _choose(self, more: np.ndarray) -> None:
-        """Add these columns to the working set."""
+    def _grow(self, nearness: Array) -> None:
+        """Add the columns nearest to their bounds to the working set, and at most double it."""
+        nearness[self._chosen] = 0.0
+        near = np.flatnonzero(nearness > _SCREEN)
+        near = near[np.argsort(-nearness[near], kind="stable")]
+        chosen = np.append(self._chosen, near[: max(_MIN_GROWTH, len(self._chosen))])
+        columns = self._R[:, chosen] / self._norms[chosen]
+        self._start(chosen, columns.T @ columns)
+        self._columns = columns
+
+    def _start(self, chosen: np.ndarray, gram: Array) -> None:
         from .active_set import initial_state  # Numba is slow to import.
 
-        self._chosen[more] = True
-        chosen = self._chosen
-        self._columns = self._R[:, chosen] / self._norms[chosen]
-        if self._gram is None:
-            gram = self._columns.T @ self._columns
-        else:
-            gram = self._gram[chosen][:, chosen] / self._norms[chosen] / self._norms[chosen, None]
-        gram = np.ascontiguousarray(gram)
         self._state = initial_state(gram, self._target[chosen], self._weights[chosen], gram=True)
+        self._chosen, self._fresh = chosen, True
 
-    def _from_gram(self, lams: Array) -> Array:
-        """The minimisers on the working set, for as many of these λ as its Gram matrix allows."""
-        from .coordinate_descent import follow
+    @cached_property
+    def _columns(self) -> Array:
+        """Those of the working set, at unit length."""
+        return self._R[:, self._chosen] / self._norms[self._chosen]
+
+    def _from_gram(self, mus: Array) -> Array:
+        """The minimisers on the working set, for as many λ/2 as its Gram matrix allows."""
+        from .ridged_path import follow
 
         chosen, state = self._chosen, self._state
-        state.beta[:], part = self._beta[chosen], np.empty((len(lams), len(state.beta)))
-        count = follow(state, lams / 2, np.outer(lams, self._ridge[chosen]), part)
-        solved = np.zeros((count, len(chosen)))
+        part = np.empty((len(mus), len(chosen)))
+        if self._fresh:
+            state.beta[:] = self._beta[chosen]
+        count = follow(state, self._target[chosen], mus, self._ridge[chosen], part, self._fresh)
+        solved, self._fresh = np.zeros((count, len(self._beta))), count < len(mus)
         solved[:, chosen] = part[:count]
         return solved
 
-    def _from_rows(self, lam: float) -> Array:
+    def _from_rows(self, mu: float) -> Array:
         """The minimiser on the working set from the added rows, however ill-conditioned."""
-        chosen, solved = self._chosen, np.zeros((1, len(self._chosen)))
-        rows = np.vstack([self._columns, np.diag(np.sqrt(lam * self._ridge[chosen]))])
-        z = np.pad(self._z, (0, chosen.sum()))
-        solved[:, chosen] = LassoPath(rows, z, self._weights[chosen]).at(np.array([lam]))
+        chosen, solved, self._fresh = self._chosen, np.zeros((1, len(self._beta))), True
+        rows = np.vstack([self._columns, np.diag(np.sqrt(mu * self._ridge[chosen]))])
+        z = np.pad(self._z, (0, len(chosen)))
+        solved[:, chosen] = LassoPath(rows, z, self._weights[chosen]).at(np.array([2 * mu]))
         return solved
 
-    def _violations(self, lams: Array, solved: Array) -> tuple[Array, Array]:
-        """By how much each optimality condition fails, and each |correlation| over its bound."""
-        residuals = self._z - solved[:, self._chosen] @ self._columns.T
-        correlations = residuals @ self._R / self._norms - np.outer(lams, self._ridge) * solved
-        bounds, sizes = np.outer(lams / 2, self._weights), np.abs(correlations)
-        excess = np.where(solved, np.abs(correlations - bounds * np.sign(solved)), sizes - bounds)
-        terms = np.linalg.norm(self._z) + np.abs(solved).sum(axis=1, keepdims=True)
-        excess -= _ROUNDING * np.where(self._chosen, terms, bounds + 1e-5 * terms)
-        return excess, sizes / np.maximum(bounds, 1e-30 * terms + 1e-300)
+    def _violations(self, mus: Array, solved: Array) -> tuple[int, np.ndarray, Array]:
+        """See `find_violations`."""
+        from .ridged_path import find_violations
+
+        if self._trusted:
+            return len(solved), np.zeros(len(self._beta), bool), np.zeros(len(self._beta))
+        correlations = (self._z - solved[:, self._chosen] @ self._columns.T) @ self._R
+        correlations /= self._norms
+        size = float(np.linalg.norm(self._z))
+        mus = mus[: len(solved)]
+        return find_violations(correlations, solved, mus, self._weights, self._ridge, size)

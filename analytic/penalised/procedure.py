@@ -1,4 +1,4 @@
-"""Ridge, the lasso and the elastic net as procedures that can be applied to any sufficient statistics."""
+"""Ridge, the lasso and the elastic net as procedures for any sufficient statistics."""
 
 from dataclasses import dataclass
 from typing import Literal

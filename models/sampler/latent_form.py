@@ -225,7 +225,7 @@ def _typical(problem: Problem, directions: FlatDirections) -> tuple[float, float
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = math.inf
     sizes = np.abs(np.linalg.lstsq(design / lengths, target)[0]) / lengths
-    variance = (system.rss + target @ target) / max(problem.marginal_df, 1) / 4
+    variance = float(system.rss + target @ target) / max(problem.marginal_df, 1) / 4
     if not system.exact:
         variance = system.rss / problem.residual_df
     sigma = problem.sigma.typical if problem.sigma.known or not variance else math.sqrt(variance)

@@ -11,6 +11,7 @@ from twinreg.analytic.marginals import Marginal
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_DENSE_COLUMNS
 from twinreg.problem.priors.blocks import SCALE
+from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.workflow.data.dataset import Dataset
@@ -86,13 +87,20 @@ class Posterior(SolvedModel):
         return self._labelled(self.solution.mode(self.solution.median_scales), "mode")
 
     @property
-    def penalty(self) -> L1 | L2:
+    def penalty(self) -> L1 | L2 | L1L2:
         """The penalty whose minimiser is `mode`."""
         return self.problem.penalty(self.solution.median_scales)
 
     @property
+    def shrinkage(self) -> "xr.DataArray":
+        """For each slope under a horseshoe: from 0, if left alone, to 1, if shrunk to nothing."""
+        return over_coef(self.solution.shrinkage, self.problem.slope_names, "shrinkage")
+
+    @property
     def log_evidence(self) -> float:
         """log p(y), with all constants. `Flat` counts as density 1, and `Jeffreys` as 1/σ."""
+        if reason := self.solution.no_evidence:
+            raise InputError(f"There is no log_evidence: {reason}.")
         return float(self.solution.log_evidence)
 
     @property
@@ -208,7 +216,7 @@ class Posterior(SolvedModel):
         return self.model.rows(data)
 
     def loo(self, data: Any = None) -> "ELPDDataLOO":
-        """Leave-one-out for `az.compare`: exact for flat and Normal priors, PSIS for Laplace."""
+        """Leave-one-out for `az.compare`: exact for flat and Normal priors, PSIS for others."""
         from twinreg.workflow.comparison.loo import loo
 
         return loo(self, data)

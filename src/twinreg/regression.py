@@ -32,7 +32,8 @@ class Regression:
     model that has no posterior is refused here.
 
     Args:
-        prior: on the slopes: `Flat()`, `Normal(…)` or `Laplace(…)`. The default is
+        prior: on the slopes: `Flat`, `Normal`, `Laplace`, `ElasticNet` or `Horseshoe`.
+            The default is
             `Normal.weak()`, or `Normal.learned()` if no residual degrees of freedom are left.
             A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.

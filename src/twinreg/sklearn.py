@@ -1,4 +1,4 @@
-"""`Regression` as a scikit-learn estimator."""
+"""`Regression` and the penalised fits as scikit-learn estimators."""
 
 from typing import Any, Self
 
@@ -15,6 +15,9 @@ from twinreg.problem.priors.prior import Prior
 from twinreg.regression import Regression
 from twinreg.tables.sources.frames import as_frame
 from twinreg.workflow.fitting.prediction import block_rows
+from twinreg.workflow.penalised.sklearn import ElasticNetRegressor as ElasticNetRegressor
+from twinreg.workflow.penalised.sklearn import LassoRegressor as LassoRegressor
+from twinreg.workflow.penalised.sklearn import RidgeRegressor as RidgeRegressor
 
 
 class BayesianRegressor(RegressorMixin, BaseEstimator):

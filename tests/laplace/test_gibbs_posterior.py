@@ -4,8 +4,8 @@ from laplace_truth import assert_agrees, brute_force, correlated, problem_of, z_
 from numpy.testing import assert_allclose
 from scipy import linalg, special, stats
 
-from twinreg.analytic.gibbs.reduced import reduce
 from twinreg.analytic.bayesian_lasso.sampled import gibbs
+from twinreg.analytic.gibbs.reduced import reduce
 from twinreg.analytic.laplace import solve
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.laplace import Laplace

@@ -14,7 +14,8 @@ def cv(
     formula: str,
     /,
     *,
-    penalty: Literal["ridge", "lasso"] = "ridge",
+    penalty: Literal["ridge", "lasso", "elastic_net"] = "ridge",
+    l1_ratio: float | None = None,
     cv: float | Literal["loo"] = 10,
     lam: list[float] | None = None,
     standardize: bool = False,
@@ -22,12 +23,13 @@ def cv(
     json: bool = False,
     reading: Fitting = FITTING,
 ) -> None:
-    """Choose λ for ridge or the lasso by cross-validation, and print the fit there.
+    """Choose λ for a penalty by cross-validation, and print the fit there.
 
     Args:
         file: Delimited text, xlsx, Parquet, or a folder of Parquet files.
         formula: Such as "y ~ ." for every other column.
-        penalty: RSS + λ‖β‖₂² or RSS + λ‖β‖₁.
+        penalty: RSS + λ‖β‖₂², RSS + λ‖β‖₁, or RSS + λ(r‖β‖₁ + (1 − r)‖β‖₂²/2).
+        l1_ratio: The elastic net's r. By default an even mix, whatever the units.
         cv: A number of folds, a held-out fraction such as 0.2, or loo.
         lam: A value of λ to try. May be repeated. By default 100 are chosen from the data.
         standardize: Penalise each slope in units of its column's standard deviation.
@@ -40,12 +42,15 @@ def cv(
         *(formula, file, penalty),
         cv=cv if cv == "loo" or cv % 1 else int(cv),
         lams=lam,
+        l1_ratio=l1_ratio,
         standardize=standardize,
         seed=seed,
         **reading.keywords(),
     )
     if json:
         curve = {name: getattr(found, name) for name in ("best", "best_1se", "lams", "mse", "se")}
+        if shares := found.fit.procedure.shares:
+            curve["l1_ratio"] = shares[0]
         print_json(
             {"penalty": penalty, "coefficients": found.fit.coef.to_series().to_dict()} | curve
         )

@@ -15,7 +15,8 @@ class Priors:
 
     Attributes:
         prior: On the slopes: weak (the default), flat, learned, or as in Python, such as
-            "Normal(sd=2)", "Normal(sd=evidence)", "Laplace(0.5)" or "Laplace.learned()".
+            "Normal(sd=2)", "Normal(sd=evidence)", "Laplace(0.5)", "Laplace.learned()",
+            "ElasticNet(0.5, sd=2)" or "Horseshoe.learned(nonzero=5)".
         sigma: The noise: a number if it is known, or a prior such as "HalfNormal(1)".
         intercept: flat, none, or "Normal(mean, sd)".
     """

@@ -58,7 +58,7 @@ def posterior_json(post: "Posterior", prob: float) -> dict[str, Any]:
         "coefficients": post.summary(prob).assign(mcse=post.solution.mcse).to_dict("index"),
         "sigma": marginal(post.sigma),
         "scale": None if post.scale is None else marginal(post.scale),
-        "log_evidence": post.log_evidence,
+        "log_evidence": post.solution.log_evidence,
         "log_evidence_se": post.log_evidence_se,
         "notes": post.model.notes,
     }

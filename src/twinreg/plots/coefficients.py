@@ -151,12 +151,15 @@ def _prior_density(post: SolvedModel, name: str, values: Array) -> Array:
     block, scale = post.problem.block_of(j := _position(post, name)), post.problem.scale
     scales, weights = np.array([scale.typical]), np.ones(1)
     if not scale.known:
-        logs = np.log(scale.typical) + np.linspace(-16, 16, 1601)
+        logs = np.log(scale.typical) + np.linspace(-16, 16, 641)
         scales, weights = np.exp(logs), special.softmax(scale.log_density_of_log(logs))
-    kappa = block.multiplier({SIGMA: post.solution.sigma.median(), SCALE: scales})
+    theta = {SIGMA: post.solution.sigma.median(), SCALE: scales}
+    kappa, rho = block.multiplier(theta), block.slab_precision(theta)
+    if block.slab:
+        rho = rho[..., np.argmax(block.columns == j)]
     widths = block.shape.widths[block.columns == j] * np.broadcast_to(kappa, scales.shape)
     xi = (values[:, None] - post.problem.prior_mean[j]) / widths
-    return np.exp(block.family.log_density(xi)) @ (weights / widths)
+    return np.exp(block.family.log_density(xi, rho)) @ (weights / widths)
 
 
 def _as_density(ax: Axes, name: str) -> None:

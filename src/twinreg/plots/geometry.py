@@ -58,7 +58,7 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
         cost = penalty.cost(grid * spreads, names)
         ax.contourf(x, y, cost, [-budget, budget], colors=look.RED, alpha=0.18)
         ax.contour(x, y, cost, [budget], colors=look.RED, linewidths=1.8)
-    kind = "mode" if isinstance(result, SolvedModel) else result.procedure.kind
+    kind = "mode" if isinstance(result, SolvedModel) else result.procedure.title
     ax.plot(*best, "+", color=look.BLUE, markersize=9, markeredgewidth=2, label="least squares")
     ax.plot(*found, "o", color=look.INK, label=f"{kind} ({found[0]:z.3g}, {found[1]:z.3g})")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))

@@ -13,6 +13,7 @@ from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
+from twinreg.problem.priors.shapes import Diagonal
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.draws.simulation import regression_line
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -123,13 +124,21 @@ def _fitted(post: SolvedModel, rows: Rows) -> Array:
 
 
 def _leverage(post: SolvedModel, rows: Rows) -> Array:
-    """Leverages at the median σ and τ, with each prior replaced by a Normal of equal variance."""
+    """Leverages at the median σ and τ, with each prior replaced by a Normal of like variance.
+
+    A heavy-tailed prior is like no Normal. Its own posterior gives w·Var(line)/σ², which is ∂ŷ/∂y.
+    """
 
     def as_gaussian(block: Block) -> Block:
-        return replace(block, family=GAUSSIAN, shape=block.shape.scaled(block.family.variance**0.5))
+        shape = block.shape.scaled(block.family.variance**0.5)
+        if block.slab:
+            bound = np.sqrt(1 + block.family.variance * block.slab_precision(scales))
+            shape = Diagonal(shape.widths / bound)
+        return replace(block, family=GAUSSIAN, shape=shape, slab=None)
 
-    scales = post.solution.median_scales
-    given = solve(post.problem.given(**scales).with_proper_blocks(as_gaussian), post.seed)
+    scales, given = post.solution.median_scales, post.solution
+    if post.problem.family.tail_index == math.inf:
+        given = solve(post.problem.given(**scales).with_proper_blocks(as_gaussian), post.seed)
     sds = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
     return np.minimum(rows.w * (sds / scales[SIGMA]) ** 2, 1 - 1e-12)
 

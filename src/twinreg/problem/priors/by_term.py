@@ -100,9 +100,9 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
     prior = replace(prior, **{key: changes[key] for key in changes.keys() - partial})  # type: ignore[type-var]
     if not partial:
         return prior
-    given = {**partial, "mean": means or {}}
-    for (key, widths), (other, values) in itertools.product(partial.items(), given.items()):
-        if without := [name for name in values if name not in widths]:
+    given: dict[str, Any] = {**partial, "mean": means or {}}
+    for (key, widths), (other, named) in itertools.product(partial.items(), given.items()):
+        if without := [name for name in named if name not in widths]:
             raise InputError(
                 f"The prior gives {listing(without)} a {other}, but no {key}. Add one."
             )

@@ -130,6 +130,8 @@ def _why_no_probability(fits: Mapping[str, SolvedModel], one_response: bool) -> 
     parts = {name: _improper_parts(post) for name, post in fits.items()}
     remedy = "Compare by elpd, or use proper priors"
     for name, post in fits.items():
+        if post.solution.no_evidence:
+            return f"for {name!r}, {post.solution.no_evidence}"
         if np.isnan(post.solution.log_evidence):
             return f"{name!r} fits exactly, so it has no evidence"
         for part, units in parts[name].items():

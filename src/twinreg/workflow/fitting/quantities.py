@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 from scipy.optimize import elementwise
 
-from twinreg.analytic.gibbs.solution import Empirical
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
+from twinreg.analytic.gibbs.solution import Empirical
 from twinreg.analytic.solution import Distributions, Draws
 from twinreg.common.types import Array
 from twinreg.workflow.fitting.response_scale import Logarithm, ResponseScale

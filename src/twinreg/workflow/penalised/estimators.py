@@ -1,15 +1,21 @@
-"""Least squares, ridge, the lasso and the elastic net, from a formula and a table or from arrays."""
+"""Least squares, ridge, the lasso and the elastic net, from a formula or from arrays."""
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
 from twinreg.analytic.penalised.elastic_net import solve_elastic_net
-from twinreg.analytic.penalised.lasso import MAX_GAP, checked_gap, duality_gap, solve_lasso
+from twinreg.analytic.penalised.lasso import (
+    MAX_GAP,
+    LassoPath,
+    checked_gap,
+    duality_gap,
+    solve_lasso,
+)
 from twinreg.analytic.penalised.procedure import Kind, Procedure
-from twinreg.analytic.penalised.ridge import solve_ridge
+from twinreg.analytic.penalised.ridge import RidgePath, solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
 from twinreg.common.errors import InputError, is_number, warn, whole
 from twinreg.common.types import Array
@@ -73,7 +79,7 @@ def ridge(
     stats, names = data.refined_stats(always=True), data.design.names
     spreads = penalty_scales(procedure, stats, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(stats).constrained(float(budget))
+        lam, slopes = cast(RidgePath, procedure.path(stats)).constrained(float(budget))
         if lam > 0:
             return make_fit(data, procedure, stats, slopes, L2(lam) if lam < math.inf else None)
         penalty = L2(0.0)
@@ -122,7 +128,7 @@ def lasso(
     stats = data.refined_stats(always=False)
     spreads = penalty_scales(procedure, stats, data.design)
     if budget is not None:
-        lam, slopes = procedure.path(stats).constrained(float(budget))
+        lam, slopes = cast(LassoPath, procedure.path(stats)).constrained(float(budget))
         penalty = L1(lam)
     lams = _strengths(penalty, data.design, spreads)[0]
     if not lams.any() and not stats.system(procedure.intercept).full_rank:
