@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from twinreg.common.errors import warn
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import LOCAL_SCALE, Scales
 from twinreg.problem.priors.horseshoe import no_mode
@@ -96,4 +97,11 @@ class HorseshoeGibbs(Gibbs):
 def solve(problem: Problem, seed: int) -> Solution:
     """By the sampler for scale mixtures, with these steps for the local scales."""
     reduced = reduce(problem)
-    return HorseshoeGibbs(reduced, converge(reduced, HorseshoeMixing(), seed), seed)
+    solution = HorseshoeGibbs(reduced, converge(reduced, HorseshoeMixing(), seed), seed)
+    # With no residual degrees of freedom, only sampling can find that a few columns fit exactly.
+    if not problem.sigma.known and solution.sigma.median() < 100 * problem.system.rounding[-1]:
+        warn(
+            "The fit is exact: the response is a linear function of a few of the columns. σ has "
+            "fallen to rounding error, so the intervals mean nothing."
+        )
+    return solution

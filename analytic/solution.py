@@ -175,7 +175,7 @@ class Solution(ABC):
     def shrinkage(self) -> Array:
         """The posterior mean of the shrinkage factor of each of `problem.slopes`."""
         raise InputError(
-            f"Shrinkage factors are for a Horseshoe prior, and this one is {self.problem.family.title}."
+            f"Shrinkage factors are for the horseshoe, not the {self.problem.family.title} prior."
         )
 
     @property

@@ -59,6 +59,16 @@ FAMILIES = {
     "Laplace, learned scale, wide": Family(
         8, 12, tr.Laplace(tr.HalfNormal(0.5), relative=True), tr.SqrtInverseGamma(3, 2)
     ),
+    "elastic net, learned scale": Family(
+        10, 4, tr.ElasticNet(tr.HalfNormal(1), 0.7, relative=True, standardize=True)
+    ),
+    "elastic net, wide": Family(8, 12, tr.ElasticNet(0.5, 0.4), tr.SqrtInverseGamma(3, 2)),
+    "horseshoe, learned scale": Family(
+        15, 4, tr.Horseshoe(tr.HalfCauchy(0.3), 2, relative=True), tr.HalfNormal(1)
+    ),
+    "horseshoe, wide": Family(
+        8, 12, tr.Horseshoe(tr.HalfNormal(0.2), 3, standardize=True), tr.SqrtInverseGamma(3, 2)
+    ),
 }
 
 
@@ -89,12 +99,22 @@ def _truth(family: Family, X: Array, w: Array, rng: np.random.Generator) -> tupl
     level = rng.normal(intercept.mean, intercept.sd) if isinstance(intercept, tr.Normal) else 3.0
     if prior == FLAT:
         return np.append(level, np.ones(p)), sigma, 1.0
-    gaussian = isinstance(prior, tr.Normal)
-    scale = _value(prior.sd if gaussian else prior.scale, rng)
-    width = scale * (sigma if prior.relative else 1.0)
-    if prior.standardize:
-        width /= np.sqrt(w @ (X - np.average(X, 0, w)) ** 2 / len(X))
-    slopes = rng.normal(prior.mean, width, p) if gaussian else rng.laplace(0, width, p)
+    scale = _value(prior.sd if isinstance(prior, tr.Normal) else prior.scale, rng)
+    noise = sigma if prior.relative else 1.0
+    spreads = np.sqrt(w @ (X - np.average(X, 0, w)) ** 2 / len(X)) if prior.standardize else 1.0
+    width = scale * noise / spreads
+    match prior:
+        case tr.Normal():
+            slopes = rng.normal(prior.mean, width, p)
+        case tr.Laplace():
+            slopes = rng.laplace(0, width, p)
+        case tr.ElasticNet():  # |β| is N(−s²/b, s²), cut at 0.
+            sd = prior.sd * noise / spreads
+            sizes = stats.truncnorm(sd / width, np.inf, -(sd**2) / width, sd).rvs(p, rng)
+            slopes = rng.choice([-1, 1], p) * sizes
+        case tr.Horseshoe():
+            unbounded, slab = width * np.abs(rng.standard_cauchy(p)), prior.slab / spreads
+            slopes = rng.normal(0, slab * unbounded / np.hypot(slab, unbounded))
     return np.append(level, slopes), sigma, scale
 
 

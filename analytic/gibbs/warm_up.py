@@ -1,9 +1,11 @@
 """Warm-up of the Gibbs sampler, from dispersed starts so that it finds every mode of (σ, τ)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
@@ -20,6 +22,7 @@ from .target import State, Target, Widths
 
 CHAINS = 4
 _SWEEPS = 150
+_NEGLIGIBLE = 20.0
 # A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
 _MAX_INFLATION = 1e9
 # Moving between a spike and its tails is the slow part, and a pass is cheap beside a factorisation.
@@ -87,8 +90,37 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
             moves = np.column_stack([moves[:, :2], sds * moved.std(axis=1).mean(axis=0)])
             for chain in chains:
                 chain.target = target._replace(collapsed_moves=moves)
+    if mixing.keeps_variances:
+        _leave_negligible_modes(reduced, chains, trace)
     stratified = stratify and stratify(reduced, chains, trace, seed)
     return stratified or Sampler([[chain] for chain in chains])
+
+
+def _leave_negligible_modes(reduced: Reduced, chains: list[Chain], trace: Trace) -> None:
+    """Restart, from the best chain, any whose density of (log σ, log τ, log v) is far below it.
+
+    A chain that starts at x = 0 is slow to find effects that show only together.
+    """
+    mixing, late = chains[0].mixing, slice(_SWEEPS // 2, None, _SWEEPS // 10)
+
+    def log_density(point: Array, v: Array) -> float:
+        B = reduced.A * (reduced.prior_sds(point, v) * np.exp(-point[0]))
+        T = np.linalg.qr(np.vstack([B.T, np.eye(len(B))]), mode="r")
+        whitened = linalg.solve_triangular(T, reduced.z, trans="T", check_finite=False)
+        total = -(whitened @ whitened + reduced.rss) * np.exp(-2 * point[0]) / 2
+        total -= np.log(np.abs(np.diag(T))).sum() + reduced.df * point[0]
+        # At ξ = 0 the Gaussian's density is 1/√v.
+        total += sum(
+            mixing.log_kernel(0.0, x, 0.0) + math.log(x) / 2 for x in v[reduced.n_gaussian :]
+        )
+        return float(total + reduced.log_prior(reduced.log_scales(point)))
+
+    pairs = zip(trace.points[:, late], trace.v[:, late], strict=True)
+    means = np.array([np.mean(list(map(log_density, *pair))) for pair in pairs])
+    # Within one mode, the log density has an sd of about √q.
+    for i in np.flatnonzero(means < means.max() - _NEGLIGIBLE - 3 * reduced.A.shape[1] ** 0.5):
+        chains[i].state = chains[means.argmax()].state
+        chains[i].sample(_SWEEPS // 2)
 
 
 def _state(reduced: Reduced, x: Array, point: Array) -> State:

@@ -36,24 +36,25 @@ def follow(s: ActiveSet, target: Array, mus: Array, ridge: Array, path: Array, f
         fresh: whether `s` has only its β, and no factor yet.
     """
     for position in range(len(mus)):
-        mu, settled, repeats = mus[position], False, 0
+        mu, settled, stale, repeats = mus[position], False, True, 0
         for attempt in range(100 + 50 * len(s.u)):  # Only rounding can make the method cycle.
-            if fresh or s.iterations[0] * _COLUMNS_PER_REPEAT >= s.size[0] + 1:
-                if not _refactor(s, mu, ridge):
-                    return position
-                fresh = False
+            spent = (s.iterations[0] + 2) * _COLUMNS_PER_REPEAT > s.size[0]
+            renew = stale and (fresh or spent)
+            if renew and not _refactor(s, mu, ridge):
+                return position
+            fresh, stale = False, stale and not renew
             change = _shift_target(s, target, mu, ridge)
             solve_upper_transposed(s.T, s.u[: s.size[0]])
-            if change > _TOLERANCE or attempt == 0:
+            if change > _TOLERANCE or attempt == 0 or renew:
                 repeats += 1
-                s.iterations[0] += repeats > _USUAL_REPEATS or s.size[0] < 2 * _COLUMNS_PER_REPEAT
+                s.iterations[0] += repeats > _USUAL_REPEATS
                 minimise(s, mu)
+                # Most of the new columns enter now, so that the repetitions are done only once.
                 for screen in (SCREEN, SCREEN, -1.0):
-                    if attempt == 0:
+                    if attempt == 0 and stale:
                         add_violators(s, mu, s.beta, screen)
-            else:
-                settled = not add_violators(s, mu, s.beta, -1.0)
-            if settled:
+            elif not (add_violators(s, mu, s.beta, SCREEN) or add_violators(s, mu, s.beta, -1.0)):
+                settled = True
                 break
         for i in range(s.size[0]):
             settled &= s.T[i, i] ** 2 > _MIN_PIVOT

@@ -96,9 +96,12 @@ def test_the_printed_fit_names_each_prior():
         ({"treat": 3}, "must be Flat"),
         ({"treat": tr.HalfNormal(1)}, "must be Flat"),
         (tr.Normal({"x": 1}, sd={"treat": 1}), "a mean, but no sd"),
-        ({"treat": tr.Laplace(1, relative=True)}, "same relative="),
+        ({"treat": tr.Laplace(1, relative=True), "x": tr.Laplace(1)}, "same relative="),
+        ({"treat": tr.Laplace(1), "x": tr.Horseshoe(1)}, "Laplace and horseshoe"),
+        ({"treat": tr.Laplace(1), "x": tr.Normal(sd="evidence")}, "cannot be .evidence"),
+        (tr.ElasticNet({"x": 1, "treat": 1}, {"x": 1}), "a scale, but no sd"),
         ({"x": tr.Normal.learned(), ".": tr.Normal.learned()}, "Only one entry"),
-        ({"g": tr.Laplace(tr.HalfNormal(1))}, "learned scale"),
+        ({"g": tr.Laplace(tr.HalfNormal(1)), "x": tr.Laplace(1)}, "one learned scale"),
     ],
 )
 def test_refusals(prior, message):

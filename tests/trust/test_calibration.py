@@ -18,7 +18,7 @@ def least_p(found):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_ranks_are_uniform_and_intervals_cover(name):
-    slow = name.startswith("Laplace") or "absolute" in name
+    slow = name.startswith(("Laplace", "elastic net", "horseshoe")) or "absolute" in name
     found = calibrate(FAMILIES[name], 25 if slow else 100)
     assert least_p(found) > LEVEL, found
 
