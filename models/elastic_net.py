@@ -16,7 +16,7 @@ from twinreg.problem.problem import Problem
 from .mode import kinked_mode
 from .sampler.laplace_form import LATENT_LAPLACE, log_normaliser
 from .scales import scale_variables
-from .variables import Data, coefficients, noise_sd, slab, width
+from .variables import Data, coefficients, noise_sd, slab, width, with_offset
 
 
 def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
@@ -35,7 +35,7 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
         beta = coefficients(problem, slopes)
         if likelihood:
             sd = noise_sd(sigma, weights)
-            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
+            pm.Normal("y", mu=with_offset(X @ beta), sigma=sd, observed=response, dims="obs")
     return model
 
 

@@ -15,7 +15,7 @@ from twinreg.problem.problem import Problem
 
 from .sampler.latent_form import LatentForm
 from .scales import scale_variables
-from .variables import Data, coefficients, noise_sd, slab, width
+from .variables import Data, coefficients, noise_sd, slab, width, with_offset
 
 
 def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
@@ -28,7 +28,7 @@ def model(problem: Problem, data: Data, likelihood: bool = True) -> pm.Model:
         beta = coefficients(problem, pm.Normal.dist(mu=0.0, sigma=sds, shape=len(prior)))
         if likelihood:
             sd = noise_sd(sigma, weights)
-            pm.Normal("y", mu=X @ beta, sigma=sd, observed=response, dims="obs")
+            pm.Normal("y", mu=with_offset(X @ beta), sigma=sd, observed=response, dims="obs")
     return model
 
 

@@ -5,11 +5,14 @@ from .formula.bases import GaussianBasis as GaussianBasis
 from .formula.bases import Polynomial as Polynomial
 from .posterior import Posterior as Posterior
 from .posterior import load as load
+from .problem.noise.ar1 import AR1 as AR1
+from .problem.noise.sigma_by import SigmaBy as SigmaBy
 from .problem.priors.elastic_net import L1L2 as L1L2
 from .problem.priors.elastic_net import ElasticNet as ElasticNet
 from .problem.priors.gaussian import L2 as L2
 from .problem.priors.gaussian import Flat as Flat
 from .problem.priors.gaussian import Normal as Normal
+from .problem.priors.groups import GroupPrior as GroupPrior
 from .problem.priors.horseshoe import Horseshoe as Horseshoe
 from .problem.priors.laplace import L1 as L1
 from .problem.priors.laplace import Laplace as Laplace

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from twinreg.common.errors import whole
+from twinreg.common.errors import InputError, whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
+from twinreg.problem.noise.model import Noise
 from twinreg.problem.priors.gaussian import Flat, Normal
+from twinreg.problem.priors.groups import GroupPrior
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.priors.scales import Jeffreys, ScalePrior
 from twinreg.problem.problem import Problem
@@ -38,6 +40,8 @@ class Regression:
             A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
+        group_prior: a `GroupPrior` for some grouping factors, such as g in `(1 + x | g)`, by name.
+        noise: `AR1(…)` or `SigmaBy(…)`. By default, rows are independent and share one σ.
         weights: precisions, as values or a column's name. Known errors are
             `weights=1/se**2, sigma=1`.
         missing: whether incomplete rows are dropped, with a warning, or refused.
@@ -52,17 +56,25 @@ class Regression:
         prior: Prior | Mapping[str, Prior] | None = None,
         sigma: float | ScalePrior = _JEFFREYS,
         intercept: Flat | Normal | bool | None = _FLAT,
+        group_prior: Mapping[str, GroupPrior] | None = None,
+        noise: Noise | None = None,
         weights: Any = None,
         missing: Literal["drop", "raise"] = "drop",
         **read_options: Any,
     ) -> None:
-        stated = StatedPriors.of(prior, intercept, sigma)
+        if "priors" in read_options:
+            raise InputError(
+                "There is no option 'priors'. Write prior={'x': tr.Normal(0, sd=2)} for the "
+                "slopes, and give the others as intercept= and sigma=."
+            )
+        stated = StatedPriors.of(prior, intercept, sigma, group_prior, noise)
         self.data = Dataset.open(
             formula,
             data,
             weights=weights,
             intercept=stated.intercept is not None,
             missing=missing,
+            noise=stated.noise,
             **read_options,
         )
         self.model = ModelAndData.of(stated, self.data)

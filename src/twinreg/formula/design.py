@@ -2,11 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,32 +15,25 @@ from twinreg.common.errors import InputError
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
-from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset, is_smooth
 from twinreg.formula.fit_state import check_states
+from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
+from twinreg.formula.noise import NoiseLayout
 from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
-from twinreg.tables.arrays import read_weights, weights_kind
+from twinreg.problem.formulate import Structure
+from twinreg.problem.noise.model import NoiseColumns
+from twinreg.problem.priors.groups import Grouping
 from twinreg.tables.new_data import open_new_data
 from twinreg.tables.numerals import spelled_as_missing
 from twinreg.tables.options import ReadOptions, legacy
-from twinreg.tables.reader import Reader
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
-from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import Source, rows_per_chunk
-from twinreg.tables.typed_chunk import Mask, TypedChunk
+from twinreg.tables.sources.source import Source
+from twinreg.tables.typed_chunk import TypedChunk
 
 _FILE_LAYOUT = ("delimiter", "sheet", "names")
-
-
-class NewRows(NamedTuple):
-    """Rows to predict. H has one for each, all NaN where it is not `complete`."""
-
-    H: Array
-    complete: Mask
-    index: pd.Index
-    weights: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +46,7 @@ class Design:
         reading: how the fitted table was read, for each column that the model reads.
         states: levels, knots, means and the like, by the label of their factor.
         named: False where X's columns are known only by their order.
+        noise_time, noise_by: the columns that a noise model reads.
     """
 
     formula: str | None
@@ -63,6 +57,8 @@ class Design:
     weights_column: str | None = None
     weighted: bool = False
     named: bool = True
+    noise_time: str | None = None
+    noise_by: str | None = None
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -77,7 +73,13 @@ class Design:
     def terms(self) -> list[Term]:
         if self.formula is None:
             return [(Column(name, name),) for name in self.dot]
-        return list(expand_formula(self.formula, self.dot)[0])
+        return [t for t in expand_formula(self.formula, self.dot)[0] if not is_offset(t[0])]
+
+    @cached_property
+    def offsets(self) -> list[Expression]:
+        """The terms whose coefficient is 1. They are not among `terms`, and have no column."""
+        terms = () if self.formula is None else expand_formula(self.formula, self.dot)[0]
+        return [term[0] for term in terms if is_offset(term[0])]
 
     @cached_property
     def outcome(self) -> Expression | None:
@@ -95,11 +97,11 @@ class Design:
 
     @cached_property
     def factors(self) -> list[Expression]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        return list(dict.fromkeys(factor for term in self.terms for factor in term)) + self.offsets
 
     @cached_property
     def predictors(self) -> tuple[str, ...]:
-        """The source columns that the terms read."""
+        """The source columns that the terms and offsets read."""
         if self.formula is None:
             return self.dot
         return tuple(columns_in(*self.factors))
@@ -111,6 +113,8 @@ class Design:
     @cached_property
     def plain(self) -> bool:
         """Whether H is just the predictors, with no transform, category or interaction."""
+        if self.offsets:
+            return False
         return self.formula is None or all(
             len(term) == 1 and isinstance(term[0], Column) and term[0].label not in self.states
             for term in self.terms
@@ -145,13 +149,78 @@ class Design:
 
     @cached_property
     def levels(self) -> dict[str, list[str]]:
-        """The levels of each categorical column, baseline first."""
+        """The levels of each categorical column, with any baseline first."""
         levels = {}
         for factor in [] if self.plain else self.factors:
             if found := self.states.get(factor.label, {}).get("levels"):
-                inner = factor.arguments[0] if isinstance(factor, Call) else factor
-                levels[inner.name if isinstance(inner, Column) else factor.label] = found
+                levels[_category_name(factor)] = found
         return levels
+
+    @property
+    def group_formulas(self) -> tuple[GroupFormula, ...]:
+        return () if self.formula is None else group_formulas(self.formula)
+
+    @property
+    def group_factors(self) -> list[Expression]:
+        """What the group effects read. `factors` and `predictors` are the population's alone."""
+        return [factor for formula in self.group_formulas for factor in formula.factors]
+
+    @cached_property
+    def group_layouts(self) -> list[GroupLayout]:
+        return [GroupLayout.of(formula, self.states) for formula in self.group_formulas]
+
+    @property
+    def groupings(self) -> list[Grouping]:
+        return [layout.grouping for layout in self.group_layouts]
+
+    @cached_property
+    def noise_layout(self) -> NoiseLayout | None:
+        if self.noise_time is None and self.noise_by is None:
+            return None
+        return NoiseLayout(self.noise_time, self.noise_by, self.states)
+
+    @property
+    def further_factors(self) -> list[Expression]:
+        """What the group effects and the noise read."""
+        return self.group_factors + (self.noise_layout.factors if self.noise_layout else [])
+
+    @property
+    def growing_factors(self) -> list[Call]:
+        """Those that an update may add levels to: of group effects, and of the noise."""
+        of_noise = self.noise_layout.level_factors if self.noise_layout else []
+        return [formula.factor for formula in self.group_formulas] + of_noise
+
+    @cached_property
+    def smooths(self) -> dict[str, Term]:
+        """The term of each smooth's curved part, which starts with the smooth, by its label."""
+        return {term[0].label: term for term in self.terms if is_smooth(term[0])}
+
+    @cached_property
+    def structure(self) -> Structure:
+        terms = {name: label_of_term(term) for name, term in self.smooths.items()}
+        smooths = {name: self.term_columns[label] for name, label in terms.items()}
+        noise = self.noise_layout.columns(self.kinds) if self.noise_layout else NoiseColumns()
+        return Structure(self.groupings, smooths, noise)
+
+    def with_levels_of(self, other: "Design") -> "Design":
+        """With the levels that `other` adds to each of `growing_factors`, after its own."""
+        states = dict(self.states)
+        for label in (factor.label for factor in self.growing_factors):
+            own, found = (design.states[label]["levels"] for design in (self, other))
+            states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
+        return replace(self, states=states) if self.growing_factors else self
+
+    @cached_property
+    def baselines(self) -> dict[str, str]:
+        """The level that has no column, for each category that is treatment coded."""
+        if not self.levels:
+            return {}
+        coded = self._layout.reduced - self._layout.contrast_matrices.keys()
+        return {
+            _category_name(factor): self.states[factor.label]["levels"][0]
+            for factor in self.factors
+            if factor in coded and "levels" in self.states[factor.label]
+        }
 
     def matrix(self, typed: TypedChunk) -> Array:
         """H for complete rows."""
@@ -162,10 +231,21 @@ class Design:
         assert y is not None
         return y
 
+    def offset_values(self, typed: TypedChunk) -> Array:
+        """The sum of the offsets, for complete rows."""
+        values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
+        return sum(values, np.zeros(len(typed)))
+
     def rows(self, typed: TypedChunk) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
-        return Rows(self.matrix(typed), self.response_values(typed), typed.weights, positions)
+        groups = tuple(layout.rows(typed) for layout in self.group_layouts)
+        H, y = self.matrix(typed), self.response_values(typed)
+        noise = self.noise_layout.rows(typed) if self.noise_layout else None
+        rows = Rows(H, y, typed.weights, positions, groups=groups, noise=noise)
+        if not self.offsets:
+            return rows
+        return replace(rows, y=rows.y - self.offset_values(typed), observed=rows.y)
 
     def predictor_frame(
         self, typed: TypedChunk, names: Sequence[str] | None = None
@@ -195,19 +275,20 @@ class Design:
         only if the new one does not show the columns without them.
         """
         wanted = list(self.kinds if with_response else self.predictors)
+        sought = {name: self.kinds.get(name) for name in (*wanted, *also)}
         fitted, explicit = self.reading.options.given, ReadOptions.of(read)
         given = {name: getattr(explicit, name) for name in read if read[name] is not None}
         # A level such as "NA" was data in the fit, so it is data here.
-        levels = (level for found in self.levels.values() for level in found)
+        levels = (level for state in self.states.values() for level in state.get("levels", ()))
         fitted["not_na"] = (*fitted.get("not_na", ()), *spelled_as_missing(levels))
 
         def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
             if with_response and self.formula is not None:
-                source = open_table(new, [*wanted, *also], options)
+                source = open_table(new, sought, options)
             else:
                 has_formula = self.formula is not None
                 source = open_new_data(
-                    new, wanted, also, options, has_formula=has_formula, fit_had_names=self.named
+                    new, wanted, sought, options, has_formula=has_formula, fit_had_names=self.named
                 )
             source.require(wanted if required is None else required)
             return source, options
@@ -220,22 +301,6 @@ class Design:
                 with suppress(InputError):
                     return opened(ReadOptions(**fitted | given))
             raise
-
-    def encode(self, new: Any, weights: Any = None, **read: Any) -> Iterator[NewRows]:
-        """Rows to predict, in chunks. `weights` defaults to the fit's column, if present."""
-        column = weights if isinstance(weights, str) else self.weights_column
-        source, options = self.open_new(new, [column] if column else [], read)
-        source.keeps_blank_rows = True
-        if weights is None and column in source.columns:
-            weights = column
-        stated = weights_kind(weights) | self.predictor_kinds
-        reader = Reader(source, stated, options, self.reading)
-        weights = read_weights(weights, reader.source, options)
-        selection, count = Selection(self.predictors, weights=weights), 0
-        for typed in reader.each(selection.read, "Predicting"):
-            count += len(typed)
-            yield from map(self._new_rows, typed.slices(rows_per_chunk(len(self.names))))
-        selection.require_length(count)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:
         """The relative rounding error in each column of [H, y], from that of the source columns.
@@ -254,18 +319,6 @@ class Design:
             precision[self.term_columns[label_of_term(term)]] = sum(errors)
         return precision
 
-    def _new_rows(self, typed: TypedChunk) -> NewRows:
-        complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
-        if complete.all() and len(typed):
-            H = self.matrix(typed)
-        else:
-            H = np.full((len(typed), len(self.names)), np.nan)
-            if complete.any():
-                H[complete] = self.matrix(typed[complete])
-        index, rows = typed.chunk.frame.index, typed.rows
-        index = index if rows is None else index[rows[0] : rows[-1] + 1]
-        return NewRows(H, complete, index, typed.weights)
-
     def to_json(self) -> dict[str, Any]:
         saved = {part.name: getattr(self, part.name) for part in fields(self)}
         return saved | {"dot": list(self.dot), "reading": self.reading.to_json()}
@@ -278,12 +331,17 @@ class Design:
                 saved = dict(saved)
                 saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
-            outcome = [] if design.outcome is None else [design.outcome]
-            columns = (*design.predictors, *columns_in(*outcome))
+            others = [] if design.outcome is None else [design.outcome, *design.further_factors]
+            columns = (*design.predictors, *columns_in(*others))
             design = replace(design, reading=Reading.from_json(saved["reading"], columns))
-            check_states([*outcome, *design.factors], design.kinds, design.states)
+            check_states([*others, *design.factors], design.kinds, design.states)
             if not all(isinstance(name, str) for name in design.names):
                 raise ValueError("a column's name is not text")
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise InputError(f"The saved design is damaged ({error}). Fit it again.") from None
         return design
+
+
+def _category_name(factor: Expression) -> str:
+    inner = factor.arguments[0] if isinstance(factor, Call) else factor
+    return inner.name if isinstance(inner, Column) else factor.label

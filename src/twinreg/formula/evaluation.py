@@ -21,7 +21,7 @@ from twinreg.formula.expressions import (
 from twinreg.formula.levels import Categories
 from twinreg.formula.transforms import State, Transform
 from twinreg.tables.dates import parse_days
-from twinreg.tables.labels import as_labels, fold_case, label_of
+from twinreg.tables.labels import as_labels, fold_case, joint_labels, label_of
 from twinreg.tables.typed_chunk import TypedChunk
 
 type States = dict[str, State]
@@ -48,6 +48,8 @@ def evaluate_inputs(call: Call, typed: TypedChunk, states: States) -> Array:
 
 
 def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd.Categorical:
+    if isinstance(factor, Call) and len(factor.arguments) > 1:
+        return joint_labels([evaluate_labels(part, typed, {}) for part in factor.arguments])
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
     if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values
@@ -124,5 +126,7 @@ def _compare_with_text(call: Any, typed: TypedChunk, states: States) -> Array:
     )
     if np.isnan(date[0]) or "-" not in text.value:
         raise InputError(f"In {call.label!r}, {text.label} must be a number or a date, 2024-12-31.")
+    if all(typed.reading.kinds[name] != "date" for name in columns_in(other)):
+        raise InputError(f"{call.label!r} compares a date with numbers. Save the column as dates.")
     operands = [date if a is text else evaluate_numbers(a, typed, states) for a in call.arguments]
     return call.function(*operands).astype(float)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, filterfalse, pairwise
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -19,16 +20,17 @@ from twinreg.common.errors import InputError, warn
 from twinreg.common.threads import cores
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.columns import repeated_header
-from twinreg.tables.numerals import matches
+from twinreg.tables.numerals import MISSING, matches
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.dialect import Dialect, cell_reader
-from twinreg.tables.sources.header import HEAD_ROWS, decimal_in, refuse_totals
+from twinreg.tables.sources.header import HEAD_ROWS, Wanted, decimal_in, refuse_totals
 from twinreg.tables.sources.source import Advance, Partition, Source, require_few_columns
 
 SMALL_BYTES = 1 << 25
 SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
 _LONGEST_ROW = 1 << 26
+# Without "ascii", chardet names some plain files as Windows-1252, and the fit would print that.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # Lines that stand for the end of a segment and for a comment.
@@ -41,25 +43,22 @@ class Delimited(Source):
     text_or_sheet = True
     delimiter: str
 
-    def __init__(self, path: Path, wanted: Sequence[str], options: ReadOptions) -> None:
+    def __init__(self, path: Path, wanted: Wanted, options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
-            start = stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS)
+            blocks = iter(lambda: stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS), b"")
+            start = next(blocks, b"")
+            # The first accent, which is what shows the encoding, may come late.
+            accented = filterfalse(bytes.isascii, chain([start], blocks))
+            self.encoding = options.encoding or self._encoding_of(next(accented, start))
         self.small = len(start) < SMALL_BYTES
         self._content = start if self.small else None  # A pipe cannot be opened again.
         self.size = None if path.suffix in _COMPRESSIONS else path.stat().st_size
-        self.encoding = options.encoding or self._encoding_of(start)
         with self._text() as text:
             lines = text.readlines(_HEAD_CHARACTERS)[:HEAD_ROWS]
-        lines = [re.sub("[\udc80-\udcff]", "?", s) if not s.isascii() else s for s in lines]
         self._dialect = dialect = Dialect.of(lines, wanted, options)
-        if dialect.header.fault:
-            raise InputError(f"{path.name!r} {dialect.header.fault}")
-        if dialect.bare_row_numbers:
-            warn(
-                f"Each row of {path.name!r} has one cell more than its header. The first is taken "
-                "for a row number, as R writes it. If it is data, add the name that is missing."
-            )
+        dialect.header.announce(repr(path.name))
+        self._warns_of_hashes = not dialect.all_start_with_hash
         self.columns, self.delimiter = dialect.header.names, dialect.delimiter
         require_few_columns(len(self.columns) - 2)
         self.decimal_in_head = decimal_in(dialect.rows)
@@ -70,9 +69,11 @@ class Delimited(Source):
     def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
 
-    def _bytes(self) -> BinaryIO:
+    @contextmanager
+    def _bytes(self) -> Iterator[BinaryIO]:
         compression = _COMPRESSIONS.get(self.path.suffix)
-        return io.BufferedReader(pa.input_stream(self.path.open("rb"), compression=compression))
+        with self.path.open("rb") as file:
+            yield io.BufferedReader(pa.input_stream(file, compression=compression))
 
     def _encoding_of(self, data: bytes) -> str:
         found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
@@ -86,10 +87,8 @@ class Delimited(Source):
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
         stream = self._bytes() if self._content is None else io.BytesIO(self._content)
-        # After a head of ASCII, other bytes are kept until their encoding is known.
-        errors = "surrogateescape" if self.encoding == "ascii" else "strict"
         try:
-            with io.TextIOWrapper(stream, self.encoding, errors) as text:
+            with stream as data, io.TextIOWrapper(data, self.encoding) as text:
                 yield text
         except UnicodeError:
             raise InputError(
@@ -101,10 +100,9 @@ class Delimited(Source):
                 f"Cannot read {self.path.name!r}: {error.strerror or error}."
             ) from None
 
-    def _segments(self) -> Iterator[tuple[str, str | None]]:
-        """The text after the header in parts that end a line, each with its encoding."""
+    def _segments(self) -> Iterator[str]:
+        """The text after the header, in parts that end a line."""
         size = -1 if self.small else SEGMENT_CHARACTERS * min(16, 1 + len(self.columns) // 1000)
-        encoding = None if self.encoding == "ascii" else self.encoding
         with self._text() as text:
             for _ in self._dialect.preamble:
                 text.readline()
@@ -114,20 +112,15 @@ class Delimited(Source):
                 while quotes % 2 and len(parts) < 1000 and (line := text.readline()):
                     parts.append(line)
                     quotes += line.count('"')
-                segment = "".join(parts)
-                if self.encoding == "ascii" and not segment.isascii():
-                    data = segment.encode("ascii", "surrogateescape")
-                    segment = data.decode(encoding := encoding or self._encoding_of(data))
-                yield segment, encoding
+                yield "".join(parts)
 
     def _read(self, names: list[str], advance: Advance) -> Iterator[Chunk]:
         wanted = set(names)
         indices = [j for j, name in enumerate(self.columns) if name in wanted]
         line, start, unclosed = self._dialect.header.body + 1, 0, ""
         segments = self._segments()
-        current: tuple[str, str | None] | None = next(segments, ("", None))
-        while current is not None:
-            (segment, encoding), following = current, next(segments, None)
+        for segment, following in pairwise(chain([next(segments, "")], segments, [None])):
+            assert segment is not None
             advance(len(segment))
             if following is None and (segment := segment.rstrip("\n\x1a")):
                 segment += "\n"
@@ -139,6 +132,8 @@ class Delimited(Source):
                 skipped = skipped | _blank_rows(table)
             if skipped.any():
                 table, lines = table.filter(~skipped), lines[~skipped]
+            if self._warns_of_hashes:
+                self._warn_of_hashes(table[0], lines)
             if following is None and len(table):
                 last = [column[-1].as_py() for column in table.columns[:HEAD_ROWS]]
                 before = [c for column in table.columns[:2] for c in column[-50:-1].to_pylist()]
@@ -146,8 +141,20 @@ class Delimited(Source):
             frame = table.select(indices).to_pandas()
             frame.columns = [self.columns[j] for j in indices]
             frame.index = pd.RangeIndex(start, start + len(table))
-            yield Chunk(frame, start, lines, encoding)
-            start, current = start + len(table), following
+            yield Chunk(frame, start, lines)
+            start += len(table)
+
+    def _warn_of_hashes(self, cells: pa.ChunkedArray, lines: np.ndarray) -> None:
+        hashed = np.asarray(pc.starts_with(cells, "#"))
+        if not hashed.any():
+            return
+        missing = pc.is_in(pc.utf8_lower(cells), pa.array(MISSING, cells.type))  # Such as #N/A.
+        if len(rows := np.flatnonzero(hashed & ~np.asarray(missing))):
+            self._warns_of_hashes = False
+            warn(
+                f"Row {lines[rows[0]]} of {self.path.name!r} starts with #, but is read as data, "
+                "since it has the cells of a row. Delete any rows that are commented out."
+            )
 
     def _parse(self, segment: str, line: int) -> tuple[pa.Table, np.ndarray, str]:
         """The rows, a mask of those that are comments or empty lines, and any unclosed last row."""

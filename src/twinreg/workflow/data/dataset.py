@@ -17,6 +17,8 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
 from twinreg.formula.expressions import Call
+from twinreg.formula.groups import require_room_for_groups
+from twinreg.problem.noise.model import Noise
 from twinreg.problem.stats.accumulate import compute_stats, require_workable_sizes
 from twinreg.problem.stats.refine import refined
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -54,6 +56,7 @@ class Dataset:
         if not (width or design.intercept):
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
         require_room(source.length or 0, width)
+        require_room_for_groups(design.groupings, width)
         small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
         self.in_memory: bool = source.in_memory and small
         self.repeatable: bool = source.repeatable
@@ -66,6 +69,7 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> "Dataset":
         """From (formula, table) or (X, y). `read` holds the fields of `ReadOptions`.
@@ -76,8 +80,10 @@ class Dataset:
         second = _one_of(second, ("data", "table", "y"), read)
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
         if isinstance(first, str):
-            (opener,) = open_formulas([first], second, *settings)
+            (opener,) = open_formulas([first], second, *settings, noise)
             return Dataset(*opener(), opener)
+        if noise is not None:
+            raise InputError("noise names columns, so it needs a formula and a table, not X and y.")
         return Dataset(*open_arrays(first, second, *settings))
 
     @staticmethod
@@ -88,11 +94,15 @@ class Dataset:
         weights: Any = None,
         intercept: bool = True,
         missing: str = "drop",
+        noise: Noise | None = None,
         **read: Any,
     ) -> list["Dataset"]:
         """One Dataset for each formula, all on the rows that are complete for every one."""
         settings = weights, bool(intercept), missing, ReadOptions.of(read)
-        return [Dataset(*opener(), opener) for opener in open_formulas(formulas, table, *settings)]
+        return [
+            Dataset(*opener(), opener)
+            for opener in open_formulas(formulas, table, *settings, noise)
+        ]
 
     @staticmethod
     def under(
@@ -102,12 +112,16 @@ class Dataset:
         *,
         weights: Any = None,
         missing: str = "drop",
+        new_levels: bool = False,
         **read: Any,
     ) -> "Dataset":
-        """More rows, as a table or as (X, y), under the design's bases and levels."""
+        """More rows, as a table or as (X, y), under the design's bases and levels.
+
+        With `new_levels`, the grouping factors take on any levels that these rows add.
+        """
         if design.formula is None and y is None and isinstance(data, tuple) and len(data) == 2:
             data, y = data
-        return Dataset(*open_more(design, data, y, weights, missing, read))
+        return Dataset(*open_more(design, data, y, weights, missing, read, new_levels))
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """These rows and then the other's, which must have come from `Dataset.under`."""
@@ -122,36 +136,37 @@ class Dataset:
     def stats(self) -> SufficientStats:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
-        if self.in_memory and not self.design.plain:
-            return self._with_precision(compute_stats(self.rows))
-        return self._with_precision(self._summed(compute_stats))
+        if self.in_memory and (self.design.further_factors or not self.design.plain):
+            return self.with_precision(compute_stats(self.rows))
+        return self.with_precision(self._summed(compute_stats))
 
     @cached_property
     def stats_and_extremes(self) -> StatsAndExtremes:
         """`stats`, and from the same pass the rows that may have the largest leverage."""
         found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
-        return replace(found, stats=self._with_precision(found.stats))
+        return replace(found, stats=self.with_precision(found.stats))
 
     def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
 
-        def one_pass() -> T:
-            design, scanner = self.design, self._scanner
+        def one_pass(design: Design, scanner: Scanner) -> T:
             # If every column read enters the statistics unchanged, a NaN in any is detected there.
-            direct = design.plain and not isinstance(design.outcome, Call)
+            direct = design.plain and not (
+                isinstance(design.outcome, Call) or design.further_factors
+            )
             direct = direct and {*scanner.selection.others} <= {design.response_column}
             return scanner.map_reduce(
                 partial(_measured, measure, design), _add, detects_missing=direct
             )
 
         try:
-            return one_pass()
+            return one_pass(self.design, self._scanner)
         except ReadingChangedError:
             if self._reopen is not None:
                 self._adopt(*self._reopen())
-            return one_pass()
+            return one_pass(self.design, self._scanner)
 
-    def _with_precision(self, stats: SufficientStats) -> SufficientStats:
+    def with_precision(self, stats: SufficientStats) -> SufficientStats:
         """With the rounding of any float32 columns."""
         precision = self.design.precision(self._scanner.reader.precisions)
         return stats if precision is None else replace(stats, precision=precision)
@@ -247,7 +262,8 @@ class _Joined(Dataset):
 
     def __init__(self, parts: list[Dataset]) -> None:
         self._joined = parts
-        self.design = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        weighted = next((p.design for p in parts if p.design.weighted), parts[0].design)
+        self.design = weighted.with_levels_of(parts[-1].design)
         self.in_memory = all(part.in_memory for part in parts)
         self.repeatable = all(part.repeatable for part in parts)
 

@@ -11,13 +11,15 @@ import pandas as pd
 
 from twinreg.common.errors import InputError, is_number, listing, suggestion, warn
 from twinreg.formula.expressions import Column
+from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.workflow.data.predictors import checked_name, checked_value, shown_value
 from twinreg.workflow.display.facts import Facts
 from twinreg.workflow.estimates.averages import Averages, ByGroup, grid
 from twinreg.workflow.estimates.design_rows import factors_of, is_stepped, line, slope
 from twinreg.workflow.estimates.estimates import Estimates, contrast, require_room, with_warnings
 from twinreg.workflow.estimates.population import Population
-from twinreg.workflow.fitting.quantities import BackTransformed, Linear, Quantities
+from twinreg.workflow.fitting.back_transformed import BackTransformed
+from twinreg.workflow.fitting.quantities import Linear, Quantities
 from twinreg.workflow.fitting.response_scale import Logarithm, response_scale
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -68,6 +70,11 @@ def means(
     if scale and design.weighted:
         raise InputError(
             "The expected response depends on a row's weight, so a weighted fit has no "
+            "back-transformed means. Use predict(new, back_transform=True)."
+        )
+    if scale and isinstance(fit.problem.noise, LevelSigmas):
+        raise InputError(
+            "The expected response depends on a row's σ, so a fit with SigmaBy has no "
             "back-transformed means. Use predict(new, back_transform=True)."
         )
     found = _averages(population, values, groups, balanced).lines()
@@ -127,7 +134,7 @@ def effect(
 
 
 def _compared(population: Population, name: str, values: Any, fixed: Values) -> list[Any] | None:
-    """The values to compare, baseline first. None asks for a slope."""
+    """The values to compare, each with the first. None asks for a slope."""
     if values is not None or population.is_category(name):
         _refuse_shared(
             [name], fixed, "the effect's column. Choose its values with values=, not at="

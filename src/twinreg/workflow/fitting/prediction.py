@@ -1,25 +1,28 @@
-"""Predictions at new or fitted rows: bands, joint draws, the design matrix and residuals."""
+"""Predictions at new or fitted rows: bands, the design matrix and residuals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from twinreg.analytic.exact.mixture import Mixture
+from twinreg.analytic.solution import Combinations, group_line
 from twinreg.common.errors import InputError, equal_tails, listing, warn
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.formula.design import NewRows
+from twinreg.formula.new_rows import NewRows, encode
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.fitting.quantities import BackTransformed, Linear
+from twinreg.workflow.fitting.back_transformed import BackTransformed
+from twinreg.workflow.fitting.quantities import Linear
 from twinreg.workflow.fitting.response_scale import response_scale
-from twinreg.workflow.fitting.solved import SolvedModel, joint_draws
+from twinreg.workflow.fitting.solved import SolvedModel
 
 if TYPE_CHECKING:
-    import xarray as xr
+    pass
 
 
 class Bands:
@@ -32,10 +35,11 @@ class Bands:
         self.fit, self.levels = fit, equal_tails(prob)
         self.block_rows = block_rows(fit.problem.stats.p)
 
-    def at(self, H: Array, weights: Array) -> list[Array]:
-        line, observation = self.fit.solution.predict(H, weights)
-        of_line = [line.mean, line.sd, *line.quantiles(self.levels)]
-        return [*of_line, observation.sd, *observation.quantiles(self.levels)]
+    def at(self, rows: Rows) -> list[Array]:
+        """At complete rows, whose `y` holds the offset."""
+        offset, (line, observation) = rows.y, self.fit.solution.predict_rows(rows)
+        of_line = [offset + line.mean, line.sd, *offset + line.quantiles(self.levels)]
+        return [*of_line, observation.sd, *offset + observation.quantiles(self.levels)]
 
 
 class BackTransformedBands(Bands):
@@ -49,14 +53,21 @@ class BackTransformedBands(Bands):
         self._scale = response_scale(fit.design)
         self.block_rows = min(self.block_rows, 512)  # A row may mix thousands of nodes.
 
-    def at(self, H: Array, weights: Array) -> list[Array]:
-        fit, levels = self.fit, [0.5, *self.levels]
-        line = Linear(fit, fit.problem.with_ones(H), np.zeros(len(H)))
-        observation = fit.solution.predict(H, weights)[1]
+    def at(self, rows: Rows) -> list[Array]:
+        fit, levels, offset, weights = self.fit, [0.5, *self.levels], rows.y, rows.w
+        line = Linear(fit, fit.problem.with_ones(rows.H), offset)
+        mu, observation = fit.solution.predict_rows(rows)
         # Where the observation's band is read from draws, exact ends would cost far more than it.
         sampled = not isinstance(observation, Mixture)
         expected = BackTransformed(fit, line, self._scale, 1 / weights, sampled)
-        return [*expected.quantiles(levels), *self._scale.inverse(observation.quantiles(levels))]
+        if fit.problem.multilevel:
+            assert isinstance(mu, Mixture) and isinstance(observation, Mixture)
+            variance = observation.scale**2 - mu.scale**2
+            expected = replace(
+                expected, nodes=(replace(mu, loc=mu.loc + offset[:, None]), variance)
+            )
+        new = self._scale.inverse(offset + observation.quantiles(levels))
+        return [*expected.quantiles(levels), *new]
 
 
 def block_rows(columns: int) -> int:
@@ -70,29 +81,31 @@ def predictions(
     prob: float,
     weights: Any = None,
     back_transform: bool = False,
+    population: bool = False,
     **read_options: Any,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `Posterior.predict`, in pieces that need not all be in memory at once."""
     bands = (BackTransformedBands if back_transform else Bands)(post, prob)
+    if post.design.noise_time is not None and not population:
+        bands.weighted_columns = slice(None)  # A forecast depends on the weight too.
     size, leverage_limit = bands.block_rows, post.model.leverage_limit
     unweighted = 0
 
-    def of_block(block: tuple[np.ndarray, ...]) -> Array:
-        H, w, complete = block
-        has_weight = w > 0
-        found = np.full((len(H), len(bands.columns) + 1), np.nan)
+    def of_block(block: Rows) -> Array:
+        has_weight, complete = block.w > 0, ~np.isnan(block.y)
+        found = np.full((len(block), len(bands.columns) + 1), np.nan)
         if complete.any():
-            H = H if complete.all() else H[complete]
-            columns = bands.at(H, np.where(has_weight, w, 1.0)[complete])
-            found[complete] = np.column_stack([*columns, leverage_limit.leverage(H)])
+            block = replace(block, weights=np.where(has_weight, block.w, 1.0))
+            block = block if complete.all() else block[complete]
+            found[complete] = np.column_stack([*bands.at(block), leverage_limit.leverage(block.H)])
             found[:, :-1][~has_weight, bands.weighted_columns] = np.nan
         return found
 
     with progress("Predicting") as advance:
-        for rows in _rows(post, new, weights, read_options):
-            w = _weights(post, rows)
-            starts = range(0, max(1, len(w)), size)
-            blocks = [tuple(a[i : i + size] for a in (rows.H, w, rows.complete)) for i in starts]
+        for rows in rows_to_predict(post, new, weights, population, read_options):
+            w = weights_of(post, rows)
+            whole = Rows(rows.H, rows.offset, w, groups=rows.groups, noise=rows.noise)
+            blocks = list(whole.blocks(size)) or [whole]
             # The first block fills the solution's caches, which the threads then share.
             parts = [of_block(blocks[0])]
             for batch in range(1, len(blocks), 32):
@@ -101,66 +114,57 @@ def predictions(
             found = np.concatenate(parts)
             table = pd.DataFrame(found[:, :-1], rows.index, bands.columns)
             table["extrapolated"] = leverage_limit.exceeded_by(found[:, -1])
+            if rows.groups:
+                unseen = [group.codes >= group.levels for group in rows.groups]
+                table["new_group"] = np.any(unseen, axis=0)
             unweighted += int((rows.complete & ~(w > 0)).sum())
             yield table
-    _warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
-
-
-def predicted_draws(
-    fit: SolvedModel,
-    new: Any,
-    count: int,
-    noise: bool,
-    seed: int,
-    weights: Any,
-    **read_options: Any,
-) -> "xr.DataArray":
-    """Xβ, plus N(0, σ²/w) if there is `noise`, for each draw of β and σ."""
-    import xarray as xr
-
-    parts = list(_rows(fit, new, weights, read_options))
-    X = _design_frame(fit, parts)
-    draws = joint_draws(fit, count, seed, len(X))
-    values = draws.beta[0] @ X.to_numpy().T
-    if noise:
-        w = np.concatenate([_weights(fit, rows) for rows in parts])
-        errors = np.random.default_rng([seed, 5]).standard_normal(values.shape)
-        errors *= draws.sigma[0][:, None]
-        errors /= np.sqrt(np.where(w > 0, w, np.nan))
-        values += errors
-        _warn_of_weights(int((X.notna().all(axis=1) & ~(w > 0)).sum()), "noise", "the draws")
-    obs = pd.RangeIndex(len(X)) if X.index.nlevels > 1 else X.index.rename("obs")
-    coords = {"draw": np.arange(count), "obs": obs}
-    return xr.DataArray(values, coords, ("draw", "obs"), fit.design.response)
+    warn_of_weights(unweighted, "band", _in_words(bands.columns[bands.weighted_columns]))
 
 
 def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFrame:
     """X, with a column for each coefficient. An incomplete row is NaN."""
-    return _design_frame(fit, list(_rows(fit, new, None, read_options)))
+    if new is None:
+        return design_frame(fit, list(rows_to_predict(fit, None, None, True, read_options)))
+    return design_frame(fit, list(encode(fit.design, new, **read_options)))
 
 
 def residuals(fit: SolvedModel) -> pd.Series:
-    """y − X·E β at the fitted rows."""
-    data, mean = _fitted(fit), fit.solution.coefficients.mean
-    parts = [
-        pd.Series(rows.y - fit.problem.with_ones(rows.H) @ mean, data.labels(rows.source_positions))
-        for rows in data.chunks()
-    ]
+    """The response less the line's posterior mean, at the fitted rows."""
+    data, line = _fitted(fit), mean_line(fit)
+    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in data.chunks()]
     return pd.concat(parts).rename("residual")
 
 
-def _rows(
-    fit: SolvedModel, new: Any, weights: Any, read_options: dict[str, Any]
+def mean_line(fit: SolvedModel) -> Callable[[Rows], Array]:
+    """From fitted rows to X·E β + Z·E b, which leaves out any offset."""
+    mean, effects = fit.solution.coefficients.mean, []
+    for g, grouping in enumerate(fit.design.groupings):
+        each = Combinations.of_effects(g, len(grouping.levels), len(grouping.columns), len(mean))
+        effects.append(fit.multilevel.mixture_of(each).mean.reshape(len(grouping.levels), -1))
+    return lambda rows: sum(
+        map(group_line, effects, rows.groups), fit.problem.with_ones(rows.H) @ mean
+    )
+
+
+def rows_to_predict(
+    fit: SolvedModel, new: Any, weights: Any, population: bool, read_options: dict[str, Any]
 ) -> Iterator[NewRows]:
-    """The rows of `new`, or the fitted ones if it is None."""
+    """The rows of `new`, or the fitted ones if it is None.
+
+    The `population` has no group effects and no forecast, but each level keeps its σ.
+    """
+    with_noise = not population or fit.design.noise_time is None
     if new is not None:
-        return fit.design.encode(new, weights, **read_options)
+        return encode(fit.design, new, weights, not population, with_noise, **read_options)
     if given := [*["weights"] * (weights is not None), *read_options]:
         raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
     data = _fitted(fit)
 
     def as_new(rows: Rows) -> NewRows:
-        return NewRows(rows.H, np.ones(len(rows), bool), data.labels(rows.source_positions), rows.w)
+        labels, complete = data.labels(rows.source_positions), np.ones(len(rows), bool)
+        further = rows.groups * (not population), rows.noise if with_noise else None
+        return NewRows(rows.H, rows.offset, complete, labels, rows.w, *further)
 
     return map(as_new, data.chunks())
 
@@ -174,14 +178,14 @@ def _fitted(fit: SolvedModel) -> Dataset:
     return fit.model.rows()
 
 
-def _weights(fit: SolvedModel, rows: NewRows) -> Array:
+def weights_of(fit: SolvedModel, rows: NewRows) -> Array:
     """Each row's precision. After a weighted fit there is no default."""
     if rows.weights is not None:
         return rows.weights
     return np.full(len(rows.H), np.nan if fit.design.weighted else 1.0)
 
 
-def _design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
+def design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
     X = fit.problem.with_ones(np.concatenate([rows.H for rows in parts]))
     X[~np.concatenate([rows.complete for rows in parts])] = np.nan
     index = parts[0].index.append([rows.index for rows in parts[1:]])
@@ -192,7 +196,7 @@ def _in_words(names: list[str]) -> str:
     return listing(names).replace("'", "")
 
 
-def _warn_of_weights(count: int, part: str, results: str) -> None:
+def warn_of_weights(count: int, part: str, results: str) -> None:
     if count:
         warn(
             f"A new observation's {part} needs its weight, so {results} are NaN in "

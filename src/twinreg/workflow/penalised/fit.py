@@ -10,6 +10,7 @@ import pandas as pd
 
 from twinreg.analytic.penalised.procedure import Procedure
 from twinreg.common.types import Array
+from twinreg.formula.new_rows import encode
 from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
@@ -82,10 +83,8 @@ class Fit(Printed):
         """The fitted value for each row of `new`, with its index. An incomplete row gives NaN."""
         intercept = self.coef_values[0] if self.design.intercept else 0.0
         parts = [
-            pd.Series(
-                np.where(rows.complete, intercept + rows.H @ self._slopes, np.nan), rows.index
-            )
-            for rows in self.design.encode(new, **read_options)
+            pd.Series(intercept + rows.H @ self._slopes + rows.offset, rows.index)
+            for rows in encode(self.design, new, **read_options)
         ]
         return (pd.concat(parts) if parts else pd.Series([], dtype=float)).rename("mean")
 

@@ -1,0 +1,319 @@
+"""The posterior with group effects, smooths or a noise model: a mixture of Gaussians over θ."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from twinreg.common.progress import progress
+from twinreg.common.rows import Rows
+from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import Block, Scales
+from twinreg.problem.problem import Problem
+
+from ..exact.mixture import Mixture
+from ..integration.integral import Function
+from ..integration.thinning import polynomials, thinned
+from ..marginals import Marginal, PointMass
+from ..solution import Combinations, Draws, LeftOut, Marginals, Solution, without_missing_moments
+from . import batched
+from .density import Density
+from .effects import Effects
+from .hyperparameters import Theta
+from .leave_out import LeavingOut, Nodes, Refit
+from .prediction import predictive_moments
+
+_BATCH_CELLS = 1 << 22
+# Each of these nodes holds a factor and a covariance for the crossed effects.
+_THINNED_NODES, _THINNED_CELLS = 340, 1 << 27
+
+# From some x to the means and variances of some quantities, as (x, quantity).
+type Moments = Callable[[Array], tuple[Array, Array]]
+
+
+class Multilevel(Solution):
+    """The population's coefficients mix over all the nodes, and the group effects over a few."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._density = Density(problem)
+        self._theta, self._integral = self._density.coordinates.theta, self._density.integrate(seed)
+        self._seed, self._marginals = seed, dict[str, Marginal]()
+
+    @property
+    def problem(self) -> Problem:
+        return self._density.problem
+
+    @property
+    def method(self) -> str:
+        return self._integral.method
+
+    @property
+    def effective_size(self) -> float:
+        return self._integral.effective_size
+
+    @property
+    def elliptical(self) -> bool:
+        return not self._density.coordinates.size
+
+    @property
+    def log_evidence(self) -> float:
+        return self._integral.log_total
+
+    @property
+    def log_evidence_se(self) -> float:
+        return self._integral.log_total_se
+
+    # The hyperparameters
+
+    def marginal(self, scale: str) -> Marginal:
+        if scale not in self._marginals:
+            function, direction, tail = self._hyperparameter(scale)
+            mode = self._integral.peak.mode
+            probes = function(mode + np.eye(len(mode) + 1, len(mode)))
+            if np.ptp(probes) > 1e-12 * abs(probes[0]):
+                self._marginals[scale] = self._integral.marginal(function, direction, tail)
+            else:
+                self._marginals[scale] = PointMass(float(probes[0]))
+        return self._marginals[scale]
+
+    def _hyperparameter(self, name: str) -> tuple[Function, Array, float]:
+        """As a function of x, with the direction in which it grows and the order of its tail."""
+        coordinates, tails = self._density.coordinates, self._density.tails
+        for g, block in enumerate(self.problem.groups):
+            sds = block.grouping.sd_names
+            if name in sds + block.grouping.cor_names:
+                mixed = np.flatnonzero(block.shape[sds.index(name)]).tolist() if name in sds else ()
+                own = [coordinates.of_sd[g, j] for j in mixed if (g, j) in coordinates.of_sd]
+                return (
+                    lambda x, g=g, b=block: b.hyperparameters(self._theta(x).roots[g])[name],
+                    coordinates.to_logs[:, own].sum(axis=1),
+                    min((tails[k] for k in own), default=math.inf),
+                )
+        tail = tails.get(coordinates.of_scale.get(name, -1), math.inf)
+        return lambda x: self._theta(x).scales[name], coordinates.direction(name), tail
+
+    @cached_property
+    def median_theta(self) -> Theta:
+        """Each scale, and each sd and partial correlation of the prior's columns, at its median."""
+        coordinates = self._density.coordinates
+        medians = [
+            self._integral.marginal(partial(np.inner, direction), direction, math.inf).median()
+            for direction in coordinates.to_logs.T
+        ]
+        return self._theta(coordinates.from_logs(np.array([medians])))
+
+    @cached_property
+    def median_scales(self) -> dict[str, float]:
+        return {name: float(values[0]) for name, values in self.median_theta.scales.items()}
+
+    def mode(self, scales: Scales) -> Array:
+        return self.mode_of(Combinations(np.eye(len(self.problem.flat))), scales)
+
+    def mode_of(self, combinations: Combinations, scales: Scales) -> Array:
+        """Given these scales, with the groups' covariances at `median_theta`."""
+        given = self.median_theta.scales | {name: np.array([x]) for name, x in scales.items()}
+        theta = self.median_theta._replace(scales=given)
+        return Effects(self._density, theta).moments(combinations)[0].ravel()
+
+    # Mixtures
+
+    def _mix(self, moments: Moments, x: Array, weights: Array) -> Mixture:
+        """Where a scale has no variance, nor has a quantity whose variance grows with it."""
+        mean, variance = moments(x)
+        tail, coordinates = np.full(mean.shape[1], np.inf), self._density.coordinates
+        for k, order in self._density.tails.items():
+            if order <= 2:
+                further = coordinates.from_logs(np.outer([6, 8], np.eye(coordinates.size)[k]))
+                near, far = moments(self._integral.peak.mode + further)[1]
+                tail = np.where(far <= 7 * near, tail, np.minimum(tail, order))
+        return Mixture(weights, mean.T, np.sqrt(np.maximum(variance, 0)).T, tail=tail)
+
+    def _of_population(self, C: Array, noise: Array | float = 0.0) -> Moments:
+        def moments(x: Array) -> tuple[Array, Array]:
+            parts = []
+            for sigma, given in self._density.gaussians(x):
+                mean, variance = self._density.population.moments(given, sigma, C)
+                parts.append((mean, variance + sigma[:, None] ** 2 * noise))
+            mean, variance = map(np.concatenate, zip(*parts, strict=True))
+            return mean, variance
+
+        return moments
+
+    @cached_property
+    def coefficients(self) -> Mixture:
+        moments = self._of_population(np.eye(len(self.problem.flat)))
+        return self._mix(moments, self._integral.x, self._integral.weights)
+
+    @cached_property
+    def cov(self) -> Array:
+        return self.combinations_cov(np.eye(len(self.problem.flat)))
+
+    def combinations_cov(self, C: Array) -> Array:
+        weights, on_v = self._integral.weights, C @ self._density.population.basis
+        within, start = np.zeros((C.shape[1],) * 2), 0
+        for sigma, given in self._density.gaussians(self._integral.x):
+            shares = weights[start : (start := start + len(sigma))] * sigma**2
+            within += np.tensordot(shares, batched.inverse_gram(given.factor), 1)
+        marginals = self._mix(self._of_population(C), self._integral.x, weights)
+        return _total_covariance(marginals, on_v @ within @ on_v.T)
+
+    def _combinations(self, C: Array, noises: Sequence[Array]) -> list[Mixture]:
+        nodes = self._integral.x, self._integral.weights
+        if C.size * len(nodes[1]) > 4 * _BATCH_CELLS:
+            nodes = self._thinned
+        return [self._mix(self._of_population(C, noise), *nodes) for noise in noises]
+
+    def error_of(self, mixture: Mixture) -> Array:
+        """The Monte Carlo error of each mean: the sd of E[· | θ] over √(effective size)."""
+        centred = mixture.loc.T - mixture.loc @ mixture.weights
+        return np.sqrt(mixture.weights @ centred**2 / self.effective_size)
+
+    @property
+    def mcse(self) -> Array:
+        return self.error_of(self.coefficients)
+
+    def combinations_mcse(self, C: Array) -> Array:
+        return self.error_of(self._combinations(C, [np.zeros(len(C))])[0])
+
+    @cached_property
+    def _thinned(self) -> tuple[Array, Array]:
+        """A few nodes that keep polynomials in x, and the scales' and coefficients' moments."""
+        integral = self._integral
+        if len(weights := integral.weights) == 1:
+            return integral.x, weights
+        most = int(np.clip(_THINNED_CELLS // self._density.elimination.cells, 40, _THINNED_NODES))
+        features = [polynomials(np.sinh(integral.v), weights, integral.peak.sd, most)]
+        if integral.peak.sd.max() > 0.1:  # Variances come partly from far tails.
+            logs = self._density.log_moments(integral.x)
+            features.append(np.exp(logs - logs.max(axis=0)))
+            of, some = self.coefficients, np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
+            departures = of.loc[some].T - of.mean[some]
+            features += [departures + of.sd[some], departures**2 + of.scale[some].T ** 2]
+        nodes, weights = thinned(weights, np.column_stack(features))
+        return integral.x[nodes], weights
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self._density, self._theta(self._thinned[0]))
+
+    def _effects_at(self, x: Array) -> Effects:
+        return self._effects if x is self._thinned[0] else Effects(self._density, self._theta(x))
+
+    def mixture_of(self, of: Combinations) -> Mixture:
+        """The marginals of combinations that may include group effects."""
+
+        def moments(x: Array) -> tuple[Array, Array]:
+            mean, cov = self._effects_at(x).moments(of)
+            return mean[..., 0], cov[..., 0, 0]
+
+        return self._mix(moments, *self._thinned)
+
+    @property
+    def node_sigmas(self) -> Array:
+        """The noise's marginal sd at each node of `mixture_of`."""
+        theta, noise = self._effects.theta, self.problem.noise
+        return theta.sigma * (np.sqrt(noise.variance(theta.scales)[:, 0]) if noise else 1.0)
+
+    def cov_of(self, of: Combinations) -> Array:
+        weights, cov = self._thinned[1], np.zeros((len(of.C),) * 2)
+        size = 1 + _BATCH_CELLS // cov.size
+        for start in range(0, len(weights), size):
+            some = slice(start, start + size)
+            within = Effects(self._density, self._effects.theta.select(some)).moments(of, len(of.C))
+            cov += np.tensordot(weights[some], within[1][:, 0], 1)
+        return _total_covariance(self.mixture_of(of), cov)
+
+    def predict(self, H: Array, weights: Array) -> tuple[Marginals, Marginals]:
+        return self.predict_rows(Rows(H, np.zeros(len(H)), weights))
+
+    def predict_rows(self, rows: Rows) -> tuple[Mixture, Mixture]:
+        def moments(x: Array) -> tuple[Array, Array]:
+            mean, variance, noise = predictive_moments(self.problem, self._effects_at(x), rows)
+            return np.hstack([mean, mean]), np.hstack([variance, variance + noise])
+
+        both = self._mix(moments, *self._thinned)
+        line, observation = (
+            Mixture(
+                both.weights, both.loc[part], both.scale[part], tail=np.asarray(both.tail)[part]
+            )
+            for part in (slice(len(rows)), slice(len(rows), None))
+        )
+        return line, observation
+
+    def degrees_of_freedom(self, block: Block) -> float:
+        """A block's effective degrees of freedom: E Σ (1 − posterior variance/prior variance)."""
+        kappa = block.multiplier(self._theta(self._integral.x).scales)
+        unexplained = self.coefficients.scale[block.columns] / block.shape.widths[:, None] / kappa
+        return float(len(block) - (unexplained**2).sum(axis=0) @ self._integral.weights)
+
+    # Leaving out
+
+    def _leaving_out(self) -> LeavingOut:
+        """Over all the nodes if that is cheap, since leaving rows out reweights them."""
+
+        def solve(problem: Problem) -> Refit:
+            other = Multilevel(problem, self._seed)
+            return Refit(other.log_evidence, lambda: self._on_nodes_of(other))
+
+        integral, elimination = self._integral, self._density.elimination
+        cells = (elimination.size + len(self.problem.flat)) ** 2 + elimination.cells
+        if len(integral.x) * cells * max(self.problem.stats.n, 100) < 1e9:
+            return LeavingOut(
+                self, Nodes(self._effects_at(integral.x), integral.weights), 4.0, solve
+            )
+        return LeavingOut(self, Nodes(self._effects, self._thinned[1]), 1.3, solve)
+
+    def _on_nodes_of(self, other: "Multilevel") -> Nodes:
+        return Nodes(Effects(self._density, other._theta(other._thinned[0])), other._thinned[1])
+
+    def leave_one_out(
+        self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
+    ) -> LeftOut:
+        return self._leaving_out().each_row(chunks)
+
+    def leave_out_levels(self, rows: Rows, codes: np.ndarray) -> LeftOut:
+        """Each set of rows with one code, as predicted jointly from all the others."""
+        return self._leaving_out().each_set(rows, codes)
+
+    # Draws
+
+    def draw(self, chains: int, draws: int, seed: int) -> Draws:
+        """Independent draws of θ, and of β given it. `with_effects` adds the group effects."""
+        rng, population = np.random.default_rng(seed), self._density.population
+        x, parts = self._integral.draw(chains * draws, rng), []
+        for sigma, given in self._density.gaussians(x):
+            noise = sigma[:, None] * rng.standard_normal(given.mean.shape)
+            parts.append(given.mean + batched.solve(given.factor, noise[:, None], True)[:, 0])
+        beta, theta = population.origin + np.vstack(parts) @ population.basis.T, self._theta(x)
+        return Draws(
+            beta.reshape(chains, draws, -1),
+            {name: values.reshape(chains, draws) for name, values in theta.scales.items()},
+            tuple(root.reshape(chains, draws, *root.shape[1:]) for root in theta.roots),
+        )
+
+    def with_effects(self, draws: Draws, seed: int) -> Draws:
+        if not self.problem.groups:
+            return draws
+        rng, shape = np.random.default_rng([seed, 3]), draws.sigma.shape
+        theta = Theta(
+            {name: values.ravel() for name, values in draws.scales.items()},
+            tuple(root.reshape(-1, *root.shape[-2:]) for root in draws.group_roots),
+        )
+        beta, elimination = draws.beta.reshape(len(theta.sigma), -1), self._density.elimination
+        effects = [np.empty((len(beta), *own.shape[:2])) for own, _ in elimination.sums]
+        size = 1 + _BATCH_CELLS // (elimination.cells + sum(x[0].size for x in effects))
+        with progress("Drawing group effects", len(beta)) as advance:
+            for some in (slice(start, start + size) for start in range(0, len(beta), size)):
+                drawn = Effects(self._density, theta.select(some)).draw(beta[some], rng)
+                for whole, part in zip(effects, drawn, strict=True):
+                    whole[some] = part
+                advance(len(beta[some]))
+        return replace(draws, group_effects=tuple(x.reshape(*shape, *x.shape[1:]) for x in effects))
+
+
+def _total_covariance(marginals: Mixture, within: Array) -> Array:
+    """Cov E[· | θ] + E Cov[· | θ], where `within` is the second."""
+    between = (marginals.loc.T - marginals.loc @ marginals.weights).T * np.sqrt(marginals.weights)
+    return without_missing_moments(between @ between.T + within, marginals.sd)
