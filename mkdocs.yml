@@ -41,6 +41,7 @@ nav:
       - priors.md
       - gaussian.md
       - laplace.md
+      - sparse-priors.md
       - penalties.md
   - Results:
       - effects.md

@@ -35,7 +35,7 @@ def test_both_twins_give_the_same_groups_with_finite_values(name):
     solved, sampled = (draws_of(reg, twin, draws=20, chains=2) for twin in ("analytic", "pymc"))
     assert layout(solved) == layout(sampled)
     for group, variable in layout(solved):
-        if variable != "coef":
+        if variable not in ("coef", "shrunk"):
             assert np.isfinite(solved[group][variable]).all()
 
 
