@@ -104,7 +104,7 @@ def slice_scales(
             point[0], point[1] = log_sigma, log_kappa
             for j in range(len(x)):
                 x[j] *= factor if stretched[j] else 1.0
-                v[j] *= 1.0 if stretched[j] else held**2
+                v[j] *= 1.0 if stretched[j] or j < first else held**2
             return
         else:
             low, high = (step, high) if step < 0 else (low, step)
