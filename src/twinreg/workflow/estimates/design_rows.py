@@ -4,6 +4,7 @@ The constant comes from the offset.
 """
 
 import math
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -46,9 +47,9 @@ def line(fit: SolvedModel, frame: pd.DataFrame) -> Array:
 
 
 def slope(fit: SolvedModel, name: str, frame: pd.DataFrame) -> Array:
-    """∂ line/∂ name from the right, at each row. A date's is per day.
+    """∂ line/∂ name at each row, from the right or else from the left. A date's is per day.
 
-    From forward differences it is (Δ − Δ²/2 + Δ³/3)/h, which is exact for a cubic. Each row's h
+    From one-sided differences it is (Δ − Δ²/2 + Δ³/3)/h, which is exact for a cubic. Each row's h
     shrinks until Δ³ is negligible beside the spread of every column of the design.
     """
     column = frame[name]
@@ -60,16 +61,18 @@ def slope(fit: SolvedModel, name: str, frame: pd.DataFrame) -> Array:
     found: list[Array] = []
     places = []
     todo, size = np.arange(len(x)), _FIRST_STEP * (np.ptp(x) or abs(x[0]) or 1.0)
-    for step in size / _SHRINK ** np.arange(_MAX_TRIES):
-        rows = frame.iloc[todo]
-        h = (x[todo] + np.maximum(step, 64 * np.abs(np.spacing(x[todo])))) - x[todo]
+    at_edge = np.zeros(len(x), bool)
+    for side, step in product((1, -1), size / _SHRINK ** np.arange(_MAX_TRIES)):
+        rows, length = frame.iloc[todo], np.maximum(step, 64 * np.abs(np.spacing(x[todo])))
+        h = (x[todo] + np.where(at_edge[todo], -1, side) * length) - x[todo]
         move = pd.to_timedelta(h, "D") if dated else h
         here = line(fit, rows)
         try:
             one, two, three = (
                 line(fit, rows.assign(**{name: rows[name] + k * move})) - here for k in (1, 2, 3)
             )
-        except InputError:  # The step left a function's domain.
+        except InputError:  # The step left a function's domain, which may end at the largest x.
+            at_edge = x == x.max()
             continue
         slopes = scaled_rows(3 * one - 1.5 * two + three / 3, 1 / h)
         excess = abs(three - 3 * two + 3 * one) - 1e-14 * (abs(here) + abs(three))
