@@ -45,7 +45,9 @@ CASES = [
     ({"I(x**2)": tr.Normal(1, 0.01), "g": tr.Normal(sd=0.3)}, dense({5: (1, 0.01)} | LEVELS)),
     ({"g[T.c]": tr.Normal(sd=0.1), "x": tr.Flat()}, dense({2: (0, 0.1), 0: (0, np.inf)})),
     ({".": tr.Flat(), "g": tr.Normal(sd=0.3)}, dense(LEVELS, rest_is_flat=True)),
-    (tr.Normal({"x": 1}, sd=0.5), dense({j: (j == 0, 0.5) for j in range(6)})),
+    (tr.Normal({"x": 1}, sd=0.5), dense({0: (1, 0.5)})),
+    (tr.Normal({"g": 0}, var=0.09), dense(LEVELS)),
+    (tr.Normal({"x": 1}, sd=[0.5] * 6), dense({j: (j == 0, 0.5) for j in range(6)})),
     ({"treat": tr.Normal(sd=0.1, standardize=True)}, dense({4: (0, 0.1 / H[:, 4].std())})),
     ({}, dense({})),
 ]

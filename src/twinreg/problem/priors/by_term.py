@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from twinreg.common.errors import InputError, listing, suggestion
+from twinreg.common.errors import InputError, is_number, listing, suggestion
 from twinreg.problem.priors.blocks import SCALE, Block, Family, join_blocks
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
 from twinreg.problem.priors.prior import Columns, Prior, Terms
@@ -91,6 +91,12 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
         changes[key] = {columns.names[j]: values[name] for name in chosen for j in chosen[name]}
     means = changes.pop("mean", None)
     if means is not None:
+        # A width that is one number is for the columns that have a mean.
+        changes |= {
+            key: dict.fromkeys(means, width)
+            for key in ("sd", "var")
+            if is_number(width := getattr(prior, key))
+        }
         prior = replace(prior, mean=dict.fromkeys(columns.names, 0.0) | means)  # type: ignore[type-var]
     for key, widths in changes.items():
         if len(widths) == len(columns.names):
