@@ -25,6 +25,13 @@ if TYPE_CHECKING:
     from twinreg.workflow.twin_check.agreement import Agreement
 
 _FLAT, _JEFFREYS = Flat(), Jeffreys()
+# Bambi's and R's arguments, and what stands for them here.
+_OTHER_TOOLS = {
+    "priors": "prior={'x': tr.Normal(0, sd=2)} for the slopes, and give the others as intercept= "
+    "and sigma=",
+    "offset": "offset(z) in the formula",
+    "contrasts": "C(g, contr.sum) in the formula",
+}
 
 
 class Regression:
@@ -61,11 +68,8 @@ class Regression:
         missing: Literal["drop", "raise"] = "drop",
         **read_options: Any,
     ) -> None:
-        if "priors" in read_options:
-            raise InputError(
-                "There is no option 'priors'. Write prior={'x': tr.Normal(0, sd=2)} for the "
-                "slopes, and give the others as intercept= and sigma=."
-            )
+        for name in sorted(_OTHER_TOOLS.keys() & read_options):
+            raise InputError(f"There is no option {name!r}. Write {_OTHER_TOOLS[name]}.")
         stated = StatedPriors.of(prior, intercept, sigma, group_prior, noise)
         self.data = Dataset.open(
             formula,

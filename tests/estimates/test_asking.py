@@ -183,3 +183,17 @@ def test_names_stay_text(trial):
 def test_refusals_name_their_cause(ask, message, post):
     with pytest.raises(tr.InputError, match=message):
         ask(post)
+
+
+def test_names_match_whatever_their_spacing_and_order(post, trial):
+    found = post.combine({"log(z-5)": 1, "x:treat": 2}).summary()["mean"]
+    assert_allclose(found, post.mean.loc["log(z - 5)"] + 2 * post.mean.loc["treat:x"])
+    pinned = tr.Regression(FORMULA, trial, prior={"x:treat": tr.Normal(7, sd=1e-6)}).solve()
+    assert_allclose(pinned.mean.loc["treat:x"], 7)
+
+
+def test_what_is_asked_for_in_another_way_is_named(trial):
+    with pytest.raises(tr.InputError, match=r"Write offset\(z\) in the formula"):
+        tr.Regression("y ~ x", trial, offset="z")
+    with pytest.raises(tr.InputError, match="grouping factor: see group_effects"):
+        tr.Regression("y ~ x + (1 | g)", trial).solve().means("g")

@@ -1,6 +1,6 @@
 """Different priors for different terms or columns."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,15 +118,14 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
 def columns_named(
     keys: Iterable[str], names: Sequence[str], terms: Callable[[], Terms]
 ) -> dict[str, NDArray[np.intp]]:
-    """The columns that each key names, whatever its spacing. "." names those that are left."""
+    """The columns that each key names. "." names those that are left."""
     known: dict[str, Sequence[int]] = {**terms(), **{name: [j] for j, name in enumerate(names)}}
-    loosely = {unspaced(name): name for name in known}
-    owner, found = np.full(len(names), None), {}
+    spelled, owner, found = name_finder(known), np.full(len(names), None), {}
     for key in sorted(keys, key=lambda key: key == REST):
         if key == REST:
             found[key] = np.flatnonzero(np.equal(owner, None))  # type: ignore[call-overload]
             continue
-        if (name := key if key in known else loosely.get(unspaced(key))) is None:
+        if (name := spelled(key)) is None:
             hint = "Use intercept=." if key == "Intercept" else suggestion(key, known)
             raise InputError(
                 f"The prior names {key!r}, which is no term or column of the design. {hint}"
@@ -139,6 +138,16 @@ def columns_named(
                 )
             owner[j] = key
     return found
+
+
+def name_finder(known: Collection[str]) -> Callable[[str], str | None]:
+    """From a name to the known one, whatever its spacing or the order of its factors."""
+
+    def factors(name: str) -> tuple[str, ...]:
+        return tuple(sorted(unspaced(name).split(":")))
+
+    loosely = {factors(name): name for name in known}
+    return lambda name: name if name in known else loosely.get(factors(name))
 
 
 def unspaced(name: str) -> str:

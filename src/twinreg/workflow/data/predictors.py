@@ -40,6 +40,8 @@ def checked_name(design: Design, name: Any) -> str:
             hint = (
                 f"It is a term, made from {listing(design.term_predictors[name])}: name a column."
             )
+        elif any(name == grouping.name for grouping in design.groupings):
+            hint = "It is a grouping factor: see group_effects()."
         raise InputError(f"{name!r:.60} is not a predictor of this fit. {hint}")
     return str(name)
 

@@ -13,6 +13,7 @@ from twinreg.common.errors import InputError, is_number, listing, suggestion, wa
 from twinreg.common.indicators import dense, stacked
 from twinreg.formula.expressions import Column
 from twinreg.problem.noise.sigma_by import LevelSigmas
+from twinreg.problem.priors.by_term import name_finder
 from twinreg.workflow.data.predictors import checked_name, checked_value, shown_value
 from twinreg.workflow.display.facts import Facts
 from twinreg.workflow.estimates.averages import Averages, ByGroup, grid
@@ -36,16 +37,16 @@ def combine(fit: SolvedModel, weights: Any) -> Estimates:
         )
     require_room(fit, len(sums))
     place = {name: j for j, name in enumerate(fit.problem.coef_names)}
-    C = np.zeros((len(sums), len(place)))
+    C, spelled = np.zeros((len(sums), len(place))), name_finder(place)
     for row, one in zip(C, sums, strict=True):
         for name, weight in one.items():
-            if name not in place:
+            if (known := spelled(str(name))) is None:
                 raise InputError(f"{name!r:.60} is no coefficient. {suggestion(str(name), place)}")
             if not (is_number(weight) and math.isfinite(weight)):
                 raise InputError(
                     f"The weight of {name!r} must be a finite number, not {weight!r:.60}."
                 )
-            row[place[name]] += weight
+            row[place[known]] += weight
     index = pd.Index([_sum_text(one) for one in sums])
     return with_warnings(
         Estimates(Linear(fit, C, np.zeros(len(C))), index, "Combinations of coefficients", [])
