@@ -15,6 +15,7 @@ from scipy import sparse, stats
 import twinreg as tr
 from twinreg.analytic.exact import leave_one_out
 from twinreg.formula import layout
+from twinreg.formula.design import Design
 from twinreg.problem.stats.level_scatter import LevelScatter
 
 LEVELS = 60
@@ -380,3 +381,19 @@ def test_a_tall_sparse_x_is_never_dense():
     tracemalloc.stop()
     assert peak < 8 * n * p / 2
     assert_close(found, X @ np.linalg.solve((X.T @ X).toarray(), X.T @ y))
+
+
+@pytest.mark.parametrize(
+    ("more", "options"), [("s(x)", {}), ("(1 | h)", {}), ("x", {"noise": tr.SigmaBy("h")})]
+)
+def test_too_many_levels_for_a_multilevel_fit_are_refused_at_once(more, options, monkeypatch):
+    monkeypatch.setattr(Design, "matrix", lambda *_: pytest.fail("The design was built."))
+    with pytest.raises(tr.InputError, match=r"at most 500 columns.*\(1 \| g\)"):
+        tr.Regression(f"y ~ C(g) + {more}", panel(2000, 600), **options)
+
+
+def test_compare_keeps_the_rows_sparse(monkeypatch):
+    fits = {formula: fit(formula) for formula in (FORMULA, "y ~ C(g)")}
+    monkeypatch.setattr(layout.Layout, "matrix", lambda *_: pytest.fail("The rows were dense."))
+    evidence = [brute_force(FORMULA, panel()).log_evidence]
+    assert_close(tr.compare(fits)["log_evidence"][:1], evidence)

@@ -85,9 +85,24 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
+def require_few_columns(count: int, stated: StatedPriors, grouped: bool) -> None:
+    """For a multilevel problem. It needs no statistics, which are slow to find for such designs."""
+    if count > MAX_MIXED_COLUMNS:
+        raise InputError(
+            f"With {_multilevel_parts(stated, grouped)}, the design can have at most "
+            f"{MAX_MIXED_COLUMNS:,} columns, not {count:,}. Write a category with many levels as "
+            "(1 | g)."
+        )
+
+
+def _multilevel_parts(stated: StatedPriors, grouped: bool) -> str:
+    if stated.noise is not None:
+        return type(stated.noise).__name__
+    return "group effects" if grouped else "smooths or several learned scales"
+
+
 def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None:
-    these = "group effects" if problem.groups else "smooths or several learned scales"
-    these = type(stated.noise).__name__ if problem.noise else these
+    these = _multilevel_parts(stated, bool(problem.groups))
     for family in {block.family for block in problem.proper_blocks} - {GAUSSIAN}:
         raise InputError(
             f"A {family.name.replace('_', ' ').title()} prior cannot be used with {these}. "
@@ -98,11 +113,7 @@ def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None
             f"A scale of 'evidence' cannot be used with {these}. Use Normal.learned(), which "
             "integrates over it."
         )
-    if problem.stats.p > MAX_MIXED_COLUMNS:
-        raise InputError(
-            f"With {these}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
-            f"{problem.stats.p:,}. Write a category with many levels as (1 | g)."
-        )
+    require_few_columns(problem.stats.p, stated, bool(problem.groups))
     if problem.noise_free:
         raise InputError(
             f"The columns fit all {problem.stats.n:,} rows exactly, so σ is 0, which is not "
@@ -122,7 +133,8 @@ def _require_solvable_mix(problem: Problem) -> None:
     if problem.stats.p > MAX_MIXED_COLUMNS:
         raise InputError(
             f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
-            f"{problem.stats.p:,}. Give all the slopes one prior, and leave the intercept flat."
+            f"{problem.stats.p:,}. Give all the slopes one prior and leave the intercept flat, or "
+            "write a category with many levels as (1 | g)."
         )
     # Each σ has its own rounding error, which past this makes the density too rough to integrate.
     rss, squares = problem.system.rss, problem.stats.sums_of_squares(problem.flat_intercept)[-1]

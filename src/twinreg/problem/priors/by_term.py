@@ -95,7 +95,7 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
         changes |= {
             key: dict.fromkeys(means, width)
             for key in ("sd", "var")
-            if is_number(width := getattr(prior, key))
+            if is_number(width := getattr(prior, key, None))
         }
         prior = replace(prior, mean=dict.fromkeys(columns.names, 0.0) | means)  # type: ignore[type-var]
     for key, widths in changes.items():

@@ -30,7 +30,9 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
         if not isinstance(post, SolvedModel):
             raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
     rows = {name: post.model.rows(data) for name, post in fits.items()}
-    responses = {name: np.concatenate([c.response for c in rows[name].chunks()]) for name in fits}
+    responses = {
+        name: np.concatenate([c.response for c in rows[name].chunks(sparse=True)]) for name in fits
+    }
     one_response = _first_mismatch(responses) is None
     jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
     if not one_response:

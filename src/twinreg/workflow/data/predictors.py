@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.common.errors import InputError, is_number, listing, suggestion
+from twinreg.common.indicators import dense
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
@@ -78,8 +79,9 @@ class Predictors:
     @staticmethod
     def of(data: Dataset) -> "Predictors":
         frame = data.sample_frame(MAX_POINTS)
-        parts = [chunk[np.isin(chunk.source_positions, frame.index)] for chunk in data.chunks()]
-        return Predictors(data.design, frame, Rows.join(parts))
+        chunks = data.chunks(sparse=True)
+        rows = Rows.join([chunk[np.isin(chunk.source_positions, frame.index)] for chunk in chunks])
+        return Predictors(data.design, frame, replace(rows, H=dense(rows.H)))
 
     def checked_name(self, name: Any) -> str:
         """`name`, checked to be a predictor."""

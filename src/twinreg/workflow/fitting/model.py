@@ -10,7 +10,7 @@ import numpy as np
 from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
-from twinreg.problem.formulate import cautions, formulate
+from twinreg.problem.formulate import cautions, formulate, require_few_columns
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Columns, Prior
@@ -56,6 +56,8 @@ class ModelAndData:
             if isinstance(stated.intercept, Normal):
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
+        if data.design.groupings or data.design.smooths or stated.noise is not None:
+            require_few_columns(len(data.design.names), stated, bool(data.design.groupings))
         extremes = None if data.at_hand else data.stats_and_extremes.extremes
         stats = data.refined_stats(always=isinstance(stated.prior, Flat))
         stats = _with_noise(stated, stats, data)
