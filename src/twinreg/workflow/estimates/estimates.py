@@ -176,7 +176,9 @@ def require_room(fit: SolvedModel, count: int, sparse: bool = False) -> None:
     width = fit.solution.sparse_cells if sparse else len(fit.problem.coef_names)
     most = min(_MAX_QUANTITIES, _MAX_MATRIX_CELLS // width)
     if count > most:
-        raise InputError(f"That makes {count:,} quantities. Ask for at most {most:,} at a time.")
+        raise InputError(
+            f"That takes {count:,} sums of coefficients, and at most {most:,} can be found at a time."
+        )
 
 
 def _labels(index: pd.Index) -> list[str]:
