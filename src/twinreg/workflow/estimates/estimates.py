@@ -177,7 +177,7 @@ def require_room(fit: SolvedModel, count: int, sparse: bool = False) -> None:
     most = min(_MAX_QUANTITIES, _MAX_MATRIX_CELLS // width)
     if count > most:
         raise InputError(
-            f"That takes {count:,} sums of coefficients, and at most {most:,} can be found at a time."
+            f"That takes {count:,} sums of coefficients, and the limit is {most:,} at a time."
         )
 
 
