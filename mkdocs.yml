@@ -59,6 +59,7 @@ nav:
   - Models:
       - priors.md
       - penalties.md
+      - sparse-priors.md
       - groups.md
       - smooths.md
   - Results:

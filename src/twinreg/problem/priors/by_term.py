@@ -1,13 +1,14 @@
 """Different priors for different terms or columns."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from twinreg.common.errors import InputError, listing, suggestion
+from twinreg.common.errors import InputError, is_number, listing, suggestion
 from twinreg.problem.priors.blocks import SCALE, Block, Family, join_blocks
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
 from twinreg.problem.priors.prior import Columns, Prior, Terms
@@ -27,7 +28,7 @@ class ByTerm(Prior):
         for name, prior in self.priors.items():
             if not isinstance(prior, Prior) or isinstance(prior, ByTerm):
                 raise InputError(
-                    f"The prior of {name!r} must be Flat(), Normal(…) or Laplace(…), "
+                    f"The prior of {name!r} must be Flat(), Normal(…) or another prior, "
                     f"not {prior!r:.60}."
                 )
         object.__setattr__(self, "priors", ByName({str(k): v for k, v in self.priors.items()}))
@@ -89,38 +90,51 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
     for key, values in dicts.items():
         chosen = columns_named(values, columns.names, columns.terms)
         changes[key] = {columns.names[j]: values[name] for name in chosen for j in chosen[name]}
+    if not changes:
+        return prior
     means = changes.pop("mean", None)
     if means is not None:
+        # A width that is one number is for the columns that have a mean.
+        changes |= {
+            key: dict.fromkeys(means, width)
+            for key in ("sd", "var")
+            if is_number(width := getattr(prior, key, None))
+        }
         prior = replace(prior, mean=dict.fromkeys(columns.names, 0.0) | means)  # type: ignore[type-var]
-    for key, widths in changes.items():
-        if len(widths) == len(columns.names):
-            return replace(prior, **{key: widths})  # type: ignore[type-var]
-        if without := [name for name in means or () if name not in widths]:
-            raise InputError(f"The prior gives {listing(without)} a mean, but no {key}. Add one.")
-        mean = in_column_order("The prior's mean", getattr(prior, "mean", 0.0), columns.names)
-        own = [{"mean": x} if hasattr(prior, "mean") else {} for x in mean]
-        return ByTerm(
-            {
-                name: replace(prior, **{key: widths[name]}, **own[j])  # type: ignore[type-var]
-                for j, name in enumerate(columns.names)
-                if name in widths
-            }
-        )
-    return prior
+    partial = {key: x for key, x in changes.items() if len(x) < len(columns.names)}
+    prior = replace(prior, **{key: changes[key] for key in changes.keys() - partial})  # type: ignore[type-var]
+    if not partial:
+        return prior
+    given: dict[str, Any] = {**partial, "mean": means or {}}
+    for (key, widths), (other, named) in itertools.product(partial.items(), given.items()):
+        if without := [name for name in named if name not in widths]:
+            raise InputError(
+                f"The prior gives {listing(without)} a {other}, but no {key}. Add one."
+            )
+    for key, value in vars(prior).items():
+        if key not in partial and isinstance(value, ByName | tuple):
+            each = in_column_order(f"The prior's {key}", value, columns.names)
+            changes[key] = dict(zip(columns.names, each, strict=True))
+    return ByTerm(
+        {
+            name: replace(prior, **{key: values[name] for key, values in changes.items()})  # type: ignore[type-var]
+            for name in columns.names
+            if all(name in widths for widths in partial.values())
+        }
+    )
 
 
 def columns_named(
     keys: Iterable[str], names: Sequence[str], terms: Callable[[], Terms]
 ) -> dict[str, NDArray[np.intp]]:
-    """The columns that each key names, whatever its spacing. "." names those that are left."""
+    """The columns that each key names. "." names those that are left."""
     known: dict[str, Sequence[int]] = {**terms(), **{name: [j] for j, name in enumerate(names)}}
-    loosely = {unspaced(name): name for name in known}
-    owner, found = np.full(len(names), None), {}
+    spelled, owner, found = name_finder(known), np.full(len(names), None), {}
     for key in sorted(keys, key=lambda key: key == REST):
         if key == REST:
             found[key] = np.flatnonzero(np.equal(owner, None))  # type: ignore[call-overload]
             continue
-        if (name := key if key in known else loosely.get(unspaced(key))) is None:
+        if (name := spelled(key)) is None:
             hint = "Use intercept=." if key == "Intercept" else suggestion(key, known)
             raise InputError(
                 f"The prior names {key!r}, which is no term or column of the design. {hint}"
@@ -133,6 +147,16 @@ def columns_named(
                 )
             owner[j] = key
     return found
+
+
+def name_finder(known: Collection[str]) -> Callable[[str], str | None]:
+    """From a name to the known one, whatever its spacing or the order of its factors."""
+
+    def factors(name: str) -> tuple[str, ...]:
+        return tuple(sorted(unspaced(name).split(":")))
+
+    loosely = {factors(name): name for name in known}
+    return lambda name: name if name in known else loosely.get(factors(name))
 
 
 def unspaced(name: str) -> str:

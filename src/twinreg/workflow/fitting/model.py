@@ -10,12 +10,11 @@ import numpy as np
 from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
-from twinreg.problem.formulate import cautions, formulate
+from twinreg.problem.formulate import cautions, formulate, require_few_columns, slope_columns
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Columns, Prior
 from twinreg.problem.problem import Problem
-from twinreg.problem.smooths import without_curves
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.problem.stats.components import NoiseStats
@@ -56,6 +55,8 @@ class ModelAndData:
             if isinstance(stated.intercept, Normal):
                 raise InputError("The formula removes the intercept, but it was given a prior.")
             stated = replace(stated, intercept=None)
+        if data.design.groupings or data.design.smooths or stated.noise is not None:
+            require_few_columns(len(data.design.names), stated, bool(data.design.groupings))
         extremes = None if data.at_hand else data.stats_and_extremes.extremes
         stats = data.refined_stats(always=isinstance(stated.prior, Flat))
         stats = _with_noise(stated, stats, data)
@@ -104,7 +105,7 @@ class ModelAndData:
         """Those that `prior` covers: all but the smooths' curved ones."""
         design = self.design
         columns = self.stated.columns(self.problem.stats, design.names, lambda: design.term_columns)
-        return without_curves(columns, design.structure.smooths)
+        return slope_columns(self.stated, columns, design.structure)
 
     @property
     def notes(self) -> tuple[str, ...]:
