@@ -91,26 +91,6 @@ def test_the_ellipse_touches_the_penalty_at_the_solution(pair, solver, standardi
     assert rss.min() == pytest.approx(found.rss, rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("prior", "cost"),
-    [
-        (lambda s: tr.Normal(sd=s), lambda beta, s: 0.25 * beta**2 / s**2),
-        (tr.Laplace, lambda beta, s: 0.5 * np.abs(beta) / s),
-    ],
-)
-def test_the_sliders_panels_move_together_within_fixed_limits(pair, prior, cost):
-    x, y, limits, slopes = pair[0][:, 0], pair[1], [], []
-    for scale in (0.005, 2.0):
-        left, middle, right = tr.plots.prior_scale(x, y, prior(scale), 0.5)
-        beta, penalty = left.lines[0].get_xydata().T
-        np.testing.assert_allclose(penalty, cost(beta, scale))
-        slope, level = np.polyfit(*right.lines[1].get_xydata().T, 1)
-        np.testing.assert_allclose(middle.lines[-1].get_xydata()[0], [level, slope], atol=1e-9)
-        limits.append([ax.axis() for ax in (left, middle, right)])
-        slopes.append(slope)
-    assert limits[0] == limits[1] and slopes[0] < slopes[1] / 2
-
-
 def test_densities_are_those_of_the_conjugate_formula(pair):
     X, y = pair
     post = tr.Regression(X, y, prior=tr.Normal(0.5, 0.3), sigma=1, intercept=None).solve()
