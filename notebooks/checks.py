@@ -43,7 +43,9 @@ def given(found: Any) -> Any:
 def expect(found: Any, wanted: Any, hint: str, rtol: float = 1e-6) -> None:
     found, wanted = np.asarray(given(found), float), np.asarray(wanted, float)
     if found.shape != wanted.shape:
-        raise WrongAnswer(f"The result has the shape {found.shape}, and should have {wanted.shape}.")
+        raise WrongAnswer(
+            f"The result has the shape {found.shape}, and should have {wanted.shape}."
+        )
     if not np.allclose(found, wanted, rtol=rtol, atol=1e-9):
         raise WrongAnswer(hint)
 

@@ -101,7 +101,9 @@ def output_faults(notebook: NotebookNode) -> list[str]:
 
 def _verdicts(cells: list[NotebookNode]) -> dict[str, bool]:
     """For each exercise that these cells checked, whether the answer was correct."""
-    printed = "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", ()))
+    printed = "".join(
+        output.get("text", "") for cell in cells for output in cell.get("outputs", ())
+    )
     return {number: verdict == "correct" for number, verdict in VERDICT.findall(printed)}
 
 

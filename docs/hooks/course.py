@@ -14,7 +14,8 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 STYLE = """<style>
 .output { overflow-x: auto; margin: 1em 0; }
 .output table { font-size: 0.64rem; border: 0; border-collapse: collapse; white-space: nowrap; }
-.output :is(th, td) { padding: 0.2em 0.8em; border: 0; border-bottom: 1px solid #ddd; text-align: right; }
+.output :is(th, td) { padding: 0.2em 0.8em; border: 0; text-align: right; }
+.output tr { border-bottom: 1px solid #ddd; }
 </style>"""
 
 

@@ -22,7 +22,10 @@ Y = np.array([-1.1, 0.7, -0.6, 1.3, 0.5, 2.4, 1.5, 3.0])
 SCALES = [float(f"{scale:.2g}") for scale in np.geomspace(0.03, 3, 21)]
 # Each prior at a scale, and the rule that gives its penalty.
 PRIORS: dict[str, tuple[Callable[[float], Any], str]] = {
-    "Gaussian (ridge)": (lambda scale: tr.Normal(sd=scale), "λ = σ²/α, where α is the scale squared"),
+    "Gaussian (ridge)": (
+        lambda scale: tr.Normal(sd=scale),
+        "λ = σ²/α, where α is the scale squared",
+    ),
     "Laplace (lasso)": (tr.Laplace, "λ = 2σ²/b, where b is the scale"),
     "Elastic net": (
         lambda scale: tr.ElasticNet(scale=scale, sd=2 * scale),
@@ -41,7 +44,7 @@ def _curve(x: np.ndarray, y: np.ndarray) -> list[list[float]]:
 
 
 def _outlines(regions: list[np.ndarray], mode: np.ndarray) -> list[Any]:
-    """With fewer points, but keeping the corners, which lie on the axes or in line with the mode."""
+    """With fewer points, but with every corner: those lie on an axis, or in line with the mode."""
     thinned = []
     for region in regions:
         kept = np.arange(len(region)) % max(1, len(region) // _OUTLINE_POINTS) == 0
@@ -53,7 +56,10 @@ def _outlines(regions: list[np.ndarray], mode: np.ndarray) -> list[Any]:
 
 def _axis(low: float, high: float) -> dict[str, Any]:
     ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
-    return {"ends": _rounded([low, high]), "ticks": _rounded(ticks[(low <= ticks) & (ticks <= high)])}
+    return {
+        "ends": _rounded([low, high]),
+        "ticks": _rounded(ticks[(low <= ticks) & (ticks <= high)]),
+    }
 
 
 def _setting(scale: float, view: Panels) -> dict[str, Any]:

@@ -26,9 +26,13 @@ H, SIGMA = np.column_stack([np.ones(5), X]), 0.7
 def test_the_panels_match_importance_sampling_from_the_likelihood(prior, law):
     view = panels(X, Y, prior, SIGMA)
     assert view.density == pytest.approx(law.pdf(view.beta))
-    assert view.cost == pytest.approx(2 * SIGMA**2 * (law.logpdf(law.mean()) - law.logpdf(view.beta)))
+    assert view.cost == pytest.approx(
+        2 * SIGMA**2 * (law.logpdf(law.mean()) - law.logpdf(view.beta))
+    )
 
-    likelihood = stats.multivariate_normal(np.linalg.lstsq(H, Y)[0], SIGMA**2 * np.linalg.inv(H.T @ H))
+    likelihood = stats.multivariate_normal(
+        np.linalg.lstsq(H, Y)[0], SIGMA**2 * np.linalg.inv(H.T @ H)
+    )
     beta = likelihood.rvs(100_000, random_state=0)
     weights = law.pdf(beta).prod(axis=1)
 

@@ -137,7 +137,8 @@ def _regions(log_density: Callable[[Array], Array], mode: Array, sd: Array) -> l
     held = np.cumsum(np.exp(falling - falling[0]))
     outlines = contour_generator(first, second, logs)
     levels = np.interp(SHARES, held / held[-1], falling)
-    return [np.asarray(max(outlines.lines(level), key=len)) for level in levels]
+    pieces = ([np.asarray(piece) for piece in outlines.lines(level)] for level in levels)
+    return [max(each, key=len) for each in pieces]
 
 
 def prior_scale(
