@@ -5,6 +5,7 @@ points. The points are quasi-random, so errors are usually below those that are 
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,60 +63,98 @@ class _Copula:
         return self.quantiles[which] + slopes * (scores - _KNOTS[piece]), log_density.sum(axis=1)
 
 
+class _Region:
+    """The points that are nearer to one mode than to any other, with a proposal fitted to them.
+
+    Attributes:
+        efficiency: the effective share of the proposal's points.
+        log_mass: a rough logarithm of the density's integral here.
+    """
+
+    def __init__(
+        self, log_density: LogDensity, peak: Peak, peaks: Sequence[Peak], rng: np.random.Generator
+    ) -> None:
+        self._log_density, self._peak, self._peaks, self._rng = log_density, peak, peaks, rng
+        self._proposal = _Copula(peak.root / peak.sd[:, None], 1.2 * np.outer(peak.sd, _KNOTS))
+        self.efficiency, pilot = 0.0, max(1000, 25 * len(peak.mode) ** 2)
+        for _ in range(_MAX_ROUNDS):
+            x, log_weights = self.weighted(pilot)
+            before, self.efficiency = self.efficiency, _effective_size(log_weights) / pilot
+            self.log_mass = float(log_sum_exp(log_weights)) - math.log(pilot)
+            while _effective_size(log_weights) < pilot / 8:
+                log_weights *= 0.8  # Flattened, a few heavy points cannot collapse the proposal.
+            self._proposal = _Copula.fitted(peak.v(x), special.softmax(log_weights))
+            if self.efficiency > 0.5 or 0.15 < self.efficiency < 1.15 * before:
+                break
+
+    def propose(self, normals: Array) -> tuple[Array, Array]:
+        """Points x, and their log density. Outside the region it is inf, for a weight of 0."""
+        v, log_proposal = self._proposal.map(normals)
+        x = self._peak.x(v)
+        distances = [np.vecdot(x - peak.mode, x - peak.mode) for peak in self._peaks]
+        inside = np.argmin(distances, axis=0) == self._peaks.index(self._peak)
+        return x, np.where(inside, log_proposal - self._peak.log_jacobian(v), np.inf)
+
+    def weighted(self, count: int) -> tuple[Array, Array]:
+        uniforms = _quasi_random(count, len(self._peak.mode), self._rng)
+        x, log_proposal = self.propose(special.ndtri(uniforms))
+        log_weights = self._log_density(x) - log_proposal
+        return x, np.maximum(log_weights, log_weights.max() - 700)
+
+
 class ImportanceSample(Integral):
-    """Weighted points that are worth `TARGET_SIZE` independent draws, or else it warns."""
+    """Weighted points that are worth `TARGET_SIZE` independent draws, or else it warns.
+
+    Each mode has a region, which gets a share of the points. `peaks` starts with the heaviest.
+    """
 
     method = "importance sampling"
 
-    def __init__(self, log_density: LogDensity, peak: Peak, seed: int) -> None:
-        super().__init__(log_density, peak)
-        size, self._rng = len(peak.mode), np.random.default_rng([seed, 7])
-        self._proposal = _Copula(peak.root / peak.sd[:, None], 1.2 * np.outer(peak.sd, _KNOTS))
-        efficiency = self._adapt(pilot=max(1000, 25 * size**2))
-        v, log_weights = np.empty((0, size)), np.empty(0)
-        self.effective_size = 0.0
+    def __init__(self, log_density: LogDensity, peaks: Sequence[Peak], seed: int) -> None:
+        super().__init__(log_density, peaks[0])
+        size, rng = len(self.peak.mode), np.random.default_rng([seed, 7])
+        self._regions = [_Region(log_density, peak, peaks, rng) for peak in peaks]
+        # A light mode gets more than its share, since from afar it still adds to the variance.
+        self._shares = special.softmax([region.log_mass / 2 for region in self._regions])
+        self._shares = (self._shares + 0.05) / (1 + 0.05 * len(peaks))
+        x, log_weights = np.empty((0, size)), np.empty(0)
+        self.effective_size, efficiency = 0.0, self._regions[0].efficiency
         with progress("Integrating over the hyperparameters", TARGET_SIZE) as advance:
-            while (missing := TARGET_SIZE - self.effective_size) > 0 and len(v) < _MAX_POINTS:
-                more = self._weighted(int(min(1.1 * missing / efficiency + 200, _MAX_POINTS / 8)))
-                v, log_weights = np.vstack([v, more[0]]), np.append(log_weights, more[1])
+            while (missing := TARGET_SIZE - self.effective_size) > 0 and len(x) < _MAX_POINTS:
+                count = int(min(1.1 * missing / efficiency + 200, _MAX_POINTS / 8))
+                more = self._from_each(count, _Region.weighted, -1)
+                x, log_weights = np.vstack([x, more[0]]), np.append(log_weights, more[1])
                 self.effective_size = _effective_size(log_weights)
-                efficiency = self.effective_size / len(v)
+                efficiency = self.effective_size / len(x)
                 advance(missing - (TARGET_SIZE - self.effective_size))
-        self.log_total = float(log_sum_exp(log_weights)) - math.log(len(v))
+        self.log_total = float(log_sum_exp(log_weights)) - math.log(len(x))
         usable = log_weights > log_weights.max() - 100
-        self.v, self.weights = v[usable], special.softmax(log_weights[usable])
+        self.v, self.weights = self.peak.v(x[usable]), special.softmax(log_weights[usable])
         if self.effective_size < TARGET_SIZE:
             warn(
-                f"The {size} hyperparameters are hard to integrate over: {len(v):,} points are "
+                f"The {size} hyperparameters are hard to integrate over: {len(x):,} points are "
                 f"worth only {self.effective_size:,.0f} independent draws. See mcse, or simplify "
                 "the model, as with (x || g)."
             )
 
-    def _adapt(self, pilot: int) -> float:
-        """Refit the proposal until that gains little. Gives the effective share of its points."""
-        efficiency = 0.0
-        for _ in range(_MAX_ROUNDS):
-            v, log_weights = self._weighted(pilot)
-            before, efficiency = efficiency, _effective_size(log_weights) / pilot
-            while _effective_size(log_weights) < pilot / 8:
-                log_weights *= 0.8  # Flattened, a few heavy points cannot collapse the proposal.
-            self._proposal = _Copula.fitted(v, special.softmax(log_weights))
-            if efficiency > 0.5 or 0.15 < efficiency < 1.15 * before:
-                break
-        return efficiency
-
-    def _weighted(self, count: int) -> tuple[Array, Array]:
-        normals = special.ndtri(_quasi_random(count, len(self.peak.mode), self._rng))
-        v, log_proposal = self._proposal.map(normals)
-        log_weights = self.peak.log_density(self.log_density, v) - log_proposal
-        return v, np.maximum(log_weights, log_weights.max() - 700)
+    def _from_each(
+        self, count: int, sample: Callable[[_Region, int], tuple[Array, Array]], power: int
+    ) -> tuple[Array, Array]:
+        """The regions' points together. Their densities, or weights, gain their share^power."""
+        counts = np.ceil(count * self._shares).astype(int)
+        x, logs = map(np.concatenate, zip(*map(sample, self._regions, counts), strict=True))
+        return x, logs + power * np.log(counts / counts.sum()).repeat(counts)
 
     def marginal(self, function: Function, direction: Array, tail: float) -> Marginal:
         order, cdf = _weighted_cdf(values := function(self.x), self.weights)
         return Weighted(values, self.weights, values[order], cdf, tail)
 
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        return self._proposal.map(rng.standard_normal((count, len(self.peak.mode))))
+        def sample(region: _Region, count: int) -> tuple[Array, Array]:
+            return region.propose(rng.standard_normal((count, len(self.peak.mode))))
+
+        x, log_proposal = self._from_each(count, sample, 1)
+        return (v := self.peak.v(x)), log_proposal + self.peak.log_jacobian(v)
 
 
 def _quasi_random(count: int, size: int, rng: np.random.Generator) -> Array:

@@ -1,6 +1,6 @@
 """The mode and curvature of a log density, which tell an integrator where to look."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ type LogDensity = Callable[[Array], Array]
 _MAX_STEPS = 100
 _LONGEST_STEP = 2.0
 _WIDEST_SD = 1.5
+NEGLIGIBLE = 15.0  # A node or a mode is left out if its log weight is this far below the largest.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +34,38 @@ class Peak:
     def x(self, v: Array) -> Array:
         return self.mode + np.sinh(v.clip(-6, 6))
 
+    def v(self, x: Array) -> Array:
+        return np.arcsinh(x - self.mode)
+
+    def log_jacobian(self, v: Array) -> Array:
+        return np.log(np.cosh(v.clip(-6, 6))).sum(axis=1)
+
     def log_density(self, of_x: LogDensity, v: Array) -> Array:
         """The density of v."""
-        return of_x(self.x(v)) + np.log(np.cosh(v.clip(-6, 6))).sum(axis=1)
+        return of_x(self.x(v)) + self.log_jacobian(v)
+
+    def distance(self, x: Array) -> Array:
+        """Of each point from the mode, in sds."""
+        return np.linalg.norm(np.linalg.solve(self.root, (x - self.mode).T), axis=0)
+
+
+def find_peaks(
+    log_density: LogDensity, starts: Iterable[Array], others: Callable[[Array], Iterable[Array]]
+) -> list[Peak]:
+    """The modes whose mass is not negligible, from the heaviest.
+
+    `others` gives further starts from a mode. It is called until the heaviest stays the same.
+    """
+    masses, heaviest = dict[Peak, float](), None
+    while True:
+        for peak, height in (find_peak(log_density, start) for start in starts):
+            if all(max(x.distance(peak.mode), peak.distance(x.mode)) > 2 for x in masses):
+                masses[peak] = height + np.log(np.diag(peak.root)).sum()
+        peaks = sorted(masses, key=masses.__getitem__, reverse=True)
+        if peaks[0] is heaviest:
+            return [peak for peak in peaks if masses[peak] >= masses[heaviest] - NEGLIGIBLE]
+        heaviest = peaks[0]
+        starts = others(heaviest.mode)
 
 
 def find_peak(log_density: LogDensity, start: Array) -> tuple[Peak, float]:

@@ -16,10 +16,9 @@ from twinreg.common.types import Array
 from ..exact.quadrature import log_sum_exp, with_neighbours
 from ..marginals import Marginal
 from .integral import Function, Integral, Weighted
-from .laplace_approximation import LogDensity, Peak
+from .laplace_approximation import NEGLIGIBLE, LogDensity, Peak
 
 MAX_DIMENSIONS = 3
-_DROP = 15.0  # Nodes further than this below the peak, in log density, are left out.
 _FIRST_STEP = 0.7
 _HIGH_FREQUENCIES = 1e-3
 _MAX_NODES = 200_000
@@ -40,7 +39,7 @@ class Lattice(Integral):
         self, log_density: LogDensity, peak: Peak, tilts: Callable[[Array], Array]
     ) -> None:
         super().__init__(log_density, peak)
-        size, radius = len(peak.mode), math.ceil(math.sqrt(2 * _DROP) / _FIRST_STEP) + 1
+        size, radius = len(peak.mode), math.ceil(math.sqrt(2 * NEGLIGIBLE) / _FIRST_STEP) + 1
         self._tilts, self._basis = tilts, _FIRST_STEP * peak.root
         self._corner = np.full(size, -radius)
         self._values = np.full((2 * radius + 1,) * size, np.nan)
@@ -54,6 +53,10 @@ class Lattice(Integral):
         self.weights = special.softmax(values)
         self.log_total = float(log_sum_exp(values) + np.log(np.diag(self._basis)).sum())
 
+    def covers(self, other: Peak) -> bool:
+        """Whether the nodes reach another mode."""
+        return bool(other.distance(self.x).min() < 2)
+
     def _v(self, mask: np.ndarray) -> Array:
         return (np.argwhere(mask) + self._corner) @ self._basis.T
 
@@ -64,7 +67,7 @@ class Lattice(Integral):
             self._values[new] = self.peak.log_density(self.log_density, self._v(new))
             kept = ~np.isnan(self._values)
             tilted = self._values[kept][:, None] + self._tilts(self.peak.x(self._v(kept)))
-            kept[kept] = (tilted > tilted.max(axis=0) - _DROP).any(axis=1)
+            kept[kept] = (tilted > tilted.max(axis=0) - NEGLIGIBLE).any(axis=1)
             ends = [
                 kept.swapaxes(0, k).reshape(n, -1).any(axis=1) for k, n in enumerate(kept.shape)
             ]

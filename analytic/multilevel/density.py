@@ -9,13 +9,14 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
 from ..exact.quadrature import moment_order
 from ..integration.importance import ImportanceSample
 from ..integration.integral import Integral, SinglePoint
 from ..integration.interpolation import Interpolant, interpolate
-from ..integration.laplace_approximation import Peak, find_peak
+from ..integration.laplace_approximation import Peak, find_peaks
 from ..integration.lattice import MAX_DIMENSIONS, Lattice
 from .elimination import MAX_SIGNAL, Elimination
 from .hyperparameters import Coordinates, Theta
@@ -25,6 +26,8 @@ from .rough_estimates import starting_points, tail_indices
 _BATCH_CELLS = 1 << 18
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
+# Where other modes are looked for: offsets of a scale's logarithm from a known mode.
+_SCAN = np.arange(-6.0, 15.0)
 
 
 class Density:
@@ -44,13 +47,15 @@ class Density:
     @np.errstate(all="ignore")
     def __call__(self, x: Array) -> Array:
         """The logarithm. It is −inf where double precision fails, far out in the tails."""
-
-        def log_evidence(theta: Theta, given: Gaussian) -> Array:
-            usable = self.elimination.signal(theta).max(axis=1) < MAX_SIGNAL
-            return np.where(usable, given.log_evidence, np.nan)
-
-        found = self.each(x, log_evidence) + self.coordinates.log_prior(x)
+        found = self._evidence_and_misfit(x)[0] + self.coordinates.log_prior(x)
         return np.where(np.isfinite(found), found, -np.inf)
+
+    def _evidence_and_misfit(self, x: Array) -> Array:
+        def both(theta: Theta, given: Gaussian) -> Array:
+            usable = self.elimination.signal(theta).max(axis=1, keepdims=True) < MAX_SIGNAL
+            return np.where(usable, np.column_stack([given.log_evidence, given.misfit]), np.nan)
+
+        return self.each(x, both).T
 
     def each(self, x: Array, measure: Callable[..., Array], *beside: Array) -> Array:
         """measure(θ, the population's `Gaussian`, any rows beside x), in batches joined up."""
@@ -110,17 +115,50 @@ class Density:
             self._require_noise(np.zeros((1, 0)), np.ones(1))
             return SinglePoint(self)
         starts = starting_points(self.problem, coordinates, self.elimination, self.population)
-        peak = max((find_peak(self, start) for start in starts), key=lambda found: found[1])[0]
+        peak, *others = find_peaks(self, starts, self._other_starts)
         self._require_noise(peak.mode[None], np.ones(1))
         if self.elimination.work > _WORTH_INTERPOLATING and coordinates.costly:
             self._interpolate_near(peak)
-        integral: Integral
-        if coordinates.size > MAX_DIMENSIONS or coordinates.has_correlations:
-            integral = ImportanceSample(self, peak, seed)
-        else:
-            integral = Lattice(self, peak, self.log_moments)
+        integral: Integral | None = None
+        if coordinates.size <= MAX_DIMENSIONS and not coordinates.has_correlations:
+            lattice = Lattice(self, peak, self.log_moments)
+            integral = lattice if all(map(lattice.covers, others)) else None
+        integral = integral or ImportanceSample(self, [peak, *others], seed)
         self._require_noise(integral.x, integral.weights)
         return integral
+
+    def _other_starts(self, mode: Array) -> Array:
+        """The local maxima along each scale's axis through a mode, with σ at its best.
+
+        A large scale can be a second mode, at which σ is smaller: a smooth that follows a fast
+        cycle, or group effects that leave a slope to the variation within the groups.
+        """
+        coordinates, axes = self.coordinates, np.eye(len(mode))
+        scanned = [k for name, k in coordinates.of_scale.items() if name != SIGMA]
+        if self.elimination.work < _WORTH_INTERPOLATING or self._larger_effects_fit_better(mode):
+            scanned += coordinates.of_sd.values()
+        x = (mode + _SCAN[:, None] * axes[scanned, None]).reshape(-1, len(mode))
+        if not len(x):
+            return x
+        log_evidence, misfit = self._evidence_and_misfit(x)
+        if coordinates.of_sigma is not None:
+            # If σ and all the scales grow by eˢ, the evidence goes as exp(−ms − e⁻²ˢ·misfit/2).
+            m = max(self.problem.marginal_df, 1)
+            s = np.log(np.maximum(misfit / m, 1e-12)) / 2
+            x += np.outer(s, coordinates.stretch)
+            log_evidence += (misfit - m) / 2 - m * s
+        with np.errstate(all="ignore"):
+            heights = (log_evidence + coordinates.log_prior(x)).reshape(-1, len(_SCAN))
+        padded = np.pad(heights, [(0, 0), (1, 1)], constant_values=-np.inf)
+        tops = (heights > padded[:, :-2]) & (heights > padded[:, 2:]) & (np.abs(_SCAN) > 1)
+        return x[tops.ravel()]
+
+    def _larger_effects_fit_better(self, mode: Array) -> bool:
+        """Whether unshrunk group effects lower the misfit by more than a χ² for their number."""
+        larger = mode + 8.0 * np.isin(range(len(mode)), [*self.coordinates.of_sd.values()])
+        before, after = self._evidence_and_misfit(np.array([mode, larger]))[1]
+        effects = sum(own[..., 0].size for own, _ in self.elimination.sums)
+        return bool(before - after > effects + 3 * math.sqrt(2 * effects))
 
     def log_moments(self, x: Array) -> Array:
         """The logs of 1, of each scale's square if that has a mean, and of AR1's variance."""

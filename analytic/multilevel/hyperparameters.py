@@ -89,6 +89,14 @@ class Coordinates:
     def from_logs(self, logs: Array) -> Array:
         return logs @ np.linalg.inv(self.to_logs)
 
+    @property
+    def stretch(self) -> Array:
+        """The direction in which σ and every sd grow alike. A relative prior grows with σ."""
+        blocks = [block.scale_names for block in self._problem.proper_blocks]
+        relative = {name for names in blocks if SIGMA in names for name in names} - {SIGMA}
+        growing = self.priors.keys() - {self.of_scale.get(name) for name in relative}
+        return self.from_logs(1.0 * np.isin(range(self.size), [*growing]))
+
     def theta(self, x: Array) -> Theta:
         logs = x @ self.to_logs
 

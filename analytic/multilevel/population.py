@@ -19,11 +19,15 @@ from .kernels import squared_lengths
 
 
 class Gaussian(NamedTuple):
-    """v ~ N(mean, σ²(LLᵀ)⁻¹) for each θ, with L = `factor`, and the evidence log p(y | θ)."""
+    """v ~ N(mean, σ²(LLᵀ)⁻¹) for each θ, with L = `factor`, and the evidence log p(y | θ).
+
+    `misfit` is the penalised sum of squares at the mean, over σ².
+    """
 
     mean: Array
     factor: Array
     log_evidence: Array
+    misfit: Array
 
 
 class Population:
@@ -76,10 +80,10 @@ class Population:
         half = batched.solve(L, z[:, None] @ A - (ridge**2 * fitted)[:, None])
         mean = batched.solve(L, half, transposed=True)[:, 0]
         of_data, of_prior = z - np.matvec(A, mean), ridge * (fitted + mean)
-        misfit = np.vecdot(of_data, of_data) + np.vecdot(of_prior, of_prior)
+        misfit = (np.vecdot(of_data, of_data) + np.vecdot(of_prior, of_prior)) / sigma**2
         log_det = log_det + batched.log_det(L) - np.log(ridge[:, ~problem.flat]).sum(axis=1)
         log_scale = problem.marginal_df * np.log(sigma)
-        return Gaussian(mean, L, self._constant - log_scale - log_det - misfit / sigma**2 / 2)
+        return Gaussian(mean, L, self._constant - log_scale - log_det - misfit / 2, misfit)
 
     def moments(self, given: Gaussian, sigma: Array, C: Array) -> tuple[Array, Array]:
         """The mean and variance of cᵀβ for each row c of C, as (θ, combination)."""

@@ -191,9 +191,10 @@ def test_the_command_line(tmp_path, capsys, post):
 def test_models_are_compared_by_evidence_only_under_one_prior():
     fits = {f: tr.Regression(f, D).solve() for f in ("y ~ x", FORMULA, "y ~ (1 | g)")}
     table = tr.compare(dict(list(fits.items())[:2]))
-    assert np.log(table["probability"]).diff().iloc[1] == pytest.approx(
-        table["log_evidence"].diff().iloc[1]
-    )
+    wide = tr.Normal(sd=100 * D.y.std() / D.x.std())
+    stated = tr.compare({f: tr.Regression(f, D, prior=wide).solve() for f in table.index})
+    assert_allclose(np.log(table["probability"]), np.log(stated["probability"]), atol=1e-6)
+    assert "wider prior" in table.attrs["note"]
     with pytest.warns(tr.TwinregWarning, match="group effects"):
         assert tr.compare(fits)["probability"].isna().all()
 

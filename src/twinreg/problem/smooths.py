@@ -36,7 +36,7 @@ def without_curves(columns: Columns, smooths: Smooths) -> Columns:
     }
     names, stats = [columns.names[j] for j in kept], columns.stats.of_columns(kept)
     return columns._replace(
-        names=names, chosen=np.arange(len(kept)), stats=stats, terms=lambda: terms
+        names=names, chosen=np.arange(len(kept)), stats=stats, terms=lambda: terms, structured=True
     )
 
 

@@ -88,7 +88,8 @@ class StatedPriors:
     ) -> Columns:
         """All the slopes of a design, for a prior to be applied to."""
         sigma = self.sigma if isinstance(self.sigma, ScalePrior) else Known(self.sigma)
-        return Columns(names, np.arange(stats.p), stats, self.intercept is not None, sigma, terms)
+        intercept, structured = self.intercept is not None, bool(stats.groups or self.noise)
+        return Columns(names, np.arange(stats.p), stats, intercept, sigma, terms, structured)
 
     def for_slopes(self, smooths: Smooths) -> "StatedPriors":
         """Without the priors of any smooths."""

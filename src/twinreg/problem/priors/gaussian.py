@@ -27,7 +27,7 @@ from twinreg.problem.priors.prior import EVIDENCE, Columns, Prior, checked_width
 from twinreg.problem.priors.scales import HalfCauchy, Known, LogDensityForm, ScalePrior
 from twinreg.problem.priors.shapes import Dense, Diagonal, Shape
 from twinreg.problem.priors.values import ByName, freeze, in_column_order, numbers_in, show
-from twinreg.problem.priors.weak import weak_shape
+from twinreg.problem.priors.weak import WIDENING, weak_shape
 
 WEAK = "weak"
 
@@ -191,7 +191,10 @@ class Normal(Prior):
 
     @classmethod
     def weak(cls) -> "Normal":
-        """N(0, S_yy (HᵀWH)⁻¹), the default: worth less than one observation, in any units."""
+        """N(0, S_yy (HᵀWH)⁻¹), the default: worth less than one observation, in any units.
+
+        With group effects, smooths or a noise model, its sd is 100 times that.
+        """
         return _WEAK_PRIOR
 
     @classmethod
@@ -236,6 +239,7 @@ class Normal(Prior):
         weak = weak_shape(columns.stats, columns.intercept, columns.sigma)
         if weak is None:
             return super()._mean_and_shape(columns)
+        weak = weak.scaled(WIDENING) if columns.structured else weak
         return mean, weak if len(names) == columns.stats.p else weak.marginal(columns.chosen)
 
     def __repr__(self) -> str:

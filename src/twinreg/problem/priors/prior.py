@@ -28,6 +28,7 @@ class Columns(NamedTuple):
 
     Attributes:
         names, chosen: their names, and their positions among the columns of H.
+        structured: whether the model also has group effects, smooths or a noise model.
     """
 
     names: Sequence[str]
@@ -36,6 +37,7 @@ class Columns(NamedTuple):
     intercept: bool
     sigma: ScalePrior
     terms: Callable[[], Terms] = dict
+    structured: bool = False
 
 
 class Prior:

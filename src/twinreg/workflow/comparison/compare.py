@@ -1,15 +1,19 @@
 """Several fits to the same rows, by evidence and by leave-one-out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from twinreg import analytic
 from twinreg.analytic.exact.fractional import log_fractional_evidence
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
+from twinreg.problem.formulate import apply_priors
 from twinreg.problem.noise.sigma_by import LevelSigmas
+from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.comparison.loo import standard_error, warn_of_doubtful_rows
 from twinreg.workflow.fitting.solved import SolvedModel
@@ -59,10 +63,12 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
     fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
     if fractional and any(post.problem.multilevel for post in fits.values()):
-        # With one set of predictors, the default prior is the same in every model.
+        # With one set of predictors, every model can have the same weak prior.
         fractional = len({tuple(post.model.columns.names) for post in fits.values()}) > 1
     if one_response and fractional:
         reason, scores = _fractional_evidence(fits)
+    elif reason is None and any(post.model.columns.structured for post in fits.values()):
+        scores = evidence + [_gain_from_widening(post) for post in fits.values()]
     odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
     table = pd.DataFrame(
         {
@@ -83,7 +89,23 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
             "log_evidence."
         )
         table.attrs["log_fractional_evidence"] = dict(zip(fits, scores.tolist(), strict=True))
+    elif (scores != evidence).any():
+        table.attrs["note"] = (
+            "Normal.weak() is wider with group effects, smooths or a noise model. For probability, "
+            "though not for log_evidence, every model has that wider prior."
+        )
     return table
+
+
+def _gain_from_widening(post: SolvedModel) -> float:
+    """The change in log evidence if any weak prior were as wide as beside group effects."""
+    model = post.model
+    priors = model.prior.priors.values() if isinstance(model.prior, ByTerm) else [model.prior]
+    if model.columns.structured or not model.columns.names or Normal.weak() not in priors:
+        return 0.0
+    blocks = apply_priors(model.stated, model.columns._replace(structured=True)).blocks
+    wider = analytic.solve(replace(post.problem, blocks=blocks), post.seed)
+    return wider.log_evidence - post.solution.log_evidence
 
 
 def _has_default_priors(post: SolvedModel) -> bool:

@@ -9,6 +9,7 @@ from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.priors.groups import GroupBlock, GroupPrior
 from twinreg.problem.priors.scales import ScalePrior
+from twinreg.problem.priors.weak import WIDENING
 from twinreg.workflow.display.facts import (
     MAX_ROWS_SHOWN,
     Facts,
@@ -70,10 +71,11 @@ def _slopes(model: ModelAndData) -> str:
     prior, problem = model.prior, model.problem
     if prior == Normal.weak():
         total = problem.stats.sums_of_squares(problem.has_intercept)[-1]
+        text = f"weak: {prior}" + f" widened {WIDENING} times" * model.columns.structured
         if not problem.sigma.known:
-            return f"weak: {prior}, S_yy = {total:.4g}"
+            return f"{text}, S_yy = {total:.4g}"
         total += problem.stats.n * problem.sigma.typical**2
-        return f"weak: {prior}, S_yy = {total:.4g} with nσ² added"
+        return f"{text}, S_yy = {total:.4g} with nσ² added"
     if prior.maximises_evidence and SCALE in problem.scale_priors:
         return (
             f"{prior}{'; τ =' if isinstance(prior, ByTerm) else ', at'} {problem.scale.typical:.4g}"
