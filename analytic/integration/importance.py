@@ -1,7 +1,7 @@
 """Importance sampling, for more dimensions than a lattice can cover.
 
 The proposal is a Gaussian copula whose margins and correlations are fitted to earlier weighted
-points. The points are quasi-random, so errors are usually below those that are reported.
+points, one for each mode. The points are quasi-random, so errors are usually below those reported.
 """
 
 import math

@@ -120,7 +120,8 @@ class Density:
         if self.elimination.work > _WORTH_INTERPOLATING and coordinates.costly:
             self._interpolate_near(peak)
         integral: Integral | None = None
-        if coordinates.size <= MAX_DIMENSIONS and not coordinates.has_correlations:
+        # A lattice that spans several modes costs as much as one with another dimension.
+        if coordinates.size + bool(others) <= MAX_DIMENSIONS and not coordinates.has_correlations:
             lattice = Lattice(self, peak, self.log_moments)
             integral = lattice if all(map(lattice.covers, others)) else None
         integral = integral or ImportanceSample(self, [peak, *others], seed)
@@ -172,9 +173,15 @@ class Density:
         """Refuse a posterior with mass where a σ is too small to compute with, or 0."""
         shares = weights @ (self._signal(x) > MAX_SIGNAL / 100)
         if shares[-1] > 1e-4:
+            assert self.problem.noise is not None
+            scales = self.coordinates.theta(x).scales
+            name = max(
+                self.problem.noise.names, key=lambda k: weights @ (scales[SIGMA] / scales[k])
+            )
+            cause = ", as where group effects can fit its rows exactly" * bool(self.problem.groups)
             raise InputError(
-                "One level's σ is 0, or under 1e-5 of another's. Give sigma a prior that keeps it "
-                "from 0, such as SqrtInverseGamma(a, b), or fit that level apart."
+                f"{name} may be 0, or under 1e-5 of another level's σ{cause}. Give sigma a "
+                "prior that keeps it from 0, such as SqrtInverseGamma(a, b)."
             )
         if shares.max() > 1e-4:
             name = self.problem.groups[int(shares.argmax())].grouping.name

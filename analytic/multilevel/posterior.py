@@ -150,9 +150,8 @@ class Multilevel(Solution):
     def combinations_cov(self, C: Array) -> Array:
         weights, on_v = self._integral.weights, C @ self._density.population.basis
         within = np.zeros((C.shape[1],) * 2)
-        for some in np.array_split(
-            np.arange(len(weights)), 1 + len(weights) * within.size // _BATCH_CELLS
-        ):
+        batches = 1 + len(weights) * within.size // _BATCH_CELLS
+        for some in np.array_split(np.arange(len(weights)), batches):
             covs = self._density.each(self._integral.x[some], _covariance_of_v)
             within += np.tensordot(weights[some], covs, 1)
         marginals = self._mix(self._of_population(C), self._integral.x, weights)
@@ -165,9 +164,19 @@ class Multilevel(Solution):
         return [self._mix(self._of_population(C, noise), *nodes) for noise in noises]
 
     def error_of(self, mixture: Mixture) -> Array:
-        """The Monte Carlo error of each mean: the sd of E[· | θ] over √(effective size)."""
-        centred = mixture.loc.T - mixture.loc @ mixture.weights
-        return np.sqrt(mixture.weights @ centred**2 / self.effective_size)
+        """The Monte Carlo error of each mean."""
+        return self._error(mixture.loc.T, mixture.weights)
+
+    def hyperparameter_mcse(self, name: str) -> float:
+        """Of its posterior mean."""
+        values = self._hyperparameter(name)[0](self._integral.x)
+        return float(self._error(values, self._integral.weights))
+
+    def _error(self, values: Array, weights: Array) -> Array:
+        """√(Σ w²(f − E f)²), for f along the first axis. On thinned nodes, √(Var f/ESS)."""
+        sampled = self.effective_size < math.inf and len(weights) == len(self._integral.weights)
+        squares = weights**2 if sampled else weights / self.effective_size
+        return np.sqrt(squares @ (values - weights @ values) ** 2)
 
     @property
     def mcse(self) -> Array:
@@ -288,10 +297,8 @@ class Multilevel(Solution):
             return given.mean + batched.solve(given.factor, noise, transposed=True)[:, 0]
 
         normals = rng.standard_normal((len(x), len(population.origin)))
-        beta, theta = (
-            population.origin + self._density.each(x, v, normals) @ population.basis.T,
-            self._theta(x),
-        )
+        beta = population.origin + self._density.each(x, v, normals) @ population.basis.T
+        theta = self._theta(x)
         return Draws(
             beta.reshape(chains, draws, -1),
             {name: values.reshape(chains, draws) for name, values in theta.scales.items()},

@@ -143,9 +143,16 @@ def test_streams_saving_and_updating(tmp_path):
     assert_allclose(twice, expected, atol=1e-5)
 
 
+def test_an_update_beyond_the_knots_warns():
+    table = curve()
+    with pytest.warns(tr.TwinregWarning, match="beyond the knots of s"):
+        tr.Regression("y ~ s(x)", table[table.x < 4]).solve().update(table[table.x >= 4])
+
+
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
+        ("y ~ s(x, y)", {}, "a smooth is of one column"),
         ("y ~ s(g)", {}, "holds categories"),
         ("y ~ s(x > 2)", {}, "at least 3 distinct values"),
         ("y ~ s(x) * g", {}, r"write s\(x, by=g\)"),

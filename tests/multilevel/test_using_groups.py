@@ -161,6 +161,17 @@ def test_saving_and_updating_with_new_levels(tmp_path):
         tr.load(tmp_path / "fit.nc").loo(D[early].assign(g=D.g[early].to_numpy()[::-1]))
 
 
+def test_a_table_with_no_complete_row_is_predicted_as_missing():
+    post = tr.Regression("y ~ x + (x | g)", D).solve()
+    assert post.predict(D[:0]).empty
+    assert post.predict({"x": [np.nan], "g": [1]})["mean"].isna().all()
+
+
+def test_an_iterator_is_refused_by_its_grouping_column():
+    with pytest.raises(tr.InputError, match=r"Grouping by 'g' must .* a new iterator\.$"):
+        tr.Regression(FORMULA, iter([D[:9], D[9:]]))
+
+
 def test_labels_with_colons_stay_apart():
     table = D.assign(a=np.where(D.k, "p:q", "p"), b=np.where(D.k, "r", "q:r"))
     assert len(tr.Regression("y ~ (1 | a:b)", table).solve().group_effects()) == 2

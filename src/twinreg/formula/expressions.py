@@ -304,6 +304,8 @@ class _Builder:
             inputs.append(built)
         if not inputs:
             raise InputError(f"In {label!r}, {name} needs a column first.")
+        if kind is Smooth and any(not isinstance(self.build(x), Constant) for x in node.args[1:]):
+            raise InputError(f"In {label!r}, a smooth is of one column. Write {Smooth.usage}.")
         if not (outermost or kind.one_column):
             raise InputError(f"{label!r} makes several columns, so it cannot stand in a function.")
         by = [

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard, cast, get_args
 
 import numpy as np
 
-from twinreg.common.errors import InputError
+from twinreg.common.errors import InputError, listing
 from twinreg.formula.evaluation import States, evaluate_inputs, evaluate_labels
 from twinreg.formula.expressions import (
     Call,
@@ -18,7 +18,7 @@ from twinreg.formula.expressions import (
     refuse_bit_masks,
     walk,
 )
-from twinreg.formula.levels import Categories
+from twinreg.formula.levels import Categories, GroupLevels
 from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
 from twinreg.tables.scanner import SinglePassError
@@ -83,13 +83,7 @@ def fit_states(factors: Sequence[Expression], reading: Reading, map_reduce: MapR
                     partial(_compute, aggregations, states), partial(_merge, aggregations)
                 )
             except SinglePassError:
-                label = next(iter(aggregations)).label
-                raise InputError(
-                    f"{label!r} must learn from all the rows before the fit, "
-                    "but an iterator can be read only once. Pass a list of frames, a path, or a "
-                    "function that returns a new iterator; or state the levels, as in "
-                    "C(g, levels=['a', 'b'])."
-                ) from None
+                raise _needs_a_pass(next(iter(aggregations))) from None
     return states
 
 
@@ -144,3 +138,13 @@ def _merge(aggregations: dict[Any, Aggregation], first: Any, second: Any) -> dic
         with naming_errors(part.label), np.errstate(all="ignore"):
             merged[part] = merge(first[part], second[part])
     return merged
+
+
+def _needs_a_pass(part: Expression) -> InputError:
+    subject, remedy = repr(part.label), "; or state the levels, as in C(g, levels=['a', 'b'])"
+    if isinstance(part, Call) and isinstance(part.function, GroupLevels):
+        subject, remedy = f"Grouping by {listing(columns_in(part))}", ""
+    return InputError(
+        f"{subject} must learn from all the rows before the fit, but an iterator can be read only "
+        f"once. Pass a list of frames, a path, or a function that returns a new iterator{remedy}."
+    )

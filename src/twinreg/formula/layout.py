@@ -69,6 +69,8 @@ class Layout:
 
     def matrix(self, typed: TypedChunk) -> Array:
         H = np.empty((len(typed), len(self.names)), order="F")
+        if not len(typed):
+            return H
         shared: dict[tuple[Expression, bool], Array] = {}
         for coding, place in self.products:
             if len(coding) == 1:

@@ -16,8 +16,8 @@ from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import LeastSquaresSystem
 
-# S_yy bounds the fit of least squares alone. Beside group effects, smooths or a noise model, a slope
-# can be many times larger, or as uncertain as the prior is wide, so the prior's sd gains this factor.
+# S_yy bounds only least squares. Beside group effects, smooths or a noise model, a slope can be far
+# larger, or as uncertain as the prior is wide, so the prior's sd gains this factor.
 WIDENING = 100
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
+from twinreg.formula.expressions import Call
+from twinreg.formula.smooth import Smooth
 from twinreg.problem.formulate import cautions, formulate
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
@@ -135,6 +137,7 @@ class ModelAndData:
         extremes = more.chunks(sparse=True) if more.at_hand else [more.stats_and_extremes.extremes]
         stats, dropped = earlier + more.stats, self.dropped + more.dropped
         require_workable_sizes(stats)
+        _warn_of_rows_beyond_knots(self.design, more.stats)
         if (both := self._joined(more, stats)) is not None:
             new = ModelAndData.of(self.stated, both)
         else:
@@ -176,6 +179,20 @@ def _with_noise(
     # A series is put in order in memory, which `rows` checks the room for.
     chunks = data.chunks() if data.design.noise_time is None else [data.rows]
     return replace(stats, noise=stated.noise.statistics(chunks, stats.shift, data.labels, earlier))
+
+
+def _warn_of_rows_beyond_knots(design: Design, more: SufficientStats) -> None:
+    """An update keeps the knots, and beyond them a smooth cannot bend."""
+    for name, (smooth, *_) in design.smooths.items():
+        assert isinstance(smooth, Call) and isinstance(smooth.function, Smooth)
+        line, knots = smooth.arguments[0].label, design.states[name]["knots"]
+        if smooth.function.period is not None or line not in design.names:
+            continue
+        if not knots[0] <= more.x_mean[design.names.index(line)] <= knots[-1]:
+            warn(
+                f"The new rows lie beyond the knots of {name}, where it can only go on straight. "
+                "To let it bend there, fit all the rows again."
+            )
 
 
 def _repeated_rows(data: Dataset | None) -> list[object]:

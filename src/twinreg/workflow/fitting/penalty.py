@@ -30,7 +30,9 @@ class MultilevelL2(L2):
         for name, penalty in self.groups.items():
             parts.append(f"{str(penalty).replace('β', 'b')} for each level of {name}")
         curves = [f"{show(lam)}·∫f″² for {name}" for name, lam in self.smooths.items()]
-        return " + ".join(parts) + f"; the first holds {', '.join(curves)}" * bool(curves)
+        return " + ".join(parts) + f", where the penalty on β includes {', '.join(curves)}" * bool(
+            curves
+        )
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, groups={self.groups!r}, smooths={self.smooths!r})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,6 @@ from twinreg.workflow.fitting.back_transformed import BackTransformed
 from twinreg.workflow.fitting.quantities import Linear
 from twinreg.workflow.fitting.response_scale import response_scale
 from twinreg.workflow.fitting.solved import SolvedModel
-
-if TYPE_CHECKING:
-    pass
 
 
 class Bands:

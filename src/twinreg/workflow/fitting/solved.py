@@ -123,6 +123,8 @@ def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
         if solution.chains is not None and marginal.std() > 0:
             size = effective_size(solution.chains.scales[name][..., None])[0]
         mcse = marginal.std() / math.sqrt(size) if size < math.inf else 0.0
+        if fit.problem.multilevel and 0 < mcse < math.inf:
+            mcse = fit.multilevel.hyperparameter_mcse(name)
         quantiles = marginal.quantile(np.array([0.5, *equal_tails(prob)]))
         rows.append([marginal.mean(), marginal.std(), *quantiles, mcse])
     return pd.DataFrame(rows, pd.Index(names, name="name"), [*SUMMARY_COLUMNS[:-1], "mcse"])
