@@ -95,7 +95,7 @@ class Coordinates:
         blocks = [block.scale_names for block in self._problem.proper_blocks]
         relative = {name for names in blocks if SIGMA in names for name in names} - {SIGMA}
         growing = self.priors.keys() - {self.of_scale.get(name) for name in relative}
-        return self.from_logs(1.0 * np.isin(range(self.size), [*growing]))
+        return self.from_logs(np.isin(range(self.size), [*growing]).astype(float))
 
     def theta(self, x: Array) -> Theta:
         logs = x @ self.to_logs

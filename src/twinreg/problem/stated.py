@@ -64,7 +64,7 @@ class StatedPriors:
             prior = ByTerm(prior)
         if not isinstance(prior, Prior | None):
             raise InputError(
-                "prior must be Flat(), Normal(…), Laplace(…) or a dict of those by term, "
+                "prior must be Flat(), Normal(…), another prior or a dict of those by term, "
                 f"not {prior!r:.60}."
             )
         if sigma is None:
@@ -88,8 +88,7 @@ class StatedPriors:
     ) -> Columns:
         """All the slopes of a design, for a prior to be applied to."""
         sigma = self.sigma if isinstance(self.sigma, ScalePrior) else Known(self.sigma)
-        intercept, structured = self.intercept is not None, bool(stats.groups or self.noise)
-        return Columns(names, np.arange(stats.p), stats, intercept, sigma, terms, structured)
+        return Columns(names, np.arange(stats.p), stats, self.intercept is not None, sigma, terms)
 
     def for_slopes(self, smooths: Smooths) -> "StatedPriors":
         """Without the priors of any smooths."""

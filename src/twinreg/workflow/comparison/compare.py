@@ -11,7 +11,6 @@ from twinreg import analytic
 from twinreg.analytic.exact.fractional import log_fractional_evidence
 from twinreg.common.errors import InputError, warn
 from twinreg.common.types import Array
-from twinreg.problem.formulate import apply_priors
 from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.by_term import ByTerm
 from twinreg.problem.priors.gaussian import Normal
@@ -34,7 +33,9 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
         if not isinstance(post, SolvedModel):
             raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
     rows = {name: post.model.rows(data) for name, post in fits.items()}
-    responses = {name: np.concatenate([c.response for c in rows[name].chunks()]) for name in fits}
+    responses = {
+        name: np.concatenate([c.response for c in rows[name].chunks(sparse=True)]) for name in fits
+    }
     one_response = _first_mismatch(responses) is None
     jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
     if not one_response:
@@ -63,12 +64,13 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
     fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
     if fractional and any(post.problem.multilevel for post in fits.values()):
-        # With one set of predictors, every model can have the same weak prior.
+        # With one set of predictors, every model can have the same default prior.
         fractional = len({tuple(post.model.columns.names) for post in fits.values()}) > 1
     if one_response and fractional:
         reason, scores = _fractional_evidence(fits)
-    elif reason is None and any(post.model.columns.structured for post in fits.values()):
-        scores = evidence + [_gain_from_widening(post) for post in fits.values()]
+    widenings = {post.model.columns.widening for post in fits.values() if _has_weak_prior(post)}
+    if widened := reason is None and not fractional and len(widenings) > 1:
+        reason, scores = _evidence_when_widened(fits, max(widenings), evidence)
     odds = np.exp(scores - scores.max()) if reason is None else np.full(len(fits), np.nan)
     table = pd.DataFrame(
         {
@@ -89,28 +91,40 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
             "log_evidence."
         )
         table.attrs["log_fractional_evidence"] = dict(zip(fits, scores.tolist(), strict=True))
-    elif (scores != evidence).any():
-        table.attrs["note"] = (
-            "Normal.weak() is wider with group effects, smooths or a noise model. For probability, "
-            "though not for log_evidence, every model has that wider prior."
-        )
+    elif widened:
+        table.attrs["note"] = "For probability, every model has the widest of their weak priors."
     return table
-
-
-def _gain_from_widening(post: SolvedModel) -> float:
-    """The change in log evidence if any weak prior were as wide as beside group effects."""
-    model = post.model
-    priors = model.prior.priors.values() if isinstance(model.prior, ByTerm) else [model.prior]
-    if model.columns.structured or not model.columns.names or Normal.weak() not in priors:
-        return 0.0
-    blocks = apply_priors(model.stated, model.columns._replace(structured=True)).blocks
-    wider = analytic.solve(replace(post.problem, blocks=blocks), post.seed)
-    return wider.log_evidence - post.solution.log_evidence
 
 
 def _has_default_priors(post: SolvedModel) -> bool:
     stated = post.model.stated
     return stated.prior is None and not isinstance(stated.intercept, Normal)
+
+
+def _has_weak_prior(post: SolvedModel) -> bool:
+    prior = post.model.prior
+    parts = prior.priors.values() if isinstance(prior, ByTerm) else [prior]
+    return bool(post.model.columns.names) and Normal.weak() in parts
+
+
+def _evidence_when_widened(
+    fits: Mapping[str, SolvedModel], widening: float, evidence: Array
+) -> tuple[str | None, Array]:
+    """Why there is none, or else each model's with its weak prior as wide as the widest."""
+    scores = evidence.copy()
+    for k, (name, post) in enumerate(fits.items()):
+        if _has_weak_prior(post) and post.model.columns.widening < widening:
+            if post.model.stated.prior is not None:
+                return (
+                    f"the weak prior of {name!r} is narrower than the default beside group "
+                    "effects, smooths or a noise model. State the same priors in every model"
+                ), evidence
+            blocks = list(post.problem.blocks)
+            slopes = post.problem.slopes
+            blocks[blocks.index(slopes)] = replace(slopes, shape=slopes.shape.scaled(widening))
+            wider = analytic.solve(replace(post.problem, blocks=tuple(blocks)), post.seed)
+            scores[k] += wider.log_evidence - post.solution.log_evidence
+    return None, scores
 
 
 def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, Array]:
@@ -163,6 +177,8 @@ def _why_no_probability(fits: Mapping[str, SolvedModel], one_response: bool) -> 
     parts = {name: _improper_parts(post) for name, post in fits.items()}
     remedy = "Compare by elpd, or use proper priors"
     for name, post in fits.items():
+        if post.solution.no_evidence:
+            return f"for {name!r}, {post.solution.no_evidence}"
         if np.isnan(post.solution.log_evidence):
             return f"{name!r} fits exactly, so it has no evidence"
         for part, units in parts[name].items():
