@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from twinreg.common.errors import warn
 from twinreg.common.progress import progress
 from twinreg.common.types import Array
 
@@ -103,7 +102,7 @@ class _Region:
 
 
 class ImportanceSample(Integral):
-    """Weighted points that are worth `TARGET_SIZE` independent draws, or else it warns.
+    """Weighted points that are worth `TARGET_SIZE` independent draws, if `_MAX_POINTS` suffice.
 
     Each mode has a region, which gets a share of the points. `peaks` starts with the heaviest.
     """
@@ -130,12 +129,6 @@ class ImportanceSample(Integral):
         self.log_total = float(log_sum_exp(log_weights)) - math.log(len(x))
         usable = log_weights > log_weights.max() - 100
         self.v, self.weights = self.peak.v(x[usable]), special.softmax(log_weights[usable])
-        if self.effective_size < TARGET_SIZE:
-            warn(
-                f"The {size} hyperparameters are hard to integrate over: {len(x):,} points are "
-                f"worth only {self.effective_size:,.0f} independent draws. See mcse, or simplify "
-                "the model, as with (x || g)."
-            )
 
     def _from_each(
         self, count: int, sample: Callable[[_Region, int], tuple[Array, Array]], power: int

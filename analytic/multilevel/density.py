@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from twinreg.common.errors import InputError
+from twinreg.common.errors import InputError, warn
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
 from ..exact.quadrature import moment_order
-from ..integration.importance import ImportanceSample
+from ..integration.importance import TARGET_SIZE, ImportanceSample
 from ..integration.integral import Integral, SinglePoint
 from ..integration.interpolation import Interpolant, interpolate
 from ..integration.laplace_approximation import Peak, find_peaks
@@ -126,6 +126,12 @@ class Density:
             integral = lattice if all(map(lattice.covers, others)) else None
         integral = integral or ImportanceSample(self, [peak, *others], seed)
         self._require_noise(integral.x, integral.weights)
+        if integral.effective_size < TARGET_SIZE:
+            warn(
+                f"The {coordinates.size} hyperparameters are hard to integrate over: the sample is "
+                f"worth only {integral.effective_size:,.0f} independent draws. See mcse, or "
+                "simplify the model, as with (x || g)."
+            )
         return integral
 
     def _other_starts(self, mode: Array) -> Array:

@@ -143,6 +143,17 @@ def test_streams_saving_and_updating(tmp_path):
     assert_allclose(twice, expected, atol=1e-5)
 
 
+def test_a_curve_through_few_rows_is_not_left_to_the_prior():
+    """Level c has 8 rows for 20 knots. With h, its cell for "late" is empty."""
+    table = curve(100).assign(h=["early"] * 50 + ["late"] * 50)
+    table.loc[:7, "g"] = "c"
+    with pytest.warns(tr.TwinregWarning, match="is constant"):
+        post = tr.Regression("y ~ s(x, by=g) + g * h", table).solve()
+    assert not post.means("g", at={"x": [3], "h": ["early"]}).notes
+    with pytest.warns(tr.TwinregWarning, match="cannot determine 'x = 3, h = late, g = c':"):
+        post.means("g", at={"x": [3], "h": ["late"]})
+
+
 def test_an_update_beyond_the_knots_warns():
     table = curve()
     with pytest.warns(tr.TwinregWarning, match="beyond the knots of s"):

@@ -128,12 +128,14 @@ class Estimates(Printed):
         """What the user was warned of."""
         if not (marked := self.quantities.prior_only).any():
             return []
-        problem = self.quantities.fit.problem
+        columns = self.quantities.fit.model.columns
         names = listing(np.array(self.labels, dtype=object)[marked], most=4)
         cause = "There are more columns than rows."
-        if len(problem.coef_names) <= problem.stats.n:
+        if len(columns.names) + columns.intercept <= columns.stats.n:
             cause = "A cell is empty, or a term is aliased. " + collinearity_message(
-                problem.names, problem.system.collinear(), problem.has_intercept
+                columns.names,
+                columns.stats.system(columns.intercept).collinear(),
+                columns.intercept,
             )
         return [f"The data cannot determine {names}: only the prior does. {cause}"]
 

@@ -11,10 +11,12 @@ import numpy as np
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.gibbs.solution import Empirical
+from twinreg.analytic.leverage import Leverage
 from twinreg.analytic.solution import Combinations, Distributions, Draws, group_line
 from twinreg.common.indicators import dense
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
+from twinreg.problem.smooths import straight_columns
 from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -111,17 +113,23 @@ class Linear(Quantities):
 
     @cached_property
     def prior_only(self) -> np.ndarray:
-        """c is outside the design's row space if the row x̄ + c has infinite leverage."""
-        stats, intercept = self.fit.problem.stats, self.fit.problem.has_intercept
-        if (system := self.fit.problem.system).full_rank:
+        """c is outside the design's row space if the row x̄ + c has infinite leverage.
+
+        A smooth's curved columns do not count, since it is meant to bridge gaps in the data.
+        """
+        model, intercept = self.fit.model, self.fit.problem.has_intercept
+        stats, smooths = model.columns.stats, model.design.structure.smooths
+        if (system := stats.system(intercept)).full_rank:
             return np.zeros(len(self), bool)
         if isinstance(system, AbsorbedSystem):
             return system.estimated(self.C).outside
         ones, centre = self.C[:, : int(intercept)].sum(axis=1), intercept * stats.x_mean
-        centred = self.C[:, intercept:] - np.outer(ones, centre)
+        straight = intercept + straight_columns(self.fit.problem.stats.p, smooths)
+        centred = self.C[:, straight] - np.outer(ones, centre)
         length = np.hypot(ones, np.linalg.norm(centred / stats.units(intercept), axis=1))
         rows = centre + centred / np.where(length > 0, length, 1.0)[:, None]
-        return np.isinf(self.fit.model.leverage_limit.leverage(rows))
+        leverage = Leverage(stats, intercept) if smooths else model.leverage_limit.leverage
+        return np.isinf(leverage(rows))
 
     @property
     def exact(self) -> bool:
