@@ -1,4 +1,7 @@
-"""Twin two: the same models in PyMC. Each call goes to the module of the problem's family."""
+"""Twin two: the same models in PyMC. Each call goes to the module of the problem's family.
+
+A multilevel problem goes to `groups.py` and `collapsed/`, whatever its family.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,6 +17,8 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
 
+from . import groups
+from .collapsed import twin as collapsed
 from .log_density import in_coordinates
 from .rows_check import gap_on_rows
 from .sampler import blockwise, nuts
@@ -34,6 +39,8 @@ def textbook_model(
     problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = True
 ) -> pm.Model:
     """y ~ N(Xβ, σ²/w), with `beta` over `coef` and `y` over `obs`; or else the line, as `mu`."""
+    if problem.multilevel:
+        return groups.model(problem, rows, labels, likelihood)
     with _module(problem).model(problem, Data.of(problem, rows, labels), likelihood) as model:
         if not likelihood:
             pm.Deterministic("mu", with_offset(model["X"] @ model["beta"]), dims="obs")
@@ -58,6 +65,8 @@ def _summary_model(problem: Problem) -> pm.Model:
 
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) -> nuts.Run:
     """NUTS on the textbook model of these rows, or without them on the sufficient statistics."""
+    if problem.multilevel:
+        return collapsed.sample(problem, settings, rows)
     form, shifted = _module(problem).fast_form, problem.at_origin
     if rows is None and problem.shares_multiplier:
         run = nuts.sample_fast_form(shifted, form, settings)
@@ -73,6 +82,8 @@ def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None = None) 
 
 def find_mode(problem: Problem) -> Array:
     """The coefficients that maximise the textbook model's density."""
+    if problem.multilevel:
+        return collapsed.find_mode(problem)
     if problem.unknown_scales:
         unknown = "sigma" if not problem.sigma.known else "the prior's scale"
         raise InputError(
@@ -85,5 +96,7 @@ def find_mode(problem: Problem) -> Array:
 
 def density_gap(problem: Problem, run: nuts.Run, chunks: Iterable[Rows]) -> tuple[float, float]:
     """How far the sampled log density is from the raw rows', and how far rounding may put it."""
+    if problem.multilevel:
+        return collapsed.density_gap(problem, run, chunks)
     placeholder = Rows(np.zeros((2, len(problem.names))), np.zeros(2), np.ones(2))
     return gap_on_rows(textbook_model(problem, placeholder), problem, run, chunks)

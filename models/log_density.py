@@ -7,6 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
 
+from twinreg.problem.variable_names import variable_name
+
 from .sampler.coordinates import AnyCoordinates, Point
 
 # For a handful of evaluations, PyTensor's interpreter is done long before its compiler would be.
@@ -15,8 +17,12 @@ INTERPRETED = "FAST_COMPILE"
 
 def values_at(model: pm.Model, point: Point, xp: Any = np) -> dict[str, Any]:
     """The model's free variables at one point, on the scale on which PyMC samples them."""
-    values = {"beta": point.beta} | {f"{n}_log__": xp.log(x) for n, x in point.scales.items()}
-    return {variable.name: values[variable.name] for variable in model.value_vars}
+    values = {variable_name(name): x for name, x in point.scales.items()}
+    values |= {"beta": point.beta, **point.effects}
+    return {
+        name: values[name] if name in values else xp.log(values[name.removesuffix("_log__")])
+        for name in (variable.name for variable in model.value_vars)
+    }
 
 
 def log_density_at(model: pm.Model, point: Point, terms: list[Any] | None = None) -> Any:

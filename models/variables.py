@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import Block
+from twinreg.problem.priors.blocks import Block, Scales
 from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN
 from twinreg.problem.priors.penalties import shortest
 from twinreg.problem.priors.shapes import Diagonal
@@ -97,7 +97,7 @@ def correlated_normal(block: Block, kappa: Any) -> Any:
     )
 
 
-def coefficients(problem: Problem, slopes: Any) -> Any:
+def coefficients(problem: Problem, slopes: Any, scales: Scales | None = None) -> Any:
     """Add `beta` to the current model, given the unnamed distribution of `problem.slopes`.
 
     `beta` is the free variable, and its named parts are functions of it. Our draws hold `beta`
@@ -105,7 +105,7 @@ def coefficients(problem: Problem, slopes: Any) -> Any:
     """
     model = pm.modelcontext(None)
     parts = {
-        block: slopes if block is problem.slopes else _other_prior(block, block.multiplier(model))
+        block: slopes if block is problem.slopes else block_prior(block, scales or model)
         for block in problem.blocks
         if len(block)
     }
@@ -119,8 +119,9 @@ def coefficients(problem: Problem, slopes: Any) -> Any:
     return beta
 
 
-def _other_prior(block: Block, kappa: Any) -> Any:
-    """Of the intercept, or of slopes that keep a flat or Gaussian prior beside the others'."""
+def block_prior(block: Block, scales: Scales) -> Any:
+    """The unnamed distribution of a flat or Gaussian block."""
+    kappa = block.multiplier(scales)
     if block.family == FLAT:
         return pm.Flat.dist(shape=len(block))
     if block.family != GAUSSIAN:

@@ -7,6 +7,7 @@ The first three set σ and τ. Then come the coefficients with a proper prior, t
 Functions that take `xp` work on NumPy arrays of draws and on PyTensor's symbols alike.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -153,16 +154,25 @@ class Point(NamedTuple):
     Attributes:
         scales: σ and τ by name.
         correction: what turns the log density of (δ, β_flat, log σ, log τ) into that of u.
+        effects: any group effects, by their variables' names.
     """
 
     beta: Any
     scales: Scales
     correction: Any = None
+    effects: Mapping[str, Any] = {}
 
     def select(self, which: Any) -> "Point":
         """Some of the draws."""
-        scales = {name: values[which] for name, values in self.scales.items()}
-        return Point(self.beta[which], scales, self.correction[which])
+        scales, effects = ({n: x[which] for n, x in d.items()} for d in (self.scales, self.effects))
+        return Point(self.beta[which], scales, self.correction[which], effects)
+
+    @staticmethod
+    def join(parts: Sequence["Point"]) -> "Point":
+        """All the parts' draws."""
+        beta, scales, correction, effects = zip(*parts, strict=True)
+        named = [{n: np.concatenate([x[n] for x in d]) for n in d[0]} for d in (scales, effects)]
+        return Point(np.concatenate(beta), named[0], np.concatenate(correction), named[1])
 
 
 class AnyCoordinates(Protocol):

@@ -1,6 +1,7 @@
 """Running NUTS, by nutpie, on either form of the model."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -42,10 +43,15 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """The draws, chain after chain along the first axis, and statistics as (chain, draw)."""
+    """The draws, chain after chain along the first axis, and statistics as (chain, draw).
+
+    Attributes:
+        with_effects: gives the draws at some positions, with the group effects that `points` lacks.
+    """
 
     points: Point
     statistics: dict[str, np.ndarray]
+    with_effects: Callable[[np.ndarray], Point] | None = None
 
 
 def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> Run:
@@ -66,10 +72,17 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
 
 def sample_model(model: pm.Model, coordinates: AnyCoordinates, settings: Settings) -> Run:
     """Sample any model whose one free variable, `u`, is in these coordinates."""
+    u, statistics = draw_coordinates(model, coordinates, settings)
+    return Run(coordinates.point(u), statistics)
+
+
+def draw_coordinates(
+    model: pm.Model, coordinates: AnyCoordinates, settings: Settings
+) -> tuple[Array, dict[str, np.ndarray]]:
+    """The draws of `u` themselves, and the sampler's statistics."""
     with _compiling:
         compiled = nutpie.compile_pymc_model(model)
-    u, statistics = _run(compiled, coordinates, settings)
-    return Run(coordinates.point(u), statistics)
+    return _run(compiled, coordinates, settings)
 
 
 def _padded(size: int) -> int:

@@ -32,3 +32,5 @@ MAX_DEGREE = 100
 MAX_KNOTS = 1_000
 # Chains × (draws + tune), all of which nutpie holds in memory with their statistics.
 MAX_NUTS_DRAWS = 2_000_000
+# Operations in one step of NUTS with the group effects integrated out. A run takes about 40,000.
+MAX_GRADIENT_WORK = 200_000_000

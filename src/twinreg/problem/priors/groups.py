@@ -65,6 +65,14 @@ class GroupBlock:
         """The columns whose correlation is learned."""
         return [] if self.lkj is None else self.grouping.pairs
 
+    @property
+    def singular(self) -> bool:
+        """Whether a known covariance confines the effects to a subspace."""
+        if self.lkj is not None:
+            return False
+        lengths = np.linalg.norm(self.shape, axis=1, keepdims=True)
+        return not lengths.all() or bool(np.linalg.norm(self.shape / lengths, -2) < 1e-7)
+
     def covariance(self, root: Array) -> Array:
         """Σ for the columns as written, from roots along the last two axes."""
         half = self.shape @ root

@@ -12,16 +12,18 @@ import pandas as pd
 import xarray as xr
 
 from twinreg.analytic.solution import Draws
-from twinreg.common.errors import InputError, suggestion, whole
+from twinreg.common.errors import InputError, suggestion, warn, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.hyperpriors import hyperpriors, unknown_hyperparameters
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.priors.gaussian import Flat
 from twinreg.problem.problem import Problem
+from twinreg.problem.variable_names import FactorNames, variable_name
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.fitted_rows import obs_labels
-from twinreg.workflow.draws import simulation
+from twinreg.workflow.draws import group_effects, simulation
 from twinreg.workflow.draws.deferred import deferred
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -29,6 +31,9 @@ PER_ROW = ("observed_data", "log_likelihood", "posterior_predictive", "prior_pre
 GROUPS = ("posterior", "constant_data", "sample_stats", "prior", "log_prior", *PER_ROW)
 # The largest per-row group that is included by default: 5,000 rows at 4,000 draws.
 SMALL_CELLS = 20_000_000
+
+# Adds the group effects to draws, and gives the same ones at each call. It can be pickled.
+type AddEffects = Callable[[Draws], Draws]
 
 
 def to_datatree(
@@ -44,15 +49,21 @@ def to_datatree(
     draws, chains, seed = whole("draws", draws), whole("chains", chains), whole("seed", seed, 0)
     source = partial(post.model.rows, data)
     plan = TreePlan.of(post.problem, chains * draws, groups, source, data is not None)
-    return plan.tree(post.solution.draw(chains, draws, seed), seed)
+    add_effects = partial(post.solution.with_effects, seed=seed)
+    return plan.tree(post.solution.draw(chains, draws, seed), seed, add_effects)
 
 
 @dataclass(frozen=True, eq=False)
 class TreePlan:
-    """The groups that a DataTree will hold, validated before any sampling."""
+    """The groups that a DataTree will hold, validated before any sampling.
+
+    Attributes:
+        effects: whether it holds group effects.
+    """
 
     problem: Problem
     groups: frozenset[str]
+    effects: bool
     rows: Rows | None = None
     labels: Any = None
 
@@ -63,58 +74,83 @@ class TreePlan:
         """`source` gives the fitted rows, and `given` says that the user just passed them in."""
         n, p = problem.stats.n, len(problem.coef_names)
         _require_within_limit("beta", size, p, "Ask for fewer draws.")
+        width = sum(len(block.grouping.levels) * len(block.shape) for block in problem.groups)
+        effects = 0 < size * width <= MAX_DRAWN_CELLS
         if groups is not None:
             names = _checked(groups)
         else:
             names = frozenset(GROUPS) - {"mu"}
-            if n * max(size, p) > SMALL_CELLS:
+            if max(n * max(size, p), size * width) > SMALL_CELLS:
                 names -= frozenset(PER_ROW)
         if problem.noise_free:  # At σ = 0 there are no densities.
             names -= {"log_likelihood", "log_prior"}
-        if not names & {*PER_ROW}:
-            return TreePlan(problem, names)
-        if names & {*PER_ROW} != {"observed_data"}:
-            _require_within_limit(
-                "A per-row group", size, n, "Ask for fewer draws, or use post.loo()."
+        if names & {*PER_ROW} - {"observed_data"}:
+            remedy = "Ask for fewer draws, or use post.loo()."
+            _require_within_limit("A per-row group", size, n, remedy)
+            _require_within_limit("The group effects", size, width, remedy)
+        if width and not effects:
+            warn(
+                f"{size:,} draws of {width:,} group effects are more than {MAX_DRAWN_CELLS:,} "
+                "numbers, so they are left out, and pm.sample_posterior_predictive would take them "
+                "from their prior. Ask for fewer draws, or use post.group_effects()."
             )
+        if not names & {*PER_ROW}:
+            return TreePlan(problem, names, effects)
         # Unavailable rows are an error only if the user asked for groups or passed data.
         with suppress(*([InputError] if groups is None and not given else [])):
             data = source()
             rows = data.rows
-            return TreePlan(problem, names, rows, obs_labels(data, rows.source_positions))
-        return TreePlan(problem, names - {*PER_ROW})
+            return TreePlan(problem, names, effects, rows, obs_labels(data, rows.source_positions))
+        return TreePlan(problem, names - {*PER_ROW}, effects)
 
     def tree(
-        self, draws: Draws, seed: int, statistics: dict[str, Any] | None = None
+        self,
+        draws: Draws,
+        seed: int,
+        add_effects: AddEffects,
+        statistics: dict[str, Any] | None = None,
     ) -> xr.DataTree:
         problem, wanted = self.problem, self.groups
         sample = dict(zip(("chain", "draw"), draws.sigma.shape, strict=True))
-        lazy = _LazyGroups.of(problem, draws, self.rows, seed)
+        lazy = _LazyGroups.of(
+            problem, draws, self.rows, seed, add_effects if self.effects else None
+        )
         groups: dict[str, dict[str, xr.Variable]] = {name: {} for name in GROUPS}
         groups["posterior"]["beta"] = xr.Variable((*sample, "coef"), draws.beta)
-        for name, prior in problem.scale_priors.items():
-            if not prior.known or (name == SIGMA and "mu" in wanted):  # R² reads both.
-                groups["posterior"][name] = xr.Variable(sample, draws.scales[name])
+        priors, theta = hyperpriors(problem), group_effects.hyperparameter_values(problem, draws)
+        free = [name for name, prior in priors.items() if not prior.known]
+        unknown = [*dict.fromkeys(unknown_hyperparameters(problem) + free)]
+        for name in [SIGMA] * ("mu" in wanted) + unknown:  # R² reads `mu` and σ.
+            groups["posterior"][name] = xr.Variable(sample, theta[name])
+        for name, prior in priors.items():
             if prior.known:
                 groups["constant_data"][name] = xr.Variable((), prior.typical)
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
         proper, recipes = ~problem.flat, dict[tuple[str, str], Any]()
-        drawn = [name for name in problem.unknown_scales if problem.scale_priors[name].proper]
+        drawn = [name for name in unknown if name not in priors or priors[name].proper]
         if "prior" in wanted:
             sizes = {"beta": sample | {"coef": int(proper.sum())}} if proper.any() else {}
             for name, size in (sizes | dict.fromkeys(drawn, sample)).items():
                 recipes["prior", name] = size, partial(lazy.prior_of, name)
         if "log_prior" in wanted:
-            varying = [
-                name for name in problem.unknown_scales if problem.scale_priors[name] != Flat()
-            ]
+            varying = [name for name in free if priors[name] != Flat()]
             for name in ["beta"] * bool(proper.any()) + varying:
                 recipes["log_prior", name] = sample, partial(lazy.log_prior_of, name)
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
+        for g, block in enumerate(problem.groups if self.effects else ()):
+            name = f"effects_{block.grouping.name}"
+            coords = FactorNames.of(block.grouping).coords(block.grouping)
+            indexes |= {dim: pd.Index(labels, dtype=object) for dim, labels in coords.items()}
+            size = sample | {dim: len(labels) for dim, labels in coords.items()}
+            recipes["posterior", name] = size, partial(lazy.effects, g)
+            if "prior" in wanted:
+                recipes["prior", name] = size, partial(lazy.prior_effects, g)
+            if "log_prior" in wanted and not block.singular:
+                recipes["log_prior", name] = sample, partial(lazy.effects_log_prior, g)
         if lazy.rows is not None:
             indexes["obs"], per_row = self.labels, sample | {"obs": len(lazy.rows)}
             groups["observed_data"]["y"] = xr.Variable("obs", lazy.rows.response.copy())
@@ -123,7 +159,7 @@ class TreePlan:
             if lazy.rows.weights is not None:
                 groups["constant_data"]["weights"] = xr.Variable("obs", lazy.rows.weights.copy())
             for name in wanted & {"log_likelihood", "posterior_predictive", "prior_predictive"}:
-                if name != "prior_predictive" or drawn or proper.any():
+                if name != "prior_predictive" or drawn or proper.any() or problem.groups:
                     recipes[name, "y"] = per_row, getattr(lazy, name)
             if "mu" in wanted:
                 recipes["posterior", "mu"] = per_row, lazy.mu
@@ -153,11 +189,13 @@ class _LazyGroups:
     draws: Draws
     rows: Rows | None
     seed: int
+    add_effects: AddEffects | None
 
     @staticmethod
-    def of(problem: Problem, draws: Draws, rows: Rows | None, seed: int) -> "_LazyGroups":
-        own = Draws(draws.beta.copy(), {name: x.copy() for name, x in draws.scales.items()})
-        return _LazyGroups(problem, own, deepcopy(rows), seed)
+    def of(
+        problem: Problem, draws: Draws, rows: Rows | None, seed: int, add_effects: AddEffects | None
+    ) -> "_LazyGroups":
+        return _LazyGroups(problem, deepcopy(draws), deepcopy(rows), seed, add_effects)
 
     def _rng(self, stream: int) -> np.random.Generator:
         """A stream for each group, so that the order of reading does not matter."""
@@ -172,28 +210,46 @@ class _LazyGroups:
         size = self.draws.sigma.shape
         return simulation.prior_draws(self.problem, size, self._rng(1), self.typical_sigma)
 
+    @cached_property
+    def _whole_prior(self) -> Draws:
+        return group_effects.with_prior_effects(self.problem, self._prior, self._rng(4))
+
+    @cached_property
+    def _whole(self) -> Draws:
+        return self.add_effects(self.draws) if self.add_effects else self.draws
+
+    def effects(self, g: int) -> Array:
+        return self._whole.group_effects[g]
+
+    def prior_effects(self, g: int) -> Array:
+        return self._whole_prior.group_effects[g]
+
+    def effects_log_prior(self, g: int) -> Array:
+        return group_effects.effects_log_prior(self.problem, self._whole, g)
+
     def prior_of(self, name: str) -> Array:
-        prior = self._prior
-        return prior.beta[..., ~self.problem.flat] if name == "beta" else prior.scales[name]
+        if name == "beta":
+            return self._prior.beta[..., ~self.problem.flat]
+        return group_effects.hyperparameter_values(self.problem, self._prior)[name]
 
     def log_prior_of(self, name: str) -> Array:
         return simulation.log_prior(self.problem, self.draws, name)
 
     def mu(self) -> Array:
         assert self.rows is not None
-        return simulation.regression_line(self.problem, self.draws.beta, self.rows)
+        return simulation.line_with_groups(self.problem, self._whole, self.rows)
 
     def log_likelihood(self) -> Array:
         assert self.rows is not None
-        return simulation.pointwise_log_likelihood(self.problem, self.draws, self.rows)
+        return simulation.pointwise_log_likelihood(self.problem, self._whole, self.rows)
 
     def posterior_predictive(self) -> Array:
         assert self.rows is not None
-        return simulation.replicate(self.problem, self.draws, self.rows, self._rng(2))
+        return simulation.replicate(self.problem, self._whole, self.rows, self._rng(2))
 
     def prior_predictive(self) -> Array:
         assert self.rows is not None
-        return simulation.replicate(self.problem, self._prior, self.rows, self._rng(3))
+        return simulation.replicate(self.problem, self._whole_prior, self.rows, self._rng(3))
 
 
 def _checked(groups: Any) -> frozenset[str]:
@@ -225,4 +281,5 @@ def _axis(dim: str, labels: pd.Index) -> _Axis:
 def _node(variables: dict[str, xr.Variable], axes: dict[str, _Axis], attrs: Any) -> xr.DataTree:
     dims = dict.fromkeys(str(dim) for variable in variables.values() for dim in variable.dims)
     coords = xr.Coordinates({d: axes[d][1] for d in dims}, {d: axes[d][0] for d in dims})
-    return xr.DataTree(xr.Dataset(variables, coords, attrs))
+    named = {variable_name(name): variable for name, variable in variables.items()}
+    return xr.DataTree(xr.Dataset(named, coords, attrs))

@@ -11,7 +11,9 @@ from twinreg.analytic.solution import Draws, group_line
 from twinreg.common.errors import listing
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
+from twinreg.problem.hyperpriors import LKJ, Arcsine, hyperpriors, with_sigma
 from twinreg.problem.problem import Problem
+from twinreg.workflow.draws.group_effects import draws_from, hyperparameter_values
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -69,13 +71,16 @@ def prior_draws(
 ) -> Draws:
     """Draws of the prior's proper part, with the rest as `held_fixed` says.
 
+    `with_prior_effects` adds any group effects.
+
     Args:
         sigma: where to hold σ if its prior is improper.
     """
-    scales = {
+    theta = {
         name: prior.draw(rng, size) if prior.proper else np.full(size, sigma)
-        for name, prior in problem.scale_priors.items()
+        for name, prior in hyperpriors(problem).items()
     }
+    scales = with_sigma(problem, theta)
     beta = np.empty((*size, len(problem.coef_names)))
     for block in reversed(problem.proper_blocks):
         beta[..., block.columns] = block.draw(scales, rng)
@@ -84,7 +89,7 @@ def prior_draws(
         slopes[..., problem.flat_slopes] = problem.flat_system.solution
     if problem.flat_intercept:
         beta[..., 0] = problem.intercept_for(slopes)
-    return Draws(problem.from_origin(beta), scales)
+    return draws_from(problem, problem.from_origin(beta), scales)
 
 
 def held_fixed(problem: Problem, sigma: float) -> str:
@@ -102,7 +107,7 @@ def held_fixed(problem: Problem, sigma: float) -> str:
 
 
 def log_prior(problem: Problem, draws: Draws, name: str) -> Array:
-    """The log prior density of one scale, or of `beta` given the scales."""
+    """The log prior density of one of the `hyperpriors`, or of `beta` given the scales."""
     if name == "beta":
         return np.sum(
             [
@@ -111,5 +116,7 @@ def log_prior(problem: Problem, draws: Draws, name: str) -> Array:
             ],
             axis=0,
         )
-    t = np.log(draws.scales[name])
-    return problem.scale_priors[name].log_density_of_log(t) - t
+    prior, values = hyperpriors(problem)[name], hyperparameter_values(problem, draws)[name]
+    if isinstance(prior, LKJ | Arcsine):
+        return prior.log_density(values)
+    return prior.log_density_of_log(t := np.log(values)) - t

@@ -13,9 +13,12 @@ from scipy import special
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_COMPARED_COLUMNS
 from twinreg.common.types import Array
+from twinreg.problem.hyperpriors import unknown_hyperparameters
 from twinreg.problem.problem import Problem
+from twinreg.problem.variable_names import FactorNames, variable_name
 from twinreg.workflow.display.facts import table_text
 from twinreg.workflow.fitting.solved import SolvedModel
+from twinreg.workflow.twin_check.chosen_effects import ChosenEffects
 from twinreg.workflow.twin_check.statistics import Analytic, Comparison, Sample
 
 # A fifth of the promised 1 in 1,000, since errors are only nearly Gaussian this far out.
@@ -128,23 +131,31 @@ class Agreement:
 def agree(post: SolvedModel, draws: Any) -> Agreement:
     """Compare draws from any sampler with the analytic posterior.
 
-    Every mean, sd and correlation of the coefficients is compared, and so are the quantiles of σ
-    and the scale. With heavy tails, quantiles and rank correlations replace the moments.
+    Every mean, sd and correlation of the coefficients is compared, and so are the quantiles of the
+    hyperparameters and of some group effects. With heavy tails, quantiles and rank correlations
+    replace the moments.
 
     Args:
         post: from `Regression.solve()`.
         draws: a DataTree whose `posterior` holds `beta` as (chain, draw, coefficient), and
-            perhaps `sigma` and `scale`.
+            perhaps hyperparameters and group effects, named as in `to_datatree`.
     """
     if not hasattr(post, "solution"):
         raise InputError("agree takes the Posterior from solve() first, and then the draws.")
     require_checkable(post.problem)
     group = posterior_group(draws)
-    scales = tuple(name for name in post.problem.unknown_scales if name in group)
+    problem = post.problem
+    scales = tuple(x for x in unknown_hyperparameters(problem) if variable_name(x) in group)
+    effects = tuple(
+        ChosenEffects.of(problem, g)
+        for g, block in enumerate(problem.groups)
+        if FactorNames.of(block.grouping).effects in group
+    )
     columns = [coefficients(group["beta"], post.problem.coef_names)]
-    columns += [_by_chain(group[name], extra=0).to_numpy() for name in scales]
+    columns += [_by_chain(group[variable_name(name)], extra=0).to_numpy() for name in scales]
+    columns += [chosen.read(group) for chosen in effects]
     diverging = getattr(draws, "children", {}).get("sample_stats", {}).get("diverging", 0)
-    analytic = Analytic(post.problem, post.solution, scales)
+    analytic = Analytic(post.problem, post.solution, scales, effects)
     return agree_on_array(
         analytic, np.dstack(columns).astype(float), int(np.sum(np.asarray(diverging)))
     )
@@ -167,7 +178,7 @@ def agree_on_array(analytic: Analytic, chains: Array, divergences: int = 0) -> A
     """`agree` on plain draws, as (chain, draw, quantity)."""
     sample = Sample.of(chains)
     comparisons = list(analytic.compare(sample)) if sample.ess else []
-    table = _table(comparisons, [*analytic.problem.coef_names, *analytic.scales])
+    table = _table(comparisons, analytic.names)
     # Student's t, since the errors are themselves estimated; Bonferroni, since there are many.
     df = min(side.batches.count for side in (sample, analytic.chains) if side) - 1
     threshold = -special.stdtrit(df, FALSE_ALARM_RATE / 2 / max(len(table), 1))

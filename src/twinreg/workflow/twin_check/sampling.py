@@ -16,6 +16,7 @@ from twinreg.models.sampler import nuts
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.fitted_rows import obs_labels
 from twinreg.workflow.draws.datatree import TreePlan
+from twinreg.workflow.draws.group_effects import draws_from
 from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel
 from twinreg.workflow.twin_check.agreement import MIN_ESS, Agreement, agree, require_checkable
@@ -98,5 +99,12 @@ def _sample(
         model.problem, settings, _fitted_data(model).rows if form == "textbook" else None
     )
     scales = {name: values.reshape(chains, draws) for name, values in run.points.scales.items()}
-    sampled = Draws(run.points.beta.reshape(chains, draws, -1), scales)
-    return plan.tree(sampled, seed, run.statistics), run
+    sampled = draws_from(model.problem, run.points.beta.reshape(chains, draws, -1), scales)
+    return plan.tree(sampled, seed, partial(_with_effects, run), run.statistics), run
+
+
+def _with_effects(run: nuts.Run, draws: Draws) -> Draws:
+    assert run.with_effects is not None
+    effects = run.with_effects(np.arange(draws.sigma.size)).effects.values()
+    shaped = tuple(x.reshape(*draws.sigma.shape, *x.shape[1:]) for x in effects)
+    return replace(draws, group_effects=shaped)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from twinreg.workflow.twin_check.batch_means import (
     fisher,
     ranks,
 )
+from twinreg.workflow.twin_check.chosen_effects import ChosenEffects
+
+if TYPE_CHECKING:
+    from twinreg.analytic.multilevel.posterior import Multilevel
 
 LEVELS = (0.1, 0.25, 0.5, 0.75, 0.9)
 # Tail probability: the ratio of that central interval to the 50% one above which tails are heavy.
@@ -62,11 +66,17 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Analytic:
-    """The analytic side. Its quantities are the coefficients, then those named in `scales`."""
+    """The analytic side. Its quantities are the coefficients, `scales`, and then `effects`."""
 
     problem: Problem
     solution: Solution
     scales: tuple[str, ...]
+    effects: tuple[ChosenEffects, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        effects = (name for chosen in self.effects for name in chosen.names)
+        return [*self.problem.coef_names, *self.scales, *effects]
 
     @cached_property
     def chains(self) -> Sample | None:
@@ -81,7 +91,7 @@ class Analytic:
     def _reference(self) -> Sample:
         if self.chains is not None:
             return self.chains
-        values = self.stack(self.solution.draw(1, 16_000, _REFERENCE_SEED))[0]
+        values = self.solution.draw(1, 16_000, _REFERENCE_SEED).beta[0]
         return Sample(values, Batches(len(values), 1.0), len(values))
 
     @cached_property
@@ -92,7 +102,10 @@ class Analytic:
         """
         tails = self.problem.tails
         unidentified = np.inf if self.problem.system.full_rank else tails.unidentified
-        if min(tails.sigma, tails.identified, unidentified) <= 8:
+        # A coefficient's spread grows with the sd of the effects of its column.
+        sds = (name for block in self.problem.groups for name in block.grouping.sd_names)
+        of_sds = [self.solution.marginal(name).tail for name in sds]
+        if min(tails.sigma, tails.identified, unidentified, *of_sds) <= 8:
             return True
         levels = np.array([0.25, *_HEAVY_RATIOS])
         lower, upper = np.split(self.solution.coefficients.quantiles([*levels, *1 - levels]), 2)
@@ -101,10 +114,26 @@ class Analytic:
 
     @cached_property
     def _quantiles(self) -> Array:
-        """(levels, the last few quantities): all of them if tails are heavy, else σ and τ."""
+        """(levels, the last few quantities): the coefficients too only if tails are heavy."""
         parts = [self.solution.coefficients.quantiles(LEVELS)] if self.heavy_tailed else []
         parts += [self.solution.marginal(name).quantile(np.array(LEVELS)) for name in self.scales]
+        for chosen in self.effects:
+            mixture = cast("Multilevel", self.solution).mixture_of(chosen.combinations)
+            parts.append(mixture.quantiles(LEVELS))
         return np.column_stack(parts) if parts else np.zeros((len(LEVELS), 0))
+
+    def _own_variance(self, sample: Sample, statistic: Callable[[Sample], Estimate]) -> Any:
+        """The variance of the Monte Carlo error in the analytic value of a statistic.
+
+        Importance sampling errs at most as `effective_size` independent draws would.
+        """
+        if self.chains is not None:
+            return statistic(self.chains).variance
+        if (size := self.solution.effective_size) == np.inf:
+            return 0.0
+        shuffled = np.random.default_rng(_REFERENCE_SEED).permutation(sample.values)
+        independent = Sample(shuffled, Batches(len(shuffled), 1.0), len(shuffled))
+        return statistic(independent).variance * len(shuffled) / size
 
     def compare(self, sample: Sample) -> Iterator[Comparison]:
         p = len(self.problem.coef_names)
@@ -127,8 +156,7 @@ class Analytic:
             def of(side: Sample) -> Estimate:
                 return statistic(side.batches, side.values[:, :p], *more)
 
-            variance = 0.0 if self.chains is None else of(self.chains).variance
-            return Estimate(value, variance + min_error**2), of(sample)
+            return Estimate(value, self._own_variance(sample, of) + min_error**2), of(sample)
 
         means = Estimate(marginals.mean, self.solution.mcse**2 + (rounding * marginals.sd) ** 2)
         yield Comparison(
@@ -164,12 +192,10 @@ class Analytic:
         inner = LEVELS[-1] - LEVELS[0]
         regions.append((f"share in the {inner:.0%} interval", inner, quantiles[0], quantiles[-1]))
         for statistic, level, lower, upper in regions:
-            sampled, own = (
-                side and _share(side, which, lower, upper) for side in (sample, self.chains)
-            )
-            variance = own.variance if own else np.zeros(len(which))
+            share = partial(_share, which=which, lower=lower, upper=upper)
+            sampled, variance = share(sample), self._own_variance(sample, share)
             analytic = Estimate(np.full(len(which), np.arcsin(level**0.5)), variance)
-            yield Comparison(statistic, which, None, analytic, sampled, lambda x: np.sin(x) ** 2)  # type: ignore[arg-type]
+            yield Comparison(statistic, which, None, analytic, sampled, lambda x: np.sin(x) ** 2)
 
 
 def _share(side: Sample, which: np.ndarray, lower: Any, upper: Array) -> Estimate:

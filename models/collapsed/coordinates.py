@@ -1,0 +1,157 @@
+"""The coordinates u of a multilevel model: first one for each unknown of θ, then β and b.
+
+θ's are measured from its mode, in units of its posterior's width. Given θ, the rest are exactly
+N(0, I). So there is no funnel, however many or few rows a group has.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from twinreg.common.types import Array
+from twinreg.problem.hyperpriors import LKJ, Arcsine, hyperpriors, with_sigma
+from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.scales import LogDensityForm
+from twinreg.problem.problem import Problem
+from twinreg.problem.variable_names import FactorNames
+
+from ..sampler.coordinates import Point
+from .conditional import Conditional
+from .gram import Gram, rough_sigma
+
+# How far the mode is looked for, in the logarithm of a scale and in artanh of a correlation.
+_FURTHEST_SCALE, _FURTHEST_CORRELATION = 30.0, 8.0
+
+
+class CollapsedCoordinates:
+    """x holds the logarithm of each scale, artanh of each correlation, and a logit of arcsin ρ.
+
+    x = mode + step·(u + skew·(√(1 + u²) − 1)). A log sd has one steep side, which this stretches.
+
+    Attributes:
+        unknown: the prior of each coordinate of x, by name.
+    """
+
+    target_accept = 0.95
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.gram, self._priors = problem, Gram.of(problem), hyperpriors(problem)
+        self.unknown = {name: prior for name, prior in self._priors.items() if not prior.known}
+        effects = sum(len(block.grouping.levels) * len(block.shape) for block in problem.groups)
+        self.size = len(self.unknown) + len(problem.flat) + effects
+        forms = [_form(prior) for prior in self.unknown.values()]
+        self._forms = LogDensityForm(*np.array(forms, float).reshape(-1, 5).T)
+        self._mode = self._find_mode() if forms else np.zeros(0)
+        left, right = (
+            np.array([self._reach(side * axis) for axis in np.eye(len(forms))]) for side in (-1, 1)
+        )
+        self._step = (left + right) / 6
+        self._skew = np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8)
+
+    def _x(self, u: Any, xp: Any) -> tuple[Any, Any]:
+        """x, and its log Jacobian."""
+        length = xp.sqrt(1 + (u := u[..., : len(self.unknown)]) ** 2)
+        x = self._mode + self._step * (u + self._skew * (length - 1))
+        return x, xp.sum(xp.log1p(self._skew * u / length), axis=-1)
+
+    def _theta(self, x: Any, xp: Any) -> tuple[dict[str, Any], Any]:
+        """θ by name, and its log Jacobian."""
+        one, total = xp.ones(x.shape[:-1]) if xp is np else xp.ones(()), 0.0
+        theta = {name: prior.typical * one for name, prior in self._priors.items() if prior.known}
+        for k, (name, prior) in enumerate(self.unknown.items()):
+            theta[name], log_slope = _constrained(prior, x[..., k], xp)
+            total += log_slope
+        return with_sigma(self.problem, theta, xp), total
+
+    def _log_density_of_x(self, x: Any, xp: Any) -> Any:
+        form, t = self._forms, x - self._forms.location
+        prior = form.slope * t - form.weight * xp.exp(form.power * t)
+        prior -= form.tail * xp.logaddexp(0.0, 2 * t)
+        given = Conditional(self.problem, self.gram, self._theta(x, xp)[0], xp)
+        return xp.sum(prior, axis=-1) + given.log_likelihood
+
+    def log_density(self, u: Any, xp: Any = np) -> Any:
+        """Of the first coordinates, up to a constant: θ's, and any number of the others."""
+        x, log_jacobian = self._x(u, xp)
+        others = xp.sum(u[..., len(self.unknown) :] ** 2, axis=-1) / 2
+        return self._log_density_of_x(x, xp) + log_jacobian - others
+
+    def point(self, u: Any, xp: Any = np) -> Point:
+        """Its correction is for θ, β and b as they are, with no logarithms."""
+        x, of_x = self._x(u, xp)
+        theta, of_theta = self._theta(x, xp)
+        given = Conditional(self.problem, self.gram, theta, xp)
+        beta, effects = given.transform(u[..., len(self.unknown) :])
+        names = [FactorNames.of(block.grouping).effects for block in self.problem.groups]
+        correction = of_x + of_theta + given.log_jacobian
+        return Point(beta, theta, correction, dict(zip(names, effects, strict=True)))
+
+    @np.errstate(all="ignore")
+    def _height(self, x: Array) -> float:
+        """The log density of x, or a very low one where double precision fails."""
+        try:
+            return float(np.nan_to_num(self._log_density_of_x(x, np), nan=-1e30, neginf=-1e30))
+        except np.linalg.LinAlgError:
+            return -1e30
+
+    def _find_mode(self) -> Array:
+        """The higher of two searches: from scales as large as their priors say, and far smaller."""
+        problem, starts = self.problem, []
+        sigmas = {SIGMA, *(problem.noise.names if problem.noise else ())}
+        for name, prior in self.unknown.items():
+            if isinstance(prior, LKJ | Arcsine):
+                starts.append([0.0, 0.0, _FURTHEST_CORRELATION])
+            elif name in sigmas:
+                starts.append([*[math.log(rough_sigma(problem))] * 2, _FURTHEST_SCALE])
+            else:
+                starts.append([*np.log([prior.typical, prior.typical / 30]), _FURTHEST_SCALE])
+        *both, furthest = np.array(starts).T
+
+        def climb(start: Array) -> Array:
+            # Steps are taken from the start, so the search is the same in any units.
+            base, root_n = self._height(start), math.sqrt(problem.stats.n)
+            return (
+                start
+                + optimize.minimize(
+                    lambda step: (
+                        root_n * math.asinh((base - self._height(start + step)) / root_n**4)
+                    ),
+                    0 * start,
+                    method="L-BFGS-B",
+                    bounds=optimize.Bounds(-furthest, furthest),
+                    options={"eps": 1e-6, "ftol": 1e-14, "gtol": 1e-3 / root_n**3},
+                ).x
+            )
+
+        return max(map(climb, both), key=self._height)
+
+    def _reach(self, direction: Array) -> float:
+        """How far from the mode the density has fallen as N(0, 1)'s has at 3."""
+        floor = self._height(self._mode) - 4.5
+
+        def excess(log_distance: float) -> float:
+            return self._height(self._mode + math.exp(log_distance) * direction) - floor
+
+        if excess(limit := math.log(_FURTHEST_SCALE)) > 0:
+            return _FURTHEST_SCALE
+        return math.exp(optimize.bisect(excess, -40.0, limit, xtol=0.02))
+
+
+def _form(prior: Any) -> LogDensityForm:
+    """The density of x. For both kinds of correlation it is a power of sech x."""
+    if isinstance(prior, LKJ | Arcsine):
+        power = 2 * prior.a if isinstance(prior, LKJ) else 2.0
+        return LogDensityForm(slope=power, tail=power)
+    return prior.form
+
+
+def _constrained(prior: Any, x: Any, xp: Any) -> tuple[Any, Any]:
+    """A hyperparameter and the logarithm of its slope in x, up to a constant."""
+    if isinstance(prior, LKJ):
+        return xp.tanh(x), -2 * xp.log(xp.cosh(x))
+    if isinstance(prior, Arcsine):
+        angle = prior.low + (prior.high - prior.low) * (1 + xp.tanh(x)) / 2
+        return xp.sin(angle), xp.log(xp.cos(angle)) - 2 * xp.log(xp.cosh(x))
+    return xp.exp(x), x
