@@ -66,6 +66,7 @@ def _log_density(model: pm.Model, points: Point, blocks: Iterable[dict[str, np.n
     )
     total = np.array([prior(value) for value in values])
     for data in blocks:
-        pm.set_data(data, model=model)
+        for name, column in data.items():  # `pm.set_data` loses track of `obs` in a cloned model.
+            model[name].set_value(column.astype(model[name].dtype, copy=False))
         total += [likelihood(value) for value in values]
     return total

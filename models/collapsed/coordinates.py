@@ -54,7 +54,7 @@ class CollapsedCoordinates:
         """x, and its log Jacobian."""
         length = xp.sqrt(1 + (u := u[..., : len(self.unknown)]) ** 2)
         x = self._mode + self._step * (u + self._skew * (length - 1))
-        return x, xp.sum(xp.log1p(self._skew * u / length), axis=-1)
+        return x, xp.log1p(self._skew * u / length).sum(axis=-1)
 
     def _theta(self, x: Any, xp: Any) -> tuple[dict[str, Any], Any]:
         """θ by name, and its log Jacobian."""
@@ -65,18 +65,22 @@ class CollapsedCoordinates:
             total += log_slope
         return with_sigma(self.problem, theta, xp), total
 
-    def _log_density_of_x(self, x: Any, xp: Any) -> Any:
+    @np.errstate(all="ignore")
+    def _log_density_of_x(self, x: Array) -> Array:
+        """It is NaN where double precision fails, far out in the tails."""
         form, t = self._forms, x - self._forms.location
-        prior = form.slope * t - form.weight * xp.exp(form.power * t)
-        prior -= form.tail * xp.logaddexp(0.0, 2 * t)
-        given = Conditional(self.problem, self.gram, self._theta(x, xp)[0], xp)
-        return xp.sum(prior, axis=-1) + given.log_likelihood
+        prior = form.slope * t - form.weight * np.exp(form.power * t)
+        prior -= form.tail * np.logaddexp(0.0, 2 * t)
+        try:
+            given = Conditional(self.problem, self.gram, self._theta(x, np)[0])
+        except np.linalg.LinAlgError:
+            return np.full(x.shape[:-1], np.nan)
+        return prior.sum(axis=-1) + given.log_likelihood
 
-    def log_density(self, u: Any, xp: Any = np) -> Any:
+    def log_density(self, u: Array) -> Array:
         """Of the first coordinates, up to a constant: θ's, and any number of the others."""
-        x, log_jacobian = self._x(u, xp)
-        others = xp.sum(u[..., len(self.unknown) :] ** 2, axis=-1) / 2
-        return self._log_density_of_x(x, xp) + log_jacobian - others
+        (x, log_jacobian), others = self._x(u, np), u[..., len(self.unknown) :]
+        return self._log_density_of_x(x) + log_jacobian - np.vecdot(others, others) / 2
 
     def point(self, u: Any, xp: Any = np) -> Point:
         """Its correction is for θ, β and b as they are, with no logarithms."""
@@ -88,13 +92,9 @@ class CollapsedCoordinates:
         correction = of_x + of_theta + given.log_jacobian
         return Point(beta, theta, correction, dict(zip(names, effects, strict=True)))
 
-    @np.errstate(all="ignore")
     def _height(self, x: Array) -> float:
-        """The log density of x, or a very low one where double precision fails."""
-        try:
-            return float(np.nan_to_num(self._log_density_of_x(x, np), nan=-1e30, neginf=-1e30))
-        except np.linalg.LinAlgError:
-            return -1e30
+        """The log density of x, kept finite for the searches below."""
+        return float(np.fmax(self._log_density_of_x(x), -1e30))
 
     def _find_mode(self) -> Array:
         """The higher of two searches: from scales as large as their priors say, and far smaller."""
@@ -111,17 +111,16 @@ class CollapsedCoordinates:
 
         def climb(start: Array) -> Array:
             # Steps are taken from the start, so the search is the same in any units.
-            base, root_n = self._height(start), math.sqrt(problem.stats.n)
+            # asinh keeps a step into the density's steep side from ending it.
+            base, n = self._height(start), problem.stats.n
             return (
                 start
                 + optimize.minimize(
-                    lambda step: (
-                        root_n * math.asinh((base - self._height(start + step)) / root_n**4)
-                    ),
+                    lambda step: n * math.asinh((base - self._height(start + step)) / n),
                     0 * start,
                     method="L-BFGS-B",
                     bounds=optimize.Bounds(-furthest, furthest),
-                    options={"eps": 1e-6, "ftol": 1e-14, "gtol": 1e-3 / root_n**3},
+                    options={"eps": 1e-6, "ftol": 1e-6 / n, "gtol": 1e-3},
                 ).x
             )
 

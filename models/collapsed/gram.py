@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_GRADIENT_WORK
@@ -30,6 +32,7 @@ class Gram:
         dense: the other factors' effects, d and the response, as (component, m, m).
     """
 
+    problem: Problem
     origin: Array
     basis: Array
     centre: Array
@@ -74,7 +77,43 @@ class Gram:
             for (i, g), (j, h) in product(enumerate((*others, -1)), repeat=2):
                 grid[i, j] = blocks[g, h]
             dense.append(sparse.block_array(grid).toarray())
-        return Gram(*line, largest, others, np.array(levels), np.array(dense))
+        return Gram(problem, *line, largest, others, np.array(levels), np.array(dense))
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Each factor's levels and columns."""
+        return [(len(block.grouping.levels), len(block.shape)) for block in self.problem.groups]
+
+    @cached_property
+    def kappa_places(self) -> np.ndarray:
+        """Where each coefficient's κ is in the list: 0, 1, each block's κ, each other root."""
+        places = np.zeros(len(self.origin), int)
+        for k, block in enumerate(self.problem.blocks):
+            places[block.columns] = 2 + k
+        return places
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Where in that list each entry of Λ is: the prior's root for the columns of `dense`."""
+        first, parts = 2 + len(self.problem.blocks), []
+        for count, q in (self.shapes[g] for g in self.others):
+            parts += [first + np.arange(q * q).reshape(q, q)] * count
+            first += q * q
+        return linalg.block_diag(*parts, np.diag(np.append(self.kappa_places, 1)))
+
+    def prior_rows(self, kappa: Any) -> Any:
+        """A, where A·[v, −1] is v_j + centre_j/κ_j for a proper prior, and 0 for a flat one.
+
+        Its last row adds a constant, which keeps an exact fit's Gram matrix positive definite.
+        """
+        diagonal, centres, last = self._prior_parts
+        return diagonal - ((1 / kappa) @ centres)[..., None] * last
+
+    @cached_property
+    def _prior_parts(self) -> tuple[Array, Array, Array]:
+        m, p = self.dense.shape[-1], len(self.origin)
+        proper = np.concatenate([np.ones(m - p - 1), ~self.problem.flat, [1.0]])
+        return np.diag(proper), self.centre[:, None] * np.eye(p, m, m - p - 1), np.eye(m)[-1]
 
     @property
     def cells(self) -> int:

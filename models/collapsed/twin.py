@@ -6,8 +6,6 @@ from functools import partial
 from itertools import chain
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from twinreg.common.errors import InputError
@@ -55,12 +53,11 @@ def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None) -> nuts
     textbook = None if rows is None else remove_value_transforms(groups.model(problem, rows))
     coordinates = CollapsedCoordinates(problem)
     if textbook is None:
-        with pm.Model() as model:
-            u = pm.Flat("u", shape=max(len(coordinates.unknown), 1))
-            pm.Potential("collapsed", coordinates.log_density(u, pt))
+        size = max(len(coordinates.unknown), 1)
+        u, statistics = nuts.draw_from_density(coordinates.log_density, size, coordinates, settings)
     else:
         model = in_coordinates(textbook, coordinates)
-    u, statistics = nuts.draw_coordinates(model, coordinates, settings)
+        u, statistics = nuts.draw_from_model(model, coordinates, settings)
     sampled = _Sampled(coordinates, u, settings.seed)
     return nuts.Run(sampled.points(np.arange(len(u)), effects=False), statistics, sampled.points)
 

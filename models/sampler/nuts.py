@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import nutpie
 import pymc as pm
+from nutpie.compiled_pyfunc import from_pyfunc
 
 from twinreg.common.progress import progress
 from twinreg.common.threads import all_cores
@@ -18,6 +19,8 @@ from twinreg.problem.problem import Problem
 from .coordinates import AnyCoordinates, Point
 
 TUNE = 400
+# The step of a finite difference, in coordinates whose posterior sd is about 1.
+_DIFFERENCE = 1e-3
 # ArviZ's name for each of nutpie's statistics.
 _STATISTICS = {
     "diverging": "diverging",
@@ -72,11 +75,11 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
 
 def sample_model(model: pm.Model, coordinates: AnyCoordinates, settings: Settings) -> Run:
     """Sample any model whose one free variable, `u`, is in these coordinates."""
-    u, statistics = draw_coordinates(model, coordinates, settings)
+    u, statistics = draw_from_model(model, coordinates, settings)
     return Run(coordinates.point(u), statistics)
 
 
-def draw_coordinates(
+def draw_from_model(
     model: pm.Model, coordinates: AnyCoordinates, settings: Settings
 ) -> tuple[Array, dict[str, np.ndarray]]:
     """The draws of `u` themselves, and the sampler's statistics."""
@@ -85,13 +88,41 @@ def draw_coordinates(
     return _run(compiled, coordinates, settings)
 
 
+def draw_from_density(
+    log_density: Callable[[Array], Array],
+    size: int,
+    coordinates: AnyCoordinates,
+    settings: Settings,
+) -> tuple[Array, dict[str, np.ndarray]]:
+    """The same for a NumPy function of rows of `size` coordinates, with nothing to compile.
+
+    Its gradient is by finite differences. The leapfrog is reversible and keeps volume under any
+    force, so their error costs a little acceptance and leaves no bias.
+    """
+    steps = _DIFFERENCE * np.eye(size + 1, size, -1)
+
+    def with_gradient(u: Array) -> tuple[float, Array]:
+        values = log_density(u + steps)
+        return float(values[0]), (values[1:] - values[0]) / _DIFFERENCE
+
+    model = from_pyfunc(
+        size,
+        lambda: with_gradient,
+        lambda *_: lambda u: {"u": u.copy()},
+        [np.dtype(float)],
+        [(size,)],
+        ["u"],
+    )
+    return _run(model, coordinates, settings, threads=False)
+
+
 def _padded(size: int) -> int:
     """The size to compile for, so that models are reused. Extra coordinates are N(0, 1)."""
     return next((padded for padded in (16, 64) if size <= padded), -(-size // 256) * 256)
 
 
 def _run(
-    compiled: Any, coordinates: AnyCoordinates, settings: Settings
+    compiled: Any, coordinates: AnyCoordinates, settings: Settings, threads: bool = True
 ) -> tuple[Array, dict[str, np.ndarray]]:
     finished = [0]
 
@@ -106,7 +137,7 @@ def _run(
             draws=settings.draws,
             tune=settings.tune,
             chains=settings.chains,
-            cores=min(cores, settings.chains),
+            cores=min(cores, settings.chains) if threads else 1,
             seed=int(np.random.SeedSequence(settings.seed).generate_state(1)[0]),
             target_accept=coordinates.target_accept,
             blocking=False,

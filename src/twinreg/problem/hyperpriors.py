@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,7 @@ def hyperpriors(problem: Problem) -> dict[str, Any]:
     return priors
 
 
+@lru_cache(maxsize=16)  # A sampler asks at every step.
 def _names(block: GroupBlock) -> tuple[list[str], dict[tuple[int, int], str]]:
     """Of a block's sds and partial correlations: a hyperparameter's own, where it is the same."""
     grouping = block.grouping
@@ -100,16 +102,16 @@ def with_sigma(problem: Problem, theta: Scales, xp: Any = np) -> dict[str, Any]:
 
 def group_root(block: GroupBlock, theta: Scales, xp: Any = np) -> Any:
     """diag(s)·L. Each partial correlation takes its share of what is left of a row's length."""
-    (sds, partials), rows = _names(block), []
+    (sds, partials), entries = _names(block), []
     for j, name in enumerate(sds):
         left = theta[name]
-        row = [xp.zeros_like(left)] * len(sds)
+        row = [0 * left] * len(sds)
         for i in (i for i in range(j) if (i, j) in partials):
             r = theta[partials[i, j]]
             row[i], left = left * r, left * xp.sqrt((1 - r) * (1 + r))
         row[j] = left
-        rows.append(xp.stack(row, axis=-1))
-    return xp.stack(rows, axis=-2)
+        entries += [entry[..., None] for entry in row]
+    return xp.concatenate(entries, axis=-1).reshape((*left.shape, len(sds), len(sds)))
 
 
 def root_parameters(block: GroupBlock, root: Array) -> dict[str, Array]:
