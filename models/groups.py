@@ -27,6 +27,7 @@ from .variables import Data, block_prior, coefficients, with_offset
 
 
 def model(problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = True) -> pm.Model:
+    require_density(problem)
     data = Data.of(problem, rows, labels)
     with pm.Model(coords=data.coords) as model:
         X, response, weights = data.variables()
@@ -49,11 +50,6 @@ def model(problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = T
 def _effects(block: GroupBlock, theta: Scales) -> Any:
     """b as (level, column), with Σ = T·root·rootᵀ·Tᵀ. T standardises columns for the default."""
     grouping, T, root = block.grouping, block.shape, group_root(block, theta, pt)
-    if block.singular:
-        raise InputError(
-            f"The cov of {grouping.name!r} is singular, so its effects have no density for PyMC. "
-            "Remove a column from its term, or use solve()."
-        )
     half = T @ root
     sd = pt.sqrt(pt.sum(half**2, axis=1))
     for j, name in enumerate(grouping.sd_names):
@@ -69,6 +65,15 @@ def _effects(block: GroupBlock, theta: Scales) -> Any:
     return pm.modelcontext(None).register_rv(
         prior, names.effects, dims=(names.level, names.column), default_transform=transform
     )
+
+
+def require_density(problem: Problem) -> None:
+    for block in problem.groups:
+        if block.singular:
+            raise InputError(
+                f"The cov of {block.grouping.name!r} is singular, so its effects have no density "
+                "for PyMC. Remove a column from its term, or use solve()."
+            )
 
 
 def _report(name: str, value: Any) -> None:

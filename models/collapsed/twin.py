@@ -26,7 +26,7 @@ _BATCH_CELLS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class _Sampled:
+class Sampled:
     """NUTS's draws of the first coordinates. The others are N(0, I), and drawn when needed."""
 
     coordinates: CollapsedCoordinates
@@ -50,15 +50,15 @@ class _Sampled:
 
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None) -> nuts.Run:
     """NUTS on every variable of the textbook model of these rows, or without them on θ alone."""
-    textbook = None if rows is None else remove_value_transforms(groups.model(problem, rows))
+    groups.require_density(problem)
     coordinates = CollapsedCoordinates(problem)
-    if textbook is None:
+    if rows is None:
         size = max(len(coordinates.unknown), 1)
         u, statistics = nuts.draw_from_density(coordinates.log_density, size, coordinates, settings)
     else:
-        model = in_coordinates(textbook, coordinates)
+        model = in_coordinates(remove_value_transforms(groups.model(problem, rows)), coordinates)
         u, statistics = nuts.draw_from_model(model, coordinates, settings)
-    sampled = _Sampled(coordinates, u, settings.seed)
+    sampled = Sampled(coordinates, u, settings.seed)
     return nuts.Run(sampled.points(np.arange(len(u)), effects=False), statistics, sampled.points)
 
 
