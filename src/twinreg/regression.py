@@ -121,7 +121,7 @@ class Regression:
         )
 
     def find_map(self) -> "xr.DataArray":
-        """The mode of the PyMC model's coefficients. σ and the scale must be numbers."""
+        """The mode of the PyMC model's coefficients. Every hyperparameter must be a number."""
         from twinreg.models import find_mode
 
         return over_coef(find_mode(self.problem), self.problem.coef_names, "mode")

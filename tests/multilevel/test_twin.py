@@ -14,7 +14,7 @@ import twinreg as tr
 from twinreg import models
 from twinreg.models.collapsed.coordinates import CollapsedCoordinates
 from twinreg.models.collapsed.twin import Sampled
-from twinreg.models.log_density import INTERPRETED
+from twinreg.models.log_density import INTERPRETED, in_coordinates
 from twinreg.models.sampler.nuts import Run
 
 PANEL = panel()
@@ -208,10 +208,15 @@ def test_the_fast_form_has_no_divergences(levels, rows, tau):
     assert result.table["of"].nunique() == 4 + min(levels, 12)
 
 
-def test_the_textbook_form_agrees():
-    result = tr.Regression("y ~ x + (1 | g)", PANEL).check(form="textbook", chains=2)
-    assert result.ok, result
-    assert result.divergences == 0
+def test_the_textbook_form_has_the_fast_forms_gradient():
+    """So it samples as well. It would take a minute to compile."""
+    reg = tr.Regression("y ~ x + (x | g) + (1 | h)", PANEL, noise=tr.AR1("t", by="g"))
+    coordinates = CollapsedCoordinates(reg.problem)
+    model = in_coordinates(remove_value_transforms(reg.to_pymc()), coordinates)
+    u = np.random.default_rng(0).normal(size=coordinates.size)
+    above, below = (coordinates.log_density(u + h * np.eye(len(u))) for h in (1e-5, -1e-5))
+    gradient = model.compile_dlogp(mode=INTERPRETED)({"u": u})
+    np.testing.assert_allclose(gradient, (above - below) / 2e-5, atol=1e-6)
 
 
 def test_the_map_is_the_mode_and_ridge():
