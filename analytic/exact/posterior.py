@@ -14,6 +14,7 @@ from twinreg.problem.problem import Problem
 
 from ..marginals import Marginal
 from ..solution import Draws, LeftOut, Marginals, Solution, without_missing_moments
+from .absorbed_form import AbsorbedForm
 from .conditional import Conditional, FixedScales, Integrator, Nodes
 from .leave_one_out import exact_leave_one_out
 from .mixture import Mixture, second_moments
@@ -28,12 +29,13 @@ _BLOCK = 1024
 class GaussianMixture(Solution):
     """The conditional Gaussians, or Student t distributions, mixed over the integrator's nodes."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, lost: Rows | None = None) -> None:
+        """A refit that is given the row it has `lost` may answer for that row alone."""
         self._conditional: Conditional
         self._integrator: Integrator
         fixed = problem.noise_free or not problem.unknown_scales
         if problem.shares_multiplier:
-            self._conditional = svd = SVDForm(problem)
+            self._conditional = svd = AbsorbedForm.of(problem, lost) or SVDForm(problem)
             self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
         else:
             self._conditional = qr = QRForm(problem)
@@ -52,6 +54,10 @@ class GaussianMixture(Solution):
         return self._integrator.closed_form
 
     @property
+    def sparse_cells(self) -> int:
+        return self._conditional.sparse_cells
+
+    @property
     def log_evidence(self) -> float:
         return self._integrator.log_evidence
 
@@ -60,6 +66,8 @@ class GaussianMixture(Solution):
 
     @cached_property
     def coefficients(self) -> Marginals:
+        if isinstance(self._conditional, AbsorbedForm):  # Quantiles would cost as much as the fit.
+            return _Coefficients(self._conditional, self._integrator.prediction_nodes)
         return _Coefficients(self._conditional, self._integrator.nodes)
 
     @cached_property

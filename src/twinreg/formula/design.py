@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.common.errors import InputError
+from twinreg.common.indicators import Indicators, dense
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.formula.evaluation import States, evaluate_numbers
@@ -29,8 +30,10 @@ from twinreg.tables.new_data import open_new_data
 from twinreg.tables.numerals import spelled_as_missing
 from twinreg.tables.options import ReadOptions, legacy
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
+from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import Source
+from twinreg.tables.sources.source import Source, rows_per_chunk
+from twinreg.tables.sources.sparse_input import kept_sparse
 from twinreg.tables.typed_chunk import TypedChunk
 
 _FILE_LAYOUT = ("delimiter", "sheet", "names")
@@ -222,9 +225,34 @@ class Design:
             if factor in coded and "levels" in self.states[factor.label]
         }
 
-    def matrix(self, typed: TypedChunk) -> Array:
-        """H for complete rows."""
-        return typed.matrix if self.plain else self._layout.matrix(typed)
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether H is mostly the zeros of indicators, and is given as CSR to those who ask."""
+        return not (self.plain or self.further_factors or self.smooths) and self._layout.is_sparse
+
+    @property
+    def absorbed(self) -> Indicators | None:
+        """The category whose levels the statistics keep apart."""
+        return self._layout.largest_category if self.is_sparse else None
+
+    def row_cells(self, sparse: bool) -> int:
+        """How many numbers a row of `matrix` holds."""
+        return self._layout.stored if sparse and self.is_sparse else len(self.names)
+
+    def slices(self, typed: TypedChunk, sparse: bool = False) -> Iterator[TypedChunk]:
+        """Pieces whose `matrix` is of a bounded size."""
+        cells = self.row_cells(sparse)
+        if sparse and self.plain:  # A sparse X's size is its stored entries.
+            cells = typed.matrix.size // max(1, len(typed))
+        return typed.slices(rows_per_chunk(cells))
+
+    def matrix(self, typed: TypedChunk, sparse: bool = False) -> Array:
+        """H for complete rows. With `sparse`, it is CSR if the design or X is sparse."""
+        if sparse and self.is_sparse:
+            return self._layout.sparse_matrix(typed)
+        if self.plain:
+            return typed.matrix if sparse else dense(typed.matrix)
+        return self._layout.matrix(typed)
 
     def response_values(self, typed: TypedChunk) -> Array:
         y = typed.y if self.outcome is None else evaluate_numbers(self.outcome, typed, self.states)
@@ -236,11 +264,11 @@ class Design:
         values = (evaluate_numbers(offset, typed, self.states) for offset in self.offsets)
         return sum(values, np.zeros(len(typed)))
 
-    def rows(self, typed: TypedChunk) -> Rows:
+    def rows(self, typed: TypedChunk, sparse: bool = False) -> Rows:
         from_first = typed.rows is None and typed.chunk.start == 0
         positions = None if from_first else typed.positions
         groups = tuple(layout.rows(typed) for layout in self.group_layouts)
-        H, y = self.matrix(typed), self.response_values(typed)
+        H, y = self.matrix(typed, sparse), self.response_values(typed)
         noise = self.noise_layout.rows(typed) if self.noise_layout else None
         rows = Rows(H, y, typed.weights, positions, groups=groups, noise=noise)
         if not self.offsets:
@@ -301,6 +329,12 @@ class Design:
                 with suppress(InputError):
                     return opened(ReadOptions(**fitted | given))
             raise
+
+    def kept_sparse(self, new: Any, read: dict[str, Any]) -> tuple[Any, Callable[..., Selection]]:
+        """`sparse_input.kept_sparse`, for new rows."""
+        if self.formula is not None:
+            return new, Selection
+        return kept_sparse(new, "na_values" in read or self.reading.options.na_values)
 
     def precision(self, by_source: dict[str, float]) -> Array | None:
         """The relative rounding error in each column of [H, y], from that of the source columns.

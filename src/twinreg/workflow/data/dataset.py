@@ -28,7 +28,8 @@ from twinreg.tables.reader import ReadingChangedError
 from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.scanner import Scanner
 from twinreg.tables.sources.frames import exhausted_iterator
-from twinreg.tables.sources.source import merged, require_room, rows_per_chunk
+from twinreg.tables.sources.source import merged, require_room
+from twinreg.tables.sources.sparse_input import SparseSelection
 from twinreg.tables.typed_chunk import TypedChunk
 from twinreg.workflow.data.extremes import StatsAndExtremes
 from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
@@ -57,8 +58,12 @@ class Dataset:
             raise InputError("The model has no predictors and no intercept. Add one or the other.")
         require_room(source.length or 0, width)
         require_room_for_groups(design.groupings, width)
-        small = design.plain or (source.length or 0) * width <= _MAX_EXPANDED_CELLS
+        self.is_sparse: bool = design.is_sparse or isinstance(scanner.selection, SparseSelection)
+        small = (source.length or 0) * width <= _MAX_EXPANDED_CELLS
+        small |= design.plain and not self.is_sparse
         self.in_memory: bool = source.in_memory and small
+        # Sparse rows are cheap to make again, however large the dense ones would be.
+        self.at_hand: bool = source.in_memory and (small or self.is_sparse)
         self.repeatable: bool = source.repeatable
 
     @staticmethod
@@ -136,7 +141,8 @@ class Dataset:
     def stats(self) -> SufficientStats:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
-        if self.in_memory and (self.design.further_factors or not self.design.plain):
+        design = self.design
+        if self.in_memory and not design.is_sparse and (design.further_factors or not design.plain):
             return self.with_precision(compute_stats(self.rows))
         return self.with_precision(self._summed(compute_stats))
 
@@ -146,7 +152,7 @@ class Dataset:
         found = self._summed(partial(StatsAndExtremes.of, intercept=self.design.intercept))
         return replace(found, stats=self.with_precision(found.stats))
 
-    def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[[Rows], T]) -> T:
+    def _summed[T: (SufficientStats, StatsAndExtremes)](self, measure: Callable[..., T]) -> T:
         """One pass, which starts again if late rows change how the table is read."""
 
         def one_pass(design: Design, scanner: Scanner) -> T:
@@ -183,11 +189,18 @@ class Dataset:
         self._count()
         return sum((part._scanner.dropped for part in self._parts), Dropped())
 
-    def chunks(self) -> Iterator[Rows]:
-        if self.in_memory:
+    def chunks(self, sparse: bool = False) -> Iterator[Rows]:
+        """With `sparse`, the caller can take an H that is a CSR array."""
+        if self.in_memory and not (sparse and self.is_sparse):
             return iter([self.rows])
-        size = rows_per_chunk(len(self.design.names))
-        return (self.design.rows(b) for typed in self._typed_chunks() for b in typed.slices(size))
+        blocks = (x for typed in self._typed_chunks() for x in self.design.slices(typed, sparse))
+        return (self.design.rows(block, sparse) for block in blocks)
+
+    def spaced_rows(self, step: int) -> Rows:
+        """Every so many of the rows `at_hand`, sparse if the design is."""
+        if not self.is_sparse:
+            return self.rows[np.arange(0, len(self.rows), step)]
+        return Rows.join([self.design.rows(typed[::step], True) for typed in self._typed_chunks()])
 
     @cached_property
     def rows(self) -> Rows:
@@ -219,7 +232,10 @@ class Dataset:
 
     def predictor_frames(self) -> Iterator[pd.DataFrame]:
         """The predictors' source columns, a chunk at a time."""
-        return map(self.design.predictor_frame, self._typed_chunks())
+        chunks = self._typed_chunks()
+        if self.is_sparse and self.design.plain:
+            chunks = (block for typed in chunks for block in self.design.slices(typed))
+        return map(self.design.predictor_frame, chunks)
 
     def sample_frame(self, most: int = 2000) -> pd.DataFrame:
         """The predictors' source columns, for up to `most` evenly spread rows, by position."""
@@ -265,6 +281,8 @@ class _Joined(Dataset):
         weighted = next((p.design for p in parts if p.design.weighted), parts[0].design)
         self.design = weighted.with_levels_of(parts[-1].design)
         self.in_memory = all(part.in_memory for part in parts)
+        self.is_sparse = any(part.is_sparse for part in parts)
+        self.at_hand = all(part.at_hand for part in parts)
         self.repeatable = all(part.repeatable for part in parts)
 
     @cached_property
@@ -308,11 +326,10 @@ def _one_of(value: Any, keywords: tuple[str, ...], read: dict[str, Any]) -> Any:
     return given[0]
 
 
-def _measured(measure: Callable[[Rows], Any], design: Design, typed: TypedChunk) -> Any:
-    width = len(design.names)
-    require_room(len(typed), width)
-    parts = [typed] if design.plain else typed.slices(rows_per_chunk(width))
-    return merged((measure(design.rows(part)) for part in parts), _add)
+def _measured(measure: Callable[..., Any], design: Design, typed: TypedChunk) -> Any:
+    require_room(len(typed), len(design.names))
+    parts = [typed] if design.plain else design.slices(typed, sparse=True)
+    return merged((measure(design.rows(x, True), category=design.absorbed) for x in parts), _add)
 
 
 def _add(first: Any, second: Any) -> Any:

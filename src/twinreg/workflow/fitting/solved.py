@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -11,12 +11,13 @@ from scipy import special
 
 from twinreg import analytic
 from twinreg.analytic.gibbs.effective_size import effective_size
-from twinreg.analytic.solution import Draws, Solution
+from twinreg.analytic.solution import Draws, LeftOut, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.formula.design import Design
 from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
+from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.model import ModelAndData
 
 if TYPE_CHECKING:
@@ -50,6 +51,19 @@ class SolvedModel:
     def multilevel(self) -> "Multilevel":
         """The solution, if `Problem.multilevel`."""
         return cast("Multilevel", self.solution)
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether the solution has absorbed a category, and so takes any sparse combinations."""
+        return (
+            self.design.absorbed is not None
+            and 0 < self.solution.sparse_cells < self.problem.stats.p
+        )
+
+    def left_out(self, data: Dataset, pit: bool = False) -> LeftOut:
+        """Each of the fitted rows, as predicted from the others."""
+        chunks = partial(data.chunks, sparse=self.solution.sparse_cells > 0)
+        return self.solution.leave_one_out(chunks, self.seed, pit)
 
     @property
     def curves(self) -> dict[str, Block]:

@@ -21,6 +21,7 @@ from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import StatedPriors, prior_classes
 from twinreg.problem.stats.by_level import GroupStats
 from twinreg.problem.stats.components import NoiseStats
+from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import Refinement
 from twinreg.tables.dropped import Dropped
@@ -37,8 +38,12 @@ def save(post: SolvedModel, path: PathLike) -> None:
     model, stats = post.model, post.problem.stats
     refinement, problem = stats.refinement, post.problem
     found = model.stated.maximises_evidence and SCALE in problem.scale_priors
-    further = [x for part in (stats.groups, stats.noise) if part for x in part.to_arrays()]
+    further = [
+        x for part in (stats.absorbed, stats.groups, stats.noise) if part for x in part.to_arrays()
+    ]
+    factor = np.zeros((0, stats.p + 1)) if stats.absorbed else stats.factor
     saved = {
+        "absorbed": stats.absorbed is not None,
         "shapes": [array.shape for array in further],
         "stated": {
             f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
@@ -54,13 +59,13 @@ def save(post: SolvedModel, path: PathLike) -> None:
         "precision": None if stats.precision is None else stats.precision.tolist(),
         "refinement": refinement and {"coef": refinement.coef.tolist(), "rss": refinement.rss},
     }
-    text, arrays = json.dumps(saved, allow_nan=False), [getattr(stats, n) for n in _DIMENSIONS]
+    text, arrays = json.dumps(saved, allow_nan=False), [stats.shift, stats.offset, factor]
     arrays.append(np.concatenate([[], *(array.ravel() for array in further)]))
     contents = io.BytesIO()  # HDF5 can crash the process when a write to disk fails.
     with h5netcdf.File(contents, "w") as file:
         file.attrs.update(format="twinreg", format_version=FORMAT_VERSION)
         file.attrs.update(model=text, sha256=_digest(text, arrays))
-        file.dimensions = dict(zip(_DIMENSIONS["factor"], stats.factor.shape, strict=True))
+        file.dimensions = dict(zip(_DIMENSIONS["factor"], factor.shape, strict=True))
         for (name, dimensions), array in zip(_DIMENSIONS.items(), arrays, strict=False):
             file.create_variable(name, dimensions, "<f8", data=array)
         if further:
@@ -115,7 +120,7 @@ def _rebuild(saved: dict[str, Any], arrays: list[Array]) -> SolvedModel:
         saved["total_weight"],
         shift,
         offset,
-        factor,
+        LevelScatter.from_arrays(further) if saved.get("absorbed") else factor,
         refinement,
         precision and np.array(precision, float).reshape(shift.shape),
         GroupStats.from_arrays(further, len(design.groupings)) if design.groupings else None,
