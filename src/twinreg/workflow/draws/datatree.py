@@ -121,10 +121,10 @@ class TreePlan:
         free = [name for name, prior in priors.items() if not prior.known]
         unknown = [*dict.fromkeys(unknown_hyperparameters(problem) + free)]
         for name in [SIGMA] * ("mu" in wanted) + unknown:  # R² reads `mu` and σ.
-            groups["posterior"][name] = xr.Variable(sample, theta[name])
+            groups["posterior"][variable_name(name)] = xr.Variable(sample, theta[name])
         for name, prior in priors.items():
             if prior.known:
-                groups["constant_data"][name] = xr.Variable((), prior.typical)
+                groups["constant_data"][variable_name(name)] = xr.Variable((), prior.typical)
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
@@ -133,17 +133,17 @@ class TreePlan:
         if "prior" in wanted:
             sizes = {"beta": sample | {"coef": int(proper.sum())}} if proper.any() else {}
             for name, size in (sizes | dict.fromkeys(drawn, sample)).items():
-                recipes["prior", name] = size, partial(lazy.prior_of, name)
+                recipes["prior", variable_name(name)] = size, partial(lazy.prior_of, name)
         if "log_prior" in wanted:
             varying = [name for name in free if priors[name] != Flat()]
             for name in ["beta"] * bool(proper.any()) + varying:
-                recipes["log_prior", name] = sample, partial(lazy.log_prior_of, name)
+                recipes["log_prior", variable_name(name)] = sample, partial(lazy.log_prior_of, name)
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
         for g, block in enumerate(problem.groups if self.effects else ()):
-            name = f"effects_{block.grouping.name}"
-            coords = FactorNames.of(block.grouping).coords(block.grouping)
+            names = FactorNames.of(block.grouping)
+            name, coords = names.effects, names.coords(block.grouping)
             indexes |= {dim: pd.Index(labels, dtype=object) for dim, labels in coords.items()}
             size = sample | {dim: len(labels) for dim, labels in coords.items()}
             recipes["posterior", name] = size, partial(lazy.effects, g)
@@ -281,5 +281,4 @@ def _axis(dim: str, labels: pd.Index) -> _Axis:
 def _node(variables: dict[str, xr.Variable], axes: dict[str, _Axis], attrs: Any) -> xr.DataTree:
     dims = dict.fromkeys(str(dim) for variable in variables.values() for dim in variable.dims)
     coords = xr.Coordinates({d: axes[d][1] for d in dims}, {d: axes[d][0] for d in dims})
-    named = {variable_name(name): variable for name, variable in variables.items()}
-    return xr.DataTree(xr.Dataset(named, coords, attrs))
+    return xr.DataTree(xr.Dataset(variables, coords, attrs))
