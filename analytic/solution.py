@@ -26,6 +26,7 @@ class Draws:
     """β as (chain, draw, coef), and each scale or ρ, known or not, as (chain, draw).
 
     Attributes:
+        scales: these, and any local scales as (chain, draw, slope).
         group_roots: for each grouping factor, its `GroupBlock`'s root, as (chain, draw, q, q).
         group_effects: each one's effects as (chain, draw, level, q), if they have been drawn.
     """
@@ -224,6 +225,18 @@ class Solution(ABC):
     @property
     def log_evidence_se(self) -> float:
         return 0.0
+
+    @property
+    def no_evidence(self) -> str | None:
+        """Why `log_evidence` is not computed and is NaN, if that is so."""
+        return None
+
+    @property
+    def shrinkage(self) -> Array:
+        """The posterior mean of the shrinkage factor of each of `problem.slopes`."""
+        raise InputError(
+            f"Shrinkage factors are for the horseshoe, not the {self.problem.family.title} prior."
+        )
 
     @property
     def elliptical(self) -> bool:

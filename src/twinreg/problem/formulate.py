@@ -12,9 +12,9 @@ from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_COEFFICIENT_ORDERS, MAX_MIXED_COLUMNS, MAX_ORDERS
 from twinreg.problem.grouped import with_groups
 from twinreg.problem.noise.model import NoiseColumns
-from twinreg.problem.priors.blocks import SIGMA, Block
+from twinreg.problem.priors.blocks import SCALE, SIGMA, Block
 from twinreg.problem.priors.by_term import REST, ByTerm
-from twinreg.problem.priors.gaussian import GAUSSIAN, Normal, flat_block
+from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Normal, flat_block
 from twinreg.problem.priors.groups import Grouping
 from twinreg.problem.priors.prior import Columns, Prior, Terms
 from twinreg.problem.priors.shapes import Diagonal
@@ -55,6 +55,8 @@ def formulate(
         problem = replace(problem, noise=noise)
     if problem.multilevel:
         _require_solvable_multilevel(problem, stated)
+    elif problem.family not in (FLAT, GAUSSIAN):
+        _require_one_mixture(problem, stated)
     elif not (
         problem.scale_multiplies_all if stated.maximises_evidence else problem.shares_multiplier
     ):
@@ -97,12 +99,43 @@ def apply_priors(stated: StatedPriors, columns: Columns) -> Problem:
     return Problem(stats, tuple(columns.names), columns.intercept, tuple(blocks), scales, origin)
 
 
+def _require_one_mixture(problem: Problem, stated: StatedPriors) -> None:
+    """The samplers take one block that is not Gaussian, beside any flat or Gaussian ones."""
+    titles = [block.family.title for block in problem.proper_blocks if block.family != GAUSSIAN]
+    if len(titles) > 1:
+        raise InputError(
+            f"One model cannot hold both of these {' and '.join(dict.fromkeys(titles))} priors. "
+            "Terms that are not flat or Normal must have one kind of prior, with the same "
+            "relative=, and with scales that are all numbers or all one learned scale."
+        )
+    if stated.maximises_evidence and SCALE not in problem.slopes.scale_names:
+        raise InputError(
+            f"A Normal prior's sd cannot be 'evidence' beside the {titles[0]} prior. "
+            "Give it a number or a scale prior."
+        )
+
+
+def require_few_columns(count: int, stated: StatedPriors, grouped: bool) -> None:
+    """For a multilevel problem. It needs no statistics, which are slow to find for such designs."""
+    if count > MAX_MIXED_COLUMNS:
+        raise InputError(
+            f"With {_multilevel_parts(stated, grouped)}, the design can have at most "
+            f"{MAX_MIXED_COLUMNS:,} columns, not {count:,}. Write a category with many levels as "
+            "(1 | g)."
+        )
+
+
+def _multilevel_parts(stated: StatedPriors, grouped: bool) -> str:
+    if stated.noise is not None:
+        return type(stated.noise).__name__
+    return "group effects" if grouped else "smooths or several learned scales"
+
+
 def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None:
-    these = "group effects" if problem.groups else "smooths or several learned scales"
-    these = type(stated.noise).__name__ if problem.noise else these
+    these = _multilevel_parts(stated, bool(problem.groups))
     for family in {block.family for block in problem.proper_blocks} - {GAUSSIAN}:
         raise InputError(
-            f"A {family.name.replace('_', ' ').title()} prior cannot be used with {these}. "
+            f"The {family.title} prior cannot be used with {these}. "
             "Use Normal(…), Normal.learned() or Flat()."
         )
     if stated.maximises_evidence:
@@ -110,11 +143,7 @@ def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None
             f"A scale of 'evidence' cannot be used with {these}. Use Normal.learned(), which "
             "integrates over it."
         )
-    if problem.stats.p > MAX_MIXED_COLUMNS:
-        raise InputError(
-            f"With {these}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
-            f"{problem.stats.p:,}. Write a category with many levels as (1 | g)."
-        )
+    require_few_columns(problem.stats.p, stated, bool(problem.groups))
     if problem.noise_free:
         raise InputError(
             f"The columns fit all {problem.stats.n:,} rows exactly, so σ is 0, which is not "
@@ -125,16 +154,11 @@ def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None
 def _require_solvable_mix(problem: Problem) -> None:
     """For blocks that differ in multiplier."""
     mix = "a learned scale stands beside a fixed prior, or priors differ in relative="
-    if problem.family != GAUSSIAN:
-        raise InputError(
-            f"A {problem.family.name.title()} prior cannot be used where {mix}. That counts the "
-            "default and a Normal intercept. Use Normal(…), give the scale as a number with the "
-            'same relative= throughout, or leave the others flat, as with ".": Flat().'
-        )
     if problem.stats.p > MAX_MIXED_COLUMNS:
         raise InputError(
             f"Where {mix}, the design can have at most {MAX_MIXED_COLUMNS:,} columns, not "
-            f"{problem.stats.p:,}. Give all the slopes one prior, and leave the intercept flat."
+            f"{problem.stats.p:,}. Give all the slopes one prior and leave the intercept flat, or "
+            "write a category with many levels as (1 | g)."
         )
     # Each σ has its own rounding error, which past this makes the density too rough to integrate.
     rss, squares = problem.system.rss, problem.stats.sums_of_squares(problem.flat_intercept)[-1]
@@ -185,6 +209,9 @@ def _require_comparable_sizes(problem: Problem) -> None:
     for block in problem.proper_blocks:
         kappa = sum(orders[name] for name in block.scale_names if np.isfinite(orders[name]))
         sizes = np.append(sizes, np.log10(block.shape.widths) + kappa + columns[block.columns])
+        if block.slab:
+            kappa = sum(orders[name] for name in block.slab.scale_names)
+            sizes = np.append(sizes, np.log10(block.slab.widths) + kappa + columns[block.columns])
     sizes, means = sizes[np.isfinite(sizes)], np.log10(np.abs(problem.prior_mean)) + columns
     if len(sizes) and max(sizes.max(), means.max(initial=-np.inf)) - sizes.min() > MAX_ORDERS:
         raise InputError(

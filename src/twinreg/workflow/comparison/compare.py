@@ -33,7 +33,9 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
         if not isinstance(post, SolvedModel):
             raise InputError(f"{name!r} is not a Posterior: call solve() on a Regression.")
     rows = {name: post.model.rows(data) for name, post in fits.items()}
-    responses = {name: np.concatenate([c.response for c in rows[name].chunks()]) for name in fits}
+    responses = {
+        name: np.concatenate([c.response for c in rows[name].chunks(sparse=True)]) for name in fits
+    }
     one_response = _first_mismatch(responses) is None
     jacobians: dict[str, Any] = dict.fromkeys(fits, 0.0)
     if not one_response:
@@ -175,6 +177,8 @@ def _why_no_probability(fits: Mapping[str, SolvedModel], one_response: bool) -> 
     parts = {name: _improper_parts(post) for name, post in fits.items()}
     remedy = "Compare by elpd, or use proper priors"
     for name, post in fits.items():
+        if post.solution.no_evidence:
+            return f"for {name!r}, {post.solution.no_evidence}"
         if np.isnan(post.solution.log_evidence):
             return f"{name!r} fits exactly, so it has no evidence"
         for part, units in parts[name].items():

@@ -17,7 +17,7 @@ from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.hyperpriors import hyperpriors, unknown_hyperparameters
-from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.blocks import LOCAL_SCALE, SIGMA
 from twinreg.problem.priors.gaussian import Flat
 from twinreg.problem.problem import Problem
 from twinreg.problem.variable_names import FactorNames, variable_name
@@ -125,6 +125,9 @@ class TreePlan:
         for name, prior in priors.items():
             if prior.known:
                 groups["constant_data"][variable_name(name)] = xr.Variable((), prior.typical)
+        if LOCAL_SCALE in draws.scales:
+            local = xr.Variable((*sample, "shrunk"), draws.scales[LOCAL_SCALE])
+            groups["posterior"][LOCAL_SCALE] = local
         for name, values in (statistics or {}).items():
             groups["sample_stats"][name] = xr.Variable(sample, values)
 
@@ -141,6 +144,7 @@ class TreePlan:
 
         indexes = {dim: pd.RangeIndex(size) for dim, size in sample.items()}
         indexes["coef"] = pd.Index(problem.coef_names, dtype=object)
+        indexes["shrunk"] = pd.Index(problem.slope_names, dtype=object)
         for g, block in enumerate(problem.groups if self.effects else ()):
             names = FactorNames.of(block.grouping)
             name, coords = names.effects, names.coords(block.grouping)
