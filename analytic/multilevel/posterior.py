@@ -117,6 +117,11 @@ class Multilevel(Solution):
         theta = self.median_theta._replace(scales=given)
         return Effects(self._density, theta).moments(combinations)[0].ravel()
 
+    @cached_property
+    def at_medians(self) -> Effects:
+        """The Gaussian posterior given `median_theta`."""
+        return Effects(self._density, self.median_theta)
+
     # Mixtures
 
     def _mix(self, moments: Moments, x: Array, weights: Array) -> Mixture:

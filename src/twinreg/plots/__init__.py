@@ -5,9 +5,11 @@ from twinreg.plots.coefficients import forest, prior_posterior, twins
 from twinreg.plots.curves import fit
 from twinreg.plots.geometry import contours, prior_scale
 from twinreg.plots.lessons import basis, estimates, narrowing, projection, subgradients
+from twinreg.plots.multilevel import caterpillar, smooth
 
 __all__ = [
     "basis",
+    "caterpillar",
     "comparison",
     "contours",
     "cross_validation",
@@ -21,6 +23,7 @@ __all__ = [
     "prior_scale",
     "projection",
     "risk",
+    "smooth",
     "subgradients",
     "twins",
 ]

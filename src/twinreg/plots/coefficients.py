@@ -1,7 +1,6 @@
 """The coefficients: their intervals, their priors, and draws laid over their posterior."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -41,14 +40,12 @@ def _column_scales(stats: SufficientStats) -> Array:
 
 
 def _shown(one: SolvedModel | Estimates, coefs: str | Sequence[str] | None) -> list[str]:
-    if coefs is None:
-        own = (
-            one.labels
-            if isinstance(one, Estimates)
-            else one.problem.names or one.problem.coef_names
-        )
-        return list(own)
-    return [coefs] if isinstance(coefs, str) else list(coefs)
+    if coefs is not None:
+        return [coefs] if isinstance(coefs, str) else list(coefs)
+    if isinstance(one, Estimates):
+        return one.labels
+    names = list(compress(one.problem.coef_names, ~one.is_basis))
+    return names[one.problem.has_intercept :] or names
 
 
 def _intervals(
@@ -78,7 +75,7 @@ def forest(
 
     Args:
         post: a Posterior or an Estimates, or several by name.
-        coefs: by default the slopes, or all the `labels` of an Estimates.
+        coefs: by default the slopes outside any smooth's basis, or an Estimates' `labels`.
         standardize: multiply each slope by its column's sd, unless that holds only 0 and 1.
     """
     fits = dict(post) if isinstance(post, Mapping) else {"": post}
@@ -131,12 +128,14 @@ def forest(
     return ax
 
 
-def _density(post: SolvedModel, name: str) -> tuple[Array, Array]:
+def _density(post: SolvedModel, name: str, at_means: bool = False) -> tuple[Array, Array]:
     """One coefficient's density, as the slope of its distribution function."""
     if post.problem.noise_free:
         raise InputError("The fit is exact, so its posterior is a point, with no density to draw.")
     scores = np.linspace(-3.3, 3.3, 265)
     selector = np.eye(1, len(post.problem.coef_names), _position(post, name))
+    if at_means:
+        selector[0, 1:] = post.problem.origin
     values = post.solution.combinations(selector).quantiles(special.ndtr(scores).tolist())[:, 0]
     slope = np.gradient(values, scores)
     if post.solution.chains is not None:
@@ -148,12 +147,14 @@ def _density(post: SolvedModel, name: str) -> tuple[Array, Array]:
 
 def _prior_density(post: SolvedModel, name: str, values: Array) -> Array:
     """Averaged over the scale's prior. A relative prior has σ at its posterior median."""
-    block, scale = post.problem.block_of(j := _position(post, name)), post.problem.scale
+    block = post.problem.block_of(j := _position(post, name))
+    own = next((one for one in block.scale_names if one != SIGMA), SCALE)
+    scale = post.problem.scale_priors.get(own, post.problem.scale)
     scales, weights = np.array([scale.typical]), np.ones(1)
     if not scale.known:
         logs = np.log(scale.typical) + np.linspace(-16, 16, 1601)
         scales, weights = np.exp(logs), special.softmax(scale.log_density_of_log(logs))
-    kappa = block.multiplier({SIGMA: post.solution.sigma.median(), SCALE: scales})
+    kappa = block.multiplier({SIGMA: post.solution.sigma.median(), own: scales})
     widths = block.shape.widths[block.columns == j] * np.broadcast_to(kappa, scales.shape)
     xi = (values[:, None] - post.problem.prior_mean[j]) / widths
     return np.exp(block.family.log_density(xi)) @ (weights / widths)
@@ -169,11 +170,10 @@ def _as_density(ax: Axes, name: str) -> None:
 def prior_posterior(post: SolvedModel, coef: str | None = None, *, ax: Axes | None = None) -> Axes:
     """One coefficient's prior and posterior densities; by default, the first slope's."""
     name = label = _chosen(post, coef)[0]
-    if _position(post, name) == 0 and post.problem.origin is not None:
-        # The prior is on the line at the means, so that is what is drawn.
-        post = SolvedModel(replace(post.model, problem=post.problem.at_origin), post.seed)
+    # Where the prior is on the line at the means, that is what is drawn.
+    if at_means := _position(post, name) == 0 and post.problem.origin is not None:
         label += ", at the columns' means"
-    values, density = _density(post, name)
+    values, density = _density(post, name, at_means)
     ax, width = look.axes(ax), np.ptp(values)
     ax.fill_between(values, density, color=look.BLUE, alpha=0.25, linewidth=0)
     ax.plot(values, density, color=look.BLUE, label="posterior")
@@ -226,7 +226,7 @@ def twins(
 
 def _regions(ax: Axes, post: SolvedModel, places: list[int]) -> None:
     """Contours of highest density, from the analytic twin's own draws."""
-    count = 20_000 if post.solution.chains is not None else 400_000
+    count = 20_000 if post.solution.chains is not None or post.problem.multilevel else 400_000
     count = max(4000, min(count, 8_000_000 // len(post.problem.coef_names)))
     pairs = post.solution.draw(1, count, post.seed).beta[0][:, places]
     centre, edges = np.median(pairs, axis=0), np.linspace(-8, 8, 321)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from twinreg.analytic.solution import Combinations
 from twinreg.common.errors import InputError, equal_tails, whole
-from twinreg.common.rows import Rows
+from twinreg.common.rows import GroupRows, Rows
 from twinreg.common.types import Array
 from twinreg.plots import look
 from twinreg.workflow.data.dataset import Dataset
@@ -61,8 +62,9 @@ def fit(
     """The data and the fit, with a Posterior's bands for the line and for a new observation.
 
     The other predictors are held at their median or commonest level, and each point is moved by
-    what the fit says that this changes. After a weighted fit, the new observation has the median
-    weight. A second call on the same axes takes the next colour.
+    what the fit says that this changes. The line is the population's, so any group effects are
+    taken out of the points. After a weighted fit, the new observation has the median weight. A
+    second call on the same axes takes the next colour.
 
     Args:
         result: a Posterior, or a Fit from `least_squares`, `ridge` or `lasso`.
@@ -159,6 +161,27 @@ def _through_basis(data: Dataset, x: Any, basis: Callable[[Any], Any], span: Any
     return Profile(name, grid, H, None, observed, rows, held)
 
 
+def group_part(post: Any, rows: Rows) -> Array:
+    """Z·E b: what a Posterior's group effects add to each row."""
+    if not (rows.groups and len(rows)):
+        return np.zeros(len(rows))
+    nothing = np.zeros((len(rows), len(post.problem.coef_names)))
+    return np.asarray(post.multilevel.mixture_of(Combinations.at_rows(nothing, rows.groups)).mean)
+
+
+def _noise_levels(post: SolvedModel, profile: Profile) -> GroupRows | None:
+    """Under SigmaBy, each place's level if its points share one. None pools the levels' σ."""
+    if (noise := profile.rows.noise) is None or post.design.noise_time is not None:
+        return None
+    places = np.arange(len(profile.grid))
+    found = [np.unique(noise.codes)] * len(places)
+    if profile.levels is not None:
+        found = [np.unique(noise.codes[profile.x == place]) for place in places]
+    if any(len(codes) != 1 for codes in found):
+        return None
+    return GroupRows(np.concatenate(found), np.zeros((len(places), 0)), noise.levels)
+
+
 def draw(
     ax: Axes,
     result: SolvedModel | Fit,
@@ -186,7 +209,8 @@ def draw(
         beta = result.solution.coefficients.quantiles([0.5])[0]
         beta = np.where(np.isnan(mean := result.solution.coefficients.mean), beta, mean)
         weight = np.full(len(grid), np.median(rows.w) if len(rows) else 1.0)
-        predictions = result.solution.predict(H, weight)
+        noise = _noise_levels(result, profile)
+        predictions = result.solution.predict_rows(Rows(H, offset, weight, noise=noise))
         for marginals, what, alpha, width in zip(
             predictions, ("the line", "a new observation"), (0.4, 0.14), (4.0, 12.0), strict=True
         ):
@@ -219,6 +243,8 @@ def draw(
         look.dated(ax)
     own = np.column_stack([rows.H, rows.offset])
     partial_residuals = rows.response + (profile.held - own) @ np.append(beta[first:], 1.0)
+    if grouped := isinstance(result, SolvedModel) and bool(result.problem.groups):
+        partial_residuals -= group_part(result, rows)
     look.points(
         ax,
         x,
@@ -228,5 +254,5 @@ def draw(
         zorder=2,
     )
     response = look.text(result.design.response, 22)
-    adjusted = not np.allclose(profile.held, own, rtol=1e-9, atol=0)
+    adjusted = grouped or not np.allclose(profile.held, own, rtol=1e-9, atol=0)
     ax.set(xlabel=look.text(profile.name), ylabel=f"{response}, adjusted" if adjusted else response)

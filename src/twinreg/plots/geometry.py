@@ -31,6 +31,8 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
     if isinstance(result, Fit):
         stats, found = result.stats, result.coef.to_numpy()[-2:]
         spreads, penalty = result.procedure.spreads(stats), result.penalty
+    elif result.problem.groups or result.problem.noise or result.design.smooths:
+        raise InputError("contours shows the plain RSS, so it takes no groups, smooths or noise=.")
     elif intercept and not result.problem.flat_intercept:
         raise InputError("A Normal intercept is a third penalised coefficient: leave it flat.")
     else:

@@ -110,7 +110,7 @@ def smooth_facts(post: SolvedModel) -> tuple[Facts, list[str]]:
 
 def _shown(post: SolvedModel, prob: float) -> tuple[pd.DataFrame, Facts, list[str]]:
     summary, (curves, too_stiff) = summary_table(post, prob), smooth_facts(post)
-    summary = summary.drop(summary.index[[j for x in post.curves.values() for j in x.columns]])
+    summary = summary[~post.is_basis]
     notes = advice(post.model) + too_stiff
     method = f"{post.solution.method}, exact"
     if post.solution.chains is not None or post.solution.effective_size < np.inf:

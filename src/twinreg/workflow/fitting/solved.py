@@ -58,6 +58,14 @@ class SolvedModel:
         return {name: self.problem.block_of(first + own[0]) for name, own in smooths.items()}
 
     @cached_property
+    def is_basis(self) -> np.ndarray:
+        """Which coefficients are of a smooth's basis, and so mean nothing one at a time."""
+        found = np.zeros(len(self.problem.coef_names), bool)
+        for block in self.curves.values():
+            found[block.columns] = True
+        return found
+
+    @cached_property
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
         count = np.clip(_DRAWN_CELLS // len(self.problem.coef_names), 1000, 10_000)
