@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from twinreg.common.errors import InputError, listing
+from twinreg.common.indicators import is_sparse, spread
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
@@ -16,13 +18,11 @@ from twinreg.formula.groups import GroupLayout
 from twinreg.formula.noise import NoiseLayout
 from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.reader import Reader
-from twinreg.tables.selection import Selection
-from twinreg.tables.sources.source import rows_per_chunk
 from twinreg.tables.typed_chunk import Mask, TypedChunk
 
 
 class NewRows(NamedTuple):
-    """Rows to predict, as β₀ + Hβ + offset. H and offset are NaN in a row that is not complete.
+    """Rows to predict, as β₀ + Hβ + offset. In an incomplete row, offset and a dense H are NaN.
 
     Attributes:
         groups, noise: as in `Rows`, if they were asked for.
@@ -43,16 +43,18 @@ def encode(
     weights: Any = None,
     with_groups: bool = False,
     with_noise: bool = False,
+    sparse: bool = False,
     /,
     **read: Any,
 ) -> Iterator[NewRows]:
-    """In chunks. `weights` defaults to the fit's column, if present."""
+    """In chunks. `weights` defaults to the fit's column, if present. `sparse` allows a CSR H."""
     column = weights if isinstance(weights, str) else design.weights_column
     layouts: list[GroupLayout | NoiseLayout] = [*design.group_layouts * with_groups]
     factors = design.group_factors * with_groups
     if with_noise and design.noise_layout:
         layouts, factors = [*layouts, design.noise_layout], factors + design.noise_layout.factors
     others = [name for name in columns_in(*factors) if name not in design.predictors]
+    new, select = design.kept_sparse(new, read)
     source, options = design.open_new(new, [*others, *filter(None, [column])], read)
     if absent := [name for name in others if name not in source.columns]:
         raise InputError(
@@ -65,21 +67,29 @@ def encode(
     kinds = {name: design.kinds[name] for name in (*design.predictors, *others)}
     reader = Reader(source, weights_kind(weights) | kinds, options, design.reading)
     weights = read_weights(weights, reader.source, options)
-    selection, count = Selection(design.predictors, others, weights=weights), 0
-    of_chunk = partial(_new_rows, design, {layout: {} for layout in layouts})
+    selection, count = select(design.predictors, others, weights=weights), 0
+    of_chunk = partial(_new_rows, design, sparse, {layout: {} for layout in layouts})
     for typed in reader.each(selection.read, "Predicting"):
         count += len(typed)
-        yield from map(of_chunk, typed.slices(rows_per_chunk(len(design.names))))
+        yield from map(of_chunk, design.slices(typed, sparse))
     selection.require_length(count)
 
 
 def _new_rows(
-    design: Design, new_levels: dict[GroupLayout | NoiseLayout, dict[str, int]], typed: TypedChunk
+    design: Design,
+    sparse: bool,
+    new_levels: dict[GroupLayout | NoiseLayout, dict[str, int]],
+    typed: TypedChunk,
 ) -> NewRows:
     complete = ~np.any([np.zeros(len(typed), bool), *typed.missing_masks().values()], axis=0)
     usable = typed if complete.all() else typed[complete]
     if complete.all() and len(typed):
-        H, offset = design.matrix(typed), design.offset_values(typed)
+        H, offset = design.matrix(typed, sparse), design.offset_values(typed)
+    elif sparse and (design.is_sparse or is_sparse(typed.matrix)):
+        H, offset = csr_array((0, len(design.names))), np.full(len(typed), np.nan)
+        if complete.any():
+            H, offset[complete] = design.matrix(usable, sparse), design.offset_values(usable)
+        H = spread(H, complete)
     else:
         H, offset = np.full((len(typed), len(design.names)), np.nan), np.full(len(typed), np.nan)
         if complete.any():

@@ -30,10 +30,12 @@ class Bands:
 
     columns: ClassVar = ["mean", "mean_sd", "mean_lower", "mean_upper", "sd", "lower", "upper"]
     weighted_columns = slice(4, None)
+    may_be_sparse = True
 
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         self.fit, self.levels = fit, equal_tails(prob)
-        self.block_rows = block_rows(fit.problem.stats.p)
+        cells = fit.solution.sparse_cells if self.may_be_sparse else 0
+        self.sparse, self.block_rows = cells > 0, block_rows(cells or fit.problem.stats.p)
 
     def at(self, rows: Rows) -> list[Array]:
         """At complete rows, whose `y` holds the offset."""
@@ -47,6 +49,7 @@ class BackTransformedBands(Bands):
 
     columns: ClassVar = ["mean", "mean_lower", "mean_upper", "median", "lower", "upper"]
     weighted_columns = slice(None)
+    may_be_sparse = False
 
     def __init__(self, fit: SolvedModel, prob: float) -> None:
         super().__init__(fit, prob)
@@ -102,7 +105,7 @@ def predictions(
         return found
 
     with progress("Predicting") as advance:
-        for rows in rows_to_predict(post, new, weights, population, read_options):
+        for rows in rows_to_predict(post, new, weights, population, read_options, bands.sparse):
             w = weights_of(post, rows)
             whole = Rows(rows.H, rows.offset, w, groups=rows.groups, noise=rows.noise)
             blocks = list(whole.blocks(size)) or [whole]
@@ -132,7 +135,8 @@ def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFra
 def residuals(fit: SolvedModel) -> pd.Series:
     """The response less the line's posterior mean, at the fitted rows."""
     data, line = _fitted(fit), mean_line(fit)
-    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in data.chunks()]
+    chunks = data.chunks(sparse=True)
+    parts = [pd.Series(x.y - line(x), data.labels(x.source_positions)) for x in chunks]
     return pd.concat(parts).rename("residual")
 
 
@@ -148,7 +152,12 @@ def mean_line(fit: SolvedModel) -> Callable[[Rows], Array]:
 
 
 def rows_to_predict(
-    fit: SolvedModel, new: Any, weights: Any, population: bool, read_options: dict[str, Any]
+    fit: SolvedModel,
+    new: Any,
+    weights: Any,
+    population: bool,
+    read_options: dict[str, Any],
+    sparse: bool = False,
 ) -> Iterator[NewRows]:
     """The rows of `new`, or the fitted ones if it is None.
 
@@ -156,7 +165,7 @@ def rows_to_predict(
     """
     with_noise = not population or fit.design.noise_time is None
     if new is not None:
-        return encode(fit.design, new, weights, not population, with_noise, **read_options)
+        return encode(fit.design, new, weights, not population, with_noise, sparse, **read_options)
     if given := [*["weights"] * (weights is not None), *read_options]:
         raise InputError(f"A table is needed for {listing(given)}: the fitted rows have their own.")
     data = _fitted(fit)
@@ -166,7 +175,7 @@ def rows_to_predict(
         further = rows.groups * (not population), rows.noise if with_noise else None
         return NewRows(rows.H, rows.offset, complete, labels, rows.w, *further)
 
-    return map(as_new, data.chunks())
+    return map(as_new, data.chunks(sparse))
 
 
 def _fitted(fit: SolvedModel) -> Dataset:
@@ -182,7 +191,7 @@ def weights_of(fit: SolvedModel, rows: NewRows) -> Array:
     """Each row's precision. After a weighted fit there is no default."""
     if rows.weights is not None:
         return rows.weights
-    return np.full(len(rows.H), np.nan if fit.design.weighted else 1.0)
+    return np.full(len(rows.offset), np.nan if fit.design.weighted else 1.0)
 
 
 def design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
