@@ -10,7 +10,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import twinreg as tr
 from twinreg.report import residuals, stability
-from twinreg.report.checks import run_checks
+from twinreg.workflow.diagnosis.checks import run_checks
 
 NOISES = {
     "good": lambda e, x, rng: e,

@@ -20,9 +20,9 @@ from twinreg.plots import curves, look
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.report.findings import partner_values
 from twinreg.report.patterns import groups_along
-from twinreg.report.predictive import cooks_distances
-from twinreg.report.residuals import Diagnostics, Residuals
-from twinreg.report.verdicts import Check
+from twinreg.workflow.diagnosis.predictive import cooks_distances
+from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals
+from twinreg.workflow.diagnosis.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import Predictors, shown_value
 from twinreg.workflow.draws.simulation import replicate

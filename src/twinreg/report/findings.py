@@ -18,8 +18,8 @@ from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, columns_in
-from twinreg.report.residuals import Residuals
-from twinreg.report.verdicts import joined
+from twinreg.workflow.diagnosis.residuals import Residuals
+from twinreg.workflow.diagnosis.verdicts import joined
 from twinreg.workflow.data.predictors import Predictors, shown_value
 from twinreg.workflow.display.rounding import rounded, width_of
 from twinreg.workflow.fitting.solved import SolvedModel

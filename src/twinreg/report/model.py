@@ -8,7 +8,7 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Normal
-from twinreg.report.verdicts import joined
+from twinreg.workflow.diagnosis.verdicts import joined
 from twinreg.workflow.display.facts import Facts, marginal_text
 from twinreg.workflow.display.rounding import width_of
 from twinreg.workflow.fitting.description import model_facts

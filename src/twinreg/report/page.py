@@ -13,9 +13,9 @@ from twinreg.common.errors import InputError
 from twinreg.common.files import PathLike, destination, replacing
 from twinreg.plots.coefficients import MAX_NAMED, forest, prior_posterior
 from twinreg.report import figures, findings, model
-from twinreg.report.checks import run_checks
+from twinreg.workflow.diagnosis.checks import run_checks
 from twinreg.report.figures import Picture
-from twinreg.report.verdicts import Check
+from twinreg.workflow.diagnosis.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import MAX_POINTS, Predictors
 from twinreg.workflow.display.facts import coefficient_table, title

@@ -1,8 +1,8 @@
 """All the checks of one fit."""
 
 from twinreg.report import patterns, predictive, stability
-from twinreg.report.residuals import Diagnostics, diagnose
-from twinreg.report.verdicts import Check
+from twinreg.workflow.diagnosis.residuals import Diagnostics, diagnose
+from twinreg.workflow.diagnosis.verdicts import Check
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.fitting.solved import SolvedModel
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from twinreg.common.types import Array
-from twinreg.report.residuals import Residuals
-from twinreg.report.verdicts import FALSE_ALARM_RATE, Check
+from twinreg.workflow.diagnosis.residuals import Residuals
+from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, Check
 from twinreg.workflow.fitting.solved import SolvedModel
 
 # A curve matters from this share of the residual variance, where its sd is a fifth of σ.

@@ -7,8 +7,8 @@ from twinreg.analytic.solution import Draws
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
-from twinreg.report.residuals import Diagnostics, Residuals, outlier_limit
-from twinreg.report.verdicts import FALSE_ALARM_RATE, Check, joined
+from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier_limit
+from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, Check, joined
 from twinreg.workflow.comparison.loo import GOOD_K
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.display.rounding import counted, rounded

@@ -10,7 +10,7 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.problem import Problem
 from twinreg.report.findings import signal_to_noise
-from twinreg.report.verdicts import Check, joined
+from twinreg.workflow.diagnosis.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded, width_of
 from twinreg.workflow.fitting.solved import SolvedModel
 
