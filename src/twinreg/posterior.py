@@ -276,13 +276,37 @@ class Posterior(SolvedModel):
 
         save(self, path)
 
+    def diagnose(self, data: Any = None) -> pd.DataFrame:
+        """The report's checks: for each, its `verdict`, its `finding` and any `remedy`.
+
+        A verdict is `"good"`, `"bad"` or `"not run"`. A remedy is the call that mends a bad one,
+        as Python in which `data` is your table.
+        """
+        from twinreg.workflow.diagnosis.checks import run_checks, verdict_table
+
+        return verdict_table(run_checks(self, self.model.rows(data))[0])
+
     def report(
-        self, path: str | PathLike[str], data: Any = None, check: "Agreement | bool" = False
+        self,
+        path: str | PathLike[str],
+        data: Any = None,
+        check: "Agreement | bool" = False,
+        *,
+        title: str | None = None,
+        focus: str | Sequence[str] = (),
+        randomised: str | Sequence[str] = (),
     ) -> None:
-        """Write one self-contained HTML page. `check` adds the twin check, or one already made."""
+        """Write one self-contained HTML page.
+
+        Args:
+            check: add the twin check, or one already made.
+            title: the heading, in place of the formula.
+            focus: columns or terms whose findings come first, however unclear they are.
+            randomised: columns that were assigned at random, whose effects are called causal.
+        """
         from twinreg.report.page import write_report
 
-        write_report(self, path, data=data, check=check)
+        write_report(self, path, data, check, title, focus, randomised)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Posterior, (self.model.without_rows(), self.seed)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from twinreg.common.errors import InputError, whole
+from twinreg.common.errors import InputError, warn, whole
 from twinreg.formula.design import Design
 from twinreg.posterior import Posterior
 from twinreg.problem.noise.model import Noise
@@ -14,6 +14,7 @@ from twinreg.problem.priors.scales import Jeffreys, ScalePrior
 from twinreg.problem.problem import Problem
 from twinreg.problem.stated import StatedPriors
 from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.diagnosis.likelihood import ChiSquared
 from twinreg.workflow.display.labels import over_coef
 from twinreg.workflow.fitting.description import model_html, model_text
 from twinreg.workflow.fitting.model import ModelAndData
@@ -87,8 +88,14 @@ class Regression:
         return self.data.design
 
     def solve(self, seed: int = 0) -> Posterior:
-        """The analytic twin. The seed matters only where the method is Gibbs sampling."""
-        return Posterior(self.model, whole("seed", seed, least=0))
+        """The analytic twin. The seed matters only where the method is sampling.
+
+        It warns if σ is known and χ² shows that the rows scatter by more than that.
+        """
+        post = Posterior(self.model, whole("seed", seed, least=0))
+        if (found := ChiSquared.of(self.problem)) and found.is_bad and found.ratio > 1:
+            warn(str(found))
+        return post
 
     def to_pymc(self, likelihood: bool = True) -> "pm.Model":
         """The model as a textbook writes it, to read and to extend.

@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,25 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from twinreg.analytic.solution import Draws
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.plots import curves, look
-from twinreg.problem.priors.blocks import SIGMA
-from twinreg.report.findings import partner_values
-from twinreg.report.patterns import groups_along
-from twinreg.workflow.diagnosis.predictive import cooks_distances
-from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals
-from twinreg.workflow.diagnosis.verdicts import Check
+from twinreg.plots.coefficients import MAX_NAMED
+from twinreg.plots.multilevel import caterpillar
+from twinreg.problem.noise.ar1 import RHO, Autocorrelation, in_time_order
+from twinreg.report.comparisons import partner_values
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import Predictors, shown_value
+from twinreg.workflow.diagnosis.influence import cooks_distances
+from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals
+from twinreg.workflow.diagnosis.sample import groups_along
+from twinreg.workflow.diagnosis.verdicts import Along, Check
 from twinreg.workflow.draws.simulation import replicate
 from twinreg.workflow.fitting.solved import SolvedModel
 
 PANEL = (3.7, 2.7)
 _STYLE = {"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "twinreg", "axes.linewidth": 0.6}
-_REPLICATES_SHOWN = 30
+_REPLICATES_SHOWN, _MAX_CATERPILLARS, _LAGS = 30, 6, 12
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def picture(draw: Callable[..., Any], caption: str, size: tuple[float, float] = 
 def effect(post: SolvedModel, predictors: Predictors, name: str) -> Picture:
     """The fit along one predictor: once, or for each value of the one that it interacts with."""
     partners = predictors.partners(name)
-    values = partner_values(predictors, partners)
+    values = partner_values(predictors, partners[0]) if len(partners) == 1 else []
 
     def draw(ax: Axes) -> None:
         if not values:
@@ -74,10 +76,60 @@ def effect(post: SolvedModel, predictors: Predictors, name: str) -> Picture:
     return picture(draw, caption + (f", by {partners[0]}." if values else "."))
 
 
+def of_structure(post: SolvedModel, diagnostics: Diagnostics | None) -> list[Picture]:
+    """Each set of group effects, and the noise model."""
+    effects = [(grouping, x) for grouping in post.design.groupings for x in grouping.columns]
+    pictures = []
+    for grouping, column in effects[:_MAX_CATERPILLARS]:
+        count = len(grouping.levels)
+        size = PANEL if count > MAX_NAMED else (PANEL[0], max(2.0, 0.8 + 0.14 * count))
+        caption = f"{column} for each level of {grouping.name}, with 95% intervals."
+        pictures.append(picture(partial(caterpillar, post, grouping.name, column), caption, size))
+    if not isinstance(noise := post.problem.noise, Autocorrelation | None):
+        caption = f"σ for each level of {post.design.noise_by}, with 95% intervals."
+        size = PANEL[0], max(1.6, 0.8 + 0.16 * len(noise.names))
+        pictures.append(picture(partial(_level_sigmas, post), caption, size))
+    elif noise and diagnostics:
+        caption = "The residuals’ correlation at each lag, and the fitted ρ to that power."
+        pictures.append(picture(partial(_correlogram, post, noise, diagnostics.sample), caption))
+    return pictures
+
+
+def _level_sigmas(post: SolvedModel, ax: Axes) -> None:
+    assert post.problem.noise is not None
+    marginals = map(post.solution.marginal, post.problem.noise.names)
+    low, median, high = np.array([x.quantile(np.array([0.025, 0.5, 0.975])) for x in marginals]).T
+    ax.hlines(np.arange(len(low)), low, high, look.BLUE, linewidth=1.2)
+    ax.plot(median, np.arange(len(low)), "o", color=look.BLUE, markersize=4)
+    look.rows_of(ax, post.design.structure.noise_columns.levels, most=20)
+    ax.set(xlabel="σ", xlim=(0, None))
+
+
+def _correlogram(post: SolvedModel, noise: Autocorrelation, seen: Residuals, ax: Axes) -> None:
+    assert seen.rows.noise is not None
+    order, gaps = in_time_order(seen.rows.noise)
+    errors = (np.sqrt(seen.rows.w) * (seen.rows.response - seen.fitted))[order]
+    # Each series starts too long after the last for any lag to join them.
+    times = np.minimum(noise.steps(gaps), _LAGS + 1).cumsum().round()
+    lags, found = np.arange(1, _LAGS + 1), np.full(_LAGS, np.nan)
+    for lag in lags:
+        later = np.searchsorted(times, times + lag).clip(max=len(times) - 1)
+        if (paired := times[later] == times + lag).sum() >= 5:
+            found[lag - 1] = np.mean((errors * errors[later])[paired]) / np.mean(errors**2)
+    ax.axhline(0, color=look.GREY, linewidth=0.8)
+    ax.vlines(lags, 0, found, look.INK, linewidth=3, label="residuals")
+    rho = post.solution.median_scales[RHO]
+    ax.plot(lags, rho**lags, "o-", color=look.BLUE, markersize=3, label="AR(1)")
+    ax.set(xlabel=f"steps of {look.text(noise.stated.time, 20)}", ylabel="correlation")
+    look.legend(ax)
+
+
 def of_check(
     check: Check, post: SolvedModel, diagnostics: Diagnostics, data: Dataset
 ) -> list[Picture]:
     rows = diagnostics.sample.defined
+    if check.verdict == "not run":
+        return []
     if check.key == "predictive":
         return [
             picture(
@@ -99,11 +151,14 @@ def of_check(
         return [picture(lambda ax: _influence(ax, post, diagnostics, data), caption)]
     if (along := check.along) is None:
         return []
+    if check.key == "clustering":
+        caption = f"Residuals by {along.name}, in order of their means, which should lie near 0."
+        return [picture(lambda ax: _clusters(ax, rows, along), caption)]
     sizes = check.key == "spread"
     caption = (
         f"{'Sizes of residuals' if sizes else 'Residuals'}, with group means that should lie level."
     )
-    return [picture(lambda ax: _pattern(ax, post, rows, *along, sizes), caption)]
+    return [picture(lambda ax: _pattern(ax, post, rows, along, sizes), caption)]
 
 
 def _standardised(rows: Residuals) -> Array:
@@ -111,9 +166,10 @@ def _standardised(rows: Residuals) -> Array:
 
 
 def _replicates(ax: Axes, post: SolvedModel, rows: Rows) -> None:
-    drawn = post.solution.draw(1, _REPLICATES_SHOWN, post.seed)
-    draws = Draws(drawn.beta[0], {SIGMA: drawn.sigma[0]})
-    replicated = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))
+    draws = post.solution.with_effects(
+        post.solution.draw(1, _REPLICATES_SHOWN, post.seed), post.seed
+    )
+    replicated = replicate(post.problem, draws, rows, np.random.default_rng([post.seed, 2]))[0]
     ends = np.quantile(np.vstack([replicated, rows.response]), [0.001, 0.999], axis=1)
     edges = np.linspace(ends.min(), ends.max(), int(np.clip(1.2 * len(rows) ** 0.5, 8, 40)))
     middles = (edges[1:] + edges[:-1]) / 2
@@ -135,19 +191,38 @@ def _normal_qq(ax: Axes, rows: Residuals) -> None:
     ax.set(xlabel="Normal quantile", ylabel="standardised residual")
 
 
-def _pattern(
-    ax: Axes, post: SolvedModel, rows: Residuals, name: str, values: Array, sizes: bool
-) -> None:
+def _pattern(ax: Axes, post: SolvedModel, rows: Residuals, along: Along, sizes: bool) -> None:
     errors = np.abs(_standardised(rows)) if sizes else _standardised(rows)
-    groups = groups_along(values)
+    name, values, levels = along
+    jitter = np.random.default_rng(0).uniform(-0.15, 0.15, len(values)) if levels else 0
     ax.axhline(errors.mean() if sizes else 0, color=look.GREY, linewidth=0.8)
-    look.points(ax, values, errors)
-    means = np.array([[values[group].mean(), errors[group].mean()] for group in groups])
-    ax.plot(*means.T, "o-", color=look.RED, markersize=4)
+    look.points(ax, values + jitter, errors)
+    means = np.array(
+        [[values[group].mean(), errors[group].mean()] for group in groups_along(along)]
+    )
+    ax.plot(*means.T, "o" if levels else "o-", color=look.RED, markersize=4)
     ax.set(xlabel=look.text(name), ylabel="size of residual" if sizes else "standardised residual")
-    ax.locator_params(axis="x", nbins=5)
-    if post.design.kinds.get(name) == "date":
+    if levels:
+        ax.set_xticks(range(len(levels)), [look.text(level, 12) for level in levels])
+        ax.tick_params(axis="x", labelrotation=90 * (len(levels) > 4))
+    elif post.design.kinds.get(name) == "date":
         look.dated(ax)
+    else:
+        ax.locator_params(axis="x", nbins=5)
+
+
+def _clusters(ax: Axes, rows: Residuals, along: Along) -> None:
+    errors, codes = _standardised(rows), np.unique(along.values, return_inverse=True)[1]
+    means = np.bincount(codes, errors) / np.bincount(codes)
+    places = 1 + np.argsort(np.argsort(means))
+    ax.axhline(0, color=look.GREY, linewidth=0.8)
+    look.points(ax, places[codes], errors)
+    ax.plot(np.sort(places), np.sort(means), color=look.RED)
+    ax.set(
+        xlabel=f"rank among the values of {look.text(along.name, 20)}",
+        ylabel="standardised residual",
+    )
+    ax.locator_params(axis="x", integer=True, nbins=5)
 
 
 def _calibration(ax: Axes, rows: Residuals) -> None:

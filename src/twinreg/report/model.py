@@ -6,18 +6,28 @@ from importlib.metadata import version
 import numpy as np
 
 from twinreg.common.errors import InputError
-from twinreg.problem.priors.blocks import SCALE
+from twinreg.problem.noise.ar1 import RHO
+from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.priors.gaussian import Normal
 from twinreg.workflow.diagnosis.verdicts import joined
 from twinreg.workflow.display.facts import Facts, marginal_text
 from twinreg.workflow.display.rounding import width_of
-from twinreg.workflow.fitting.description import model_facts
+from twinreg.workflow.fitting.description import model_facts, smooth_facts
 from twinreg.workflow.fitting.solved import SolvedModel
 
 _MAX_LISTED = 100
+_LABELS = {
+    "groups": "Group effects",
+    "smooth": "Smooth",
+    "noise": "Noise",
+    "σ prior": "Prior on σ",
+    "σ": "σ",
+}
+_SYMBOLS = {SIGMA: "σ", SCALE: "Scale τ", RHO: "ρ"}
 _METHODS = {
     "closed form": "Closed form: exact, with no sampling.",
-    "quadrature": "Quadrature: exact given σ and the scale, then integrated over them numerically.",
+    "quadrature": "Quadrature: exact given the hyperparameters, then integrated over them numerically.",
+    "importance sampling": "Importance sampling of the hyperparameters, and exact given them.",
     "conjugate Gibbs": "Conjugate Gibbs sampling, since this prior has no closed form here.",
 }
 
@@ -46,15 +56,17 @@ def prior_facts(post: SolvedModel) -> Facts:
     facts = [
         ("Prior on the intercept", stated["intercept"] if problem.has_intercept else "no intercept")
     ]
-    if problem.names:
+    if "slopes" in stated:
         facts.append(("Prior on the slopes", stated["slopes"] + _meaning(post)))
-    if not problem.sigma.known:
-        facts += [("Prior on σ", str(problem.sigma)), ("σ", marginal_text(post.solution.sigma))]
-    else:
-        facts.append(("σ", stated["σ"]))
-    if not problem.scale.known and not problem.noise_free:
-        facts.append(("Scale τ", marginal_text(post.solution.marginal(SCALE))))
-    return facts + [("Equivalent penalty", _penalty(post))] * bool(problem.names)
+    facts += [(_LABELS[key], text) for key, text in model_facts(post.model) if key in _LABELS]
+    facts += smooth_facts(post)[0]
+    for name in problem.hyperparameter_names:
+        learned = name not in problem.scale_priors or name in problem.unknown_scales
+        if learned and (name == SIGMA or not problem.noise_free):
+            facts.append((_SYMBOLS.get(name, name), marginal_text(post.solution.marginal(name))))
+    if problem.names or problem.groups:
+        facts.append(("Equivalent penalty", _penalty(post)))
+    return facts
 
 
 def _meaning(post: SolvedModel) -> str:
@@ -69,14 +81,25 @@ def _meaning(post: SolvedModel) -> str:
 
 def _penalty(post: SolvedModel) -> str:
     problem = post.problem
+    if problem.groups or post.design.smooths:
+        parts = ["each level’s effects, at Λ = σ²Σ⁻¹"] * bool(problem.groups)
+        parts += ["each smooth’s roughness ∫f″²"] * bool(post.design.smooths)
+        return f"Ridge on {' and on '.join(parts)}, beside any on the slopes. See post.penalty."
     try:
         penalty = problem.penalty(post.solution.median_scales)
     except InputError as error:
         return f"None. {error}"
     if not np.any(penalty.lam):
-        return "None: the most probable coefficients are those of least squares."
-    text = f"{penalty.title.capitalize()}: the most probable coefficients minimise RSS + {penalty}."
-    plain = problem.system.full_rank and len(problem.proper_blocks) == 1
+        return (
+            "None: the most probable coefficients are those of "
+            + "generalised " * bool(problem.noise)
+            + "least squares."
+        )
+    loss = "the whitened RSS" if problem.noise else "RSS"
+    text = (
+        f"{penalty.title.capitalize()}: the most probable coefficients minimise {loss} + {penalty}."
+    )
+    plain = problem.system.full_rank and len(problem.proper_blocks) == 1 and not problem.noise
     if post.model.prior == Normal.weak() and plain:
         ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2
         text += (
@@ -91,12 +114,13 @@ def _penalty(post: SolvedModel) -> str:
 def computation_facts(post: SolvedModel, sampled: bool) -> Facts:
     """`sampled` says whether the PyMC twin was run."""
     method = _METHODS[post.solution.method]
-    if post.solution.chains is not None:
+    if post.solution.chains is not None or post.solution.effective_size < np.inf:
         low, high = post.solution.coefficients.quantiles([0.025, 0.975])
         error = np.max(post.solution.mcse / width_of(low, high))
         method += f" A mean’s Monte Carlo error is at most {error:.2g} sd."
     packages = ["twinreg", "numpy", "scipy", "pandas", "matplotlib"]
-    packages += ["numba"] * (post.solution.chains is not None) + ["pymc", "nutpie"] * sampled
+    packages += ["numba"] * (post.solution.chains is not None or post.problem.multilevel)
+    packages += ["pymc", "nutpie"] * sampled
     versions = [f"{name} {version(name)}" for name in packages]
     versions.append(f"Python {platform.python_version()}")
     return [("Method", method), ("Seed", str(post.seed)), ("Versions", ", ".join(versions))]

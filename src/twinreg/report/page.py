@@ -1,5 +1,6 @@
 """The report: one HTML page that needs nothing else."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,16 +13,19 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.files import PathLike, destination, replacing
 from twinreg.plots.coefficients import MAX_NAMED, forest, prior_posterior
-from twinreg.report import figures, findings, model
-from twinreg.workflow.diagnosis.checks import run_checks
+from twinreg.report import figures, findings, model, structure
+from twinreg.report.comparisons import MAX_AVERAGED, Lines
+from twinreg.report.emphasis import Emphasis
 from twinreg.report.figures import Picture
-from twinreg.workflow.diagnosis.verdicts import Check
+from twinreg.report.wording import is_rounding
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.data.predictors import MAX_POINTS, Predictors
+from twinreg.workflow.data.predictors import MAX_POINTS
+from twinreg.workflow.diagnosis.checks import run_checks
+from twinreg.workflow.diagnosis.verdicts import Check, joined
 from twinreg.workflow.display.facts import coefficient_table, title
 from twinreg.workflow.display.rounding import counted, rounded, width_of
-from twinreg.workflow.fitting.description import advice
-from twinreg.workflow.fitting.solved import SolvedModel, summary_table
+from twinreg.workflow.fitting.description import advice, smooth_facts
+from twinreg.workflow.fitting.solved import SolvedModel, signal_to_noise, summary_table
 from twinreg.workflow.twin_check.agreement import Agreement, require_checkable
 
 MAX_TABLE_ROWS = 2000
@@ -30,27 +34,35 @@ _MAX_DENSITIES = 6
 
 
 def write_report(
-    post: SolvedModel, path: PathLike, data: Any = None, check: Agreement | bool = False
+    post: SolvedModel,
+    path: PathLike,
+    data: Any = None,
+    check: Agreement | bool = False,
+    heading: str | None = None,
+    focus: Any = (),
+    randomised: Any = (),
 ) -> None:
     """`check` is whether to run the twin check, or one that has been run."""
     if not isinstance(check, Agreement | bool | np.bool_):
         raise InputError(f"check must be True, False or the result of check(), not {check!r:.60}.")
     if check and not isinstance(check, Agreement) and not post.problem.noise_free:
         require_checkable(post.problem)
+    emphasis = Emphasis.of(post.design, heading, focus, randomised)
     destination(path, post.model.inputs)
     rows = post.model.rows(data)
     inputs = (*post.model.inputs, *rows.paths)
     with replacing(path, inputs) as scratch:
-        scratch.write_text(_page(post, rows, check), encoding="utf-8", errors="replace")
+        scratch.write_text(_page(post, rows, check, emphasis), encoding="utf-8", errors="replace")
 
 
-def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
+def _page(post: SolvedModel, data: Dataset, check: Agreement | bool, emphasis: Emphasis) -> str:
     checks, diagnostics = run_checks(post, data)
     pictures = {
         one.key: figures.of_check(one, post, diagnostics, data) for one in checks if diagnostics
     }
     twins = _twin_check(post, data, check)
-    leading, sentences, effects = _predictors(post, data)
+    leading, others = emphasis.described(post)
+    sentences, effects = _predictors(post, data, leading, emphasis)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -60,19 +72,28 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
     )
     n, rows = post.problem.stats.n, diagnostics.sample if diagnostics else None
     return templates.get_template("page.html").render(
-        title=title(post.design),
+        title=emphasis.title or title(post.design),
+        formula=title(post.design),
         response=post.design.response,
-        size=f"{counted(n, 'row')}, {counted(len(post.problem.coef_names), 'coefficient')}",
+        size=f"{counted(n, 'row')}, {counted(int(np.sum(~post.is_basis)), 'coefficient')}",
         incomplete=post.model.dropped.incomplete,
         weighted=post.design.weighted,
         findings=sentences,
-        overall=" ".join(findings.overall(post, rows)),
+        overall=[*structure.groups(post), structure.overall(post, rows)],
+        others=findings.about_others(post, others),
+        randomised=joined(list(emphasis.randomised)),
+        observed=len(post.design.predictors) > len(emphasis.randomised),
+        averaged=MAX_AVERAGED
+        if any(len(x) > 1 for x in post.design.term_predictors.values())
+        else n,
+        structure=figures.of_structure(post, diagnostics),
+        grouped=bool(post.problem.groups),
+        multilevel=post.problem.multilevel,
+        smooths=bool(post.design.smooths),
         predictors=len(post.design.predictors),
-        in_terms=len(set().union(*post.design.term_predictors.values())),
-        leading=len(leading),
         notes=_notes(post),
         facts=model.data_facts(post) + model.prior_facts(post),
-        **_coefficients(post),
+        **_coefficients(post, emphasis.leading),
         effects=effects,
         checks=checks,
         pictures=pictures,
@@ -85,21 +106,20 @@ def _page(post: SolvedModel, data: Dataset, check: Agreement | bool) -> str:
 
 
 def _predictors(
-    post: SolvedModel, data: Dataset
-) -> tuple[list[str], list[list[str]], list[Picture]]:
-    """The predictors that the page describes, the sentences about each, and their pictures."""
-    if not post.design.predictors:
-        return [], [], []
-    predictors, effects = Predictors.of(data), []
-    leading = findings.leading_predictors(post, predictors)
-    for name in (name for name in leading if predictors.frame[name].nunique() > 1):
+    post: SolvedModel, data: Dataset, names: list[str], emphasis: Emphasis
+) -> tuple[list[list[str]], list[Picture]]:
+    """The sentences about each of these predictors, and their pictures."""
+    if not names:
+        return [], []
+    lines, effects = Lines.of(post, data), []
+    for name in (name for name in names if lines.predictors.frame[name].nunique() > 1):
         with suppress(InputError):  # A transform may have no value once this is moved alone.
-            effects.append(figures.effect(post, predictors, name))
-    return leading, [findings.about(post, predictors, name) for name in leading], effects
+            effects.append(figures.effect(post, lines.predictors, name))
+    return [findings.about(lines, name, name in emphasis.randomised) for name in names], effects
 
 
 def _notes(post: SolvedModel) -> list[str]:
-    notes = advice(post.model)
+    notes = advice(post.model) + smooth_facts(post)[1]
     if post.model.stated.prior is not None and not post.problem.scale.known:
         notes.append(
             "The prior learns how much to shrink from the slopes that it covers. That helps "
@@ -108,7 +128,7 @@ def _notes(post: SolvedModel) -> list[str]:
     return notes
 
 
-def _coefficients(post: SolvedModel) -> dict[str, Any]:
+def _coefficients(post: SolvedModel, leading: Sequence[str]) -> dict[str, Any]:
     problem, summary = post.problem, summary_table(post)
     cells = coefficient_table(summary).replace({"nan": "–", "inf": "∞"})
     widths = np.asarray(width_of(summary["lower"], summary["upper"]))
@@ -116,26 +136,31 @@ def _coefficients(post: SolvedModel) -> dict[str, Any]:
         cells.insert(1, "median", list(map(rounded, summary["median"], widths)))
     if problem.noise_free:
         steps = [1.0] * problem.has_intercept + list(problem.stats.spreads(centred=False))
-        nonzero = ~findings.is_rounding(post, summary["mean"].to_numpy() * steps)
+        nonzero = ~is_rounding(post, summary["mean"].to_numpy() * steps)
         cells = cells["mean"].where(nonzero, "0").to_frame("value")
     heading = ["", *cells.columns]
     lines = [[name, *row] for name, row in zip(cells.index, cells.to_numpy().tolist(), strict=True)]
     first, names = int(problem.has_intercept), problem.coef_names
-    order = [*(first + np.argsort(-findings.signal_to_noise(post), kind="stable")), *range(first)]
-    many = len(problem.names) > MAX_NAMED
-    shown = sorted({*range(first), *order[:_STRONGEST_SHOWN]}) if many else range(len(lines))
+    slopes = [
+        j for j in first + np.argsort(-signal_to_noise(post), kind="stable") if not post.is_basis[j]
+    ]
+    terms = (term for term, reads in post.design.term_predictors.items() if {*reads} <= {*leading})
+    own = {first + j for term in terms for j in post.design.term_columns[term]}
+    led = [j for j in slopes if j in own][: _STRONGEST_SHOWN // 2]
+    order, many = [*dict.fromkeys([*led, *slopes]), *range(first)], len(slopes) > MAX_NAMED
+    shown = sorted({*range(first), *order[: _STRONGEST_SHOWN if many else None]})
     kept = sorted({*range(first), *order[: MAX_TABLE_ROWS - first]})
-    compared = [j for j in order if j >= first or len(names) == 1 or not problem.flat[j]]
+    compared = [j for j in order if j >= first or not slopes or not problem.flat[j]]
     densities = [
         figures.picture(partial(prior_posterior, post, names[j]), names[j], (3.7, 2.0))
         for j in ([] if problem.noise_free else sorted(compared[:_MAX_DENSITIES]))
     ]
     return {
-        "coefficients": len(lines),
+        "coefficients": len(order),
         "table": [heading, *(lines[j] for j in shown)],
         "full_table": [heading, *(lines[j] for j in kept)] if many else [],
         "heavy_tails": not np.isfinite(summary["sd"]).all(),
-        "forests": _forests(post, [names[j] for j in shown if j >= first or len(names) == 1], many),
+        "forests": _forests(post, [names[j] for j in shown if j >= first or not slopes], many),
         "densities": densities,
         "more_densities": len(compared) > len(densities),
     }
@@ -152,7 +177,7 @@ def _forests(post: SolvedModel, names: list[str], many: bool) -> list[Picture]:
     draw = partial(forest, post, standardize=standardize)
     pictures = [figures.picture(partial(draw, names), caption, (4.4, 0.75 + 0.23 * len(names)))]
     if many:
-        caption = f"All {len(post.problem.names):,} slopes in their order, with 95% intervals."
+        caption = "All the slopes in their order, with 95% intervals."
         pictures.append(figures.picture(draw, caption, (4.4, 3.0)))
     return pictures
 

@@ -1,17 +1,23 @@
-"""`read_table`: a whole file as a pandas frame."""
+"""A table as a pandas frame: a whole file, or some rows of a source."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from twinreg.common.errors import InputError
+from twinreg.tables.chunk import Chunk
 from twinreg.tables.labels import commonest_spellings
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader
 from twinreg.tables.selection import Selection
 from twinreg.tables.sources.opening import open_table
+from twinreg.tables.sources.source import InMemory, Source
 
 
 def read_table(
@@ -41,3 +47,24 @@ def read_table(
             spellings = commonest_spellings(name, Counter(frame[name].dropna()), bool(options.case))
             frame[name] = frame[name].map(spellings).astype("str")
     return frame.reset_index(drop=True)
+
+
+def read_rows(
+    source: Source, names: list[str], positions: np.ndarray, options: ReadOptions
+) -> pd.DataFrame:
+    """Some rows, by rising position. A column that cannot be read is left out, with no warning."""
+    source, frames, start, columns = source.held_from or source, [], 0, {}
+    with warnings.catch_warnings(action="ignore"), suppress(InputError, OSError):
+        for chunk in source.chunks(names) if names and len(positions) else ():
+            here = positions[(start <= positions) & (positions < start + len(chunk))]
+            frames.append(chunk.frame.iloc[here - start][names].set_axis(here))
+            if (start := start + len(chunk)) > positions[-1]:
+                break
+        frame = pd.concat(frames) if frames else pd.DataFrame()
+        rows = InMemory(Chunk(frame)).described_as(source)
+        for name in frame:
+            with suppress(InputError):
+                reading = Reader(rows, {name: None}, options).reading
+                typed = Selection([name]).read(reading, rows.chunk)
+                columns[name] = typed.to_frame(reading.kinds)[name].set_axis(frame.index)
+    return pd.DataFrame(columns).reindex(positions).replace([np.inf, -np.inf], np.nan)

@@ -84,6 +84,7 @@ class Source:
         decimal_in_head: the decimal mark that the first rows show in any column.
         keeps_blank_rows: whether a file's row of empty cells counts as a row.
         small: whether its columns are to be held in memory.
+        held_from: the source with all the columns, if only some are held here.
         repeatable: whether it can be read more than once.
         knows_positions: whether every chunk's `start` is its position in the whole table.
     """
@@ -102,6 +103,7 @@ class Source:
     keeps_blank_rows = False
     small = False
     in_memory = False
+    held_from: "Source | None" = None
     repeatable = True
     knows_positions = True
 
@@ -127,7 +129,9 @@ class Source:
             frame = frame.astype(dict.fromkeys(chunk.frame.select_dtypes("category"), "category"))
             lines = [part.lines for part in chunks if part.lines is not None]
             chunk = Chunk(frame, 0, np.hstack(lines) if lines else None)
-        return InMemory(chunk).described_as(self)
+        held = InMemory(chunk).described_as(self)
+        held.held_from = self
+        return held
 
     def described_as(self, other: "Source") -> Self:
         """Take on what the other says of the table, as opposed to how it gives the rows."""

@@ -1,6 +1,7 @@
 """The Dataset: a user's data as rows of the design matrix, or as sufficient statistics."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from operator import add
@@ -31,6 +32,7 @@ from twinreg.tables.sources.frames import exhausted_iterator
 from twinreg.tables.sources.source import merged, require_room
 from twinreg.tables.sources.sparse_input import SparseSelection
 from twinreg.tables.typed_chunk import TypedChunk
+from twinreg.tables.whole_table import read_rows
 from twinreg.workflow.data.extremes import StatsAndExtremes
 from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, open_more
 
@@ -248,6 +250,32 @@ class Dataset:
                 frames.append(self.design.predictor_frame(typed[here]))
             start += len(typed)
         return pd.concat(frames)
+
+    def frame_at(self, positions: np.ndarray) -> pd.DataFrame:
+        """The predictors' source columns, for the rows at these rising positions."""
+        frames = []
+        for typed in self._typed_chunks():
+            if (here := np.isin(typed.positions, positions)).any():
+                frames.append(self.design.predictor_frame(typed[here]))
+            if typed.positions[-1] >= positions[-1]:
+                break
+        return pd.concat(frames)
+
+    def other_columns_at(
+        self, positions: np.ndarray, used: Container[Any], most: int
+    ) -> pd.DataFrame:
+        """The same for up to `most` of the table's columns that are not `used`."""
+        frames, start = [], 0
+        for part in self._parts:
+            source, end = part._scanner.source, start + part._count() + part.dropped.total
+            counts = Counter(source.columns)
+            names = [x for x in counts if counts[x] == 1 and x not in used]
+            names = [x for x in names if x not in source.label_columns][:most]
+            here = positions[(start <= positions) & (positions < end)]
+            found = read_rows(source, names, here - start, part.design.reading.options)
+            frames.append(found.set_axis(here))
+            start = end
+        return pd.concat([x for x in frames if len(x)], join="inner")
 
     @property
     def _parts(self) -> list["Dataset"]:

@@ -1,37 +1,113 @@
 """All the checks of one fit."""
 
-from twinreg.report import patterns, predictive, stability
-from twinreg.workflow.diagnosis.residuals import Diagnostics, diagnose
-from twinreg.workflow.diagnosis.verdicts import Check
+from collections.abc import Callable
+from dataclasses import replace
+
+import pandas as pd
+
 from twinreg.workflow.data.dataset import Dataset
+from twinreg.workflow.diagnosis import likelihood, predictive, stability
+from twinreg.workflow.diagnosis.autocorrelation import autocorrelation
+from twinreg.workflow.diagnosis.clustering import clustering
+from twinreg.workflow.diagnosis.curvature import shape
+from twinreg.workflow.diagnosis.influence import influence
+from twinreg.workflow.diagnosis.residuals import Diagnostics, diagnose
+from twinreg.workflow.diagnosis.sample import Sample
+from twinreg.workflow.diagnosis.spread import spread
+from twinreg.workflow.diagnosis.verdicts import TITLES, Check
+from twinreg.workflow.diagnosis.working_model import WorkingModel
 from twinreg.workflow.fitting.solved import SolvedModel
 
 MIN_ROWS = 8
-_RESIDUAL_CHECKS = ("predictive", "shape", "spread", "calibration", "influence")
+# Each of these faults can pass for the others.
+_RIVALS: dict[str, Callable[[Sample, WorkingModel], Check]] = {
+    "shape": shape,
+    "clustering": clustering,
+    "autocorrelation": autocorrelation,
+}
+_FAULTS = {"shape": "curvature", "clustering": "clustering", "autocorrelation": "autocorrelation"}
+_OF_NORMALITY = ("spread", "influence", "predictive", "calibration")
+_SYMPTOMS = ("predictive", "calibration")
 
 
-def run_checks(post: SolvedModel, data: Dataset) -> tuple[list[Check], Diagnostics | None]:
-    """The checks, and the residuals behind them if there are enough rows."""
-    problem, collinearity = post.problem, stability.collinearity(post)
+def run_checks(
+    post: SolvedModel, data: Dataset, quick: bool = False
+) -> tuple[list[Check], Diagnostics | None]:
+    """The checks, and the residuals behind them if there are enough rows.
+
+    `quick` reads only the first rows of a large table, and samples and solves nothing again.
+    """
+    problem, diagnostics, sample = post.problem, None, None
+    checks: list[Check | None] = [stability.collinearity(post)]
+    reason = "Too few rows are left over, beyond those that the coefficients use, to judge this."
     if problem.noise_free:
-        exact = "The fit is exact, so there are no residuals and no uncertainty to check."
-        return [*_not_run(exact), collinearity, Check("sensitivity", "not run", exact)], None
-    of_model = [collinearity, stability.sensitivity(post)]
-    few = "Too few rows are left over, beyond those that the coefficients use, to judge this."
-    if problem.stats.n < MIN_ROWS or min(problem.tails.sigma, problem.tails.identified) <= 4:
-        return _not_run(few) + of_model, None
-    diagnostics = diagnose(post, data)
-    if len(rows := diagnostics.sample.defined) < MIN_ROWS:
-        return _not_run(few) + of_model, None
+        reason = "The fit is exact, so there are no residuals and no uncertainty to check."
+        checks.append(Check("sensitivity", "not run", reason))
+    else:
+        checks.append(None if quick else stability.sensitivity(post))
+        if problem.stats.n >= MIN_ROWS and min(problem.tails.sigma, problem.tails.identified) > 4:
+            diagnostics = diagnose(post, data, quick)
+    if diagnostics and len(diagnostics.sample.defined) >= MIN_ROWS:
+        sample = Sample.of(post, data, diagnostics.sample.defined)
+        checks += _of_rows(sample, diagnostics, data)
+    else:
+        checks += [Check(key, "not run", reason) for key in (*_RIVALS, *_OF_NORMALITY)]
+    usable = sample.model if sample and not sample.is_wide else None
+    by_key = {x.key: x for x in (*checks, likelihood.known_sigma(post, usable)) if x}
+    ordered = [by_key[key] for key in TITLES if key in by_key]
+    return _with_causes(ordered), diagnostics if sample else None
+
+
+def _of_rows(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> list[Check | None]:
+    checks, mended = _rivals(sample)
+    response = likelihood.response(sample.post, sample.residuals)
+    if likelihood.is_binary(sample.residuals):
+        reason = "A binary response cannot have Normal residuals, so this would only say so again."
+        return [response, *checks, *(Check(key, "not run", reason) for key in _OF_NORMALITY)]
     return [
-        predictive.predictive(post, diagnostics.sample.rows),
-        patterns.shape(post, rows),
-        patterns.spread(post, rows),
+        response,
+        *checks,
+        spread(sample, mended),
+        influence(sample, diagnostics, data),
+        predictive.predictive(sample, diagnostics.sample.rows),
         predictive.calibration(diagnostics.sample),
-        predictive.influence(post, diagnostics, data),
-        *of_model,
-    ], diagnostics
+    ]
 
 
-def _not_run(reason: str) -> list[Check]:
-    return [Check(key, "not run", reason) for key in _RESIDUAL_CHECKS]
+def _rivals(sample: Sample) -> tuple[list[Check], WorkingModel]:
+    """Allow for the fault whose remedy has the lowest BIC, and look for the other faults again."""
+    model = sample.model
+    checks = {key: check(sample, model) for key, check in _RIVALS.items()}
+    while suspected := {key: x.mended for key, x in checks.items() if x.mended}:
+        key = min(suspected, key=lambda key: suspected[key].bic)
+        model, cause = suspected.pop(key), checks[key]
+        checks[key] = replace(cause, mended=None)
+        for other in suspected:
+            first, again = checks[other], _RIVALS[other](sample, model)
+            if again.mended:
+                checks[other] = again
+            elif other == "clustering" and first.along and first.along.name == cause.within:
+                # Series that drift apart are still clusters, and either remedy may serve.
+                checks[other] = replace(first, mended=None)
+            else:
+                text = f"What looks like {_FAULTS[other]} is explained by the {_FAULTS[key]}."
+                checks[other] = Check(other, "good", text, first.along)
+    return list(checks.values()), model
+
+
+def _with_causes(checks: list[Check]) -> list[Check]:
+    """Predictions go wrong under any earlier fault, so its remedy is the one to try first."""
+    found: list[Check] = []
+    for check in checks:
+        causes = [x for x in found if x.remedy and not (check.remedy and x.key == "influence")]
+        if check.verdict == "bad" and check.key in _SYMPTOMS and causes:
+            text = f"{check.text} This may follow from “{causes[0].title}”, so mend that first."
+            check = replace(check, text=text, remedy=causes[0].remedy)
+        found.append(check)
+    return found
+
+
+def verdict_table(checks: list[Check]) -> pd.DataFrame:
+    rows = [[check.verdict, check.text, str(check.remedy or "")] for check in checks]
+    index = pd.Index([check.key for check in checks], name="check")
+    return pd.DataFrame(rows, index, ["verdict", "finding", "remedy"])

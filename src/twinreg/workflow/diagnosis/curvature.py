@@ -1,179 +1,134 @@
-"""Checks for a pattern in the residuals: curvature, or heteroscedasticity."""
+"""Whether a curve or an interaction would explain what the model leaves."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special, stats
+from scipy import special
 
 from twinreg.common.types import Array
-from twinreg.workflow.diagnosis.residuals import Residuals
-from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, Check
-from twinreg.workflow.fitting.solved import SolvedModel
+from twinreg.workflow.diagnosis import remedies
+from twinreg.workflow.diagnosis.remedies import Remedy, quoted
+from twinreg.workflow.diagnosis.sample import FITTED, Sample
+from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, SLIGHT, Along, Check
+from twinreg.workflow.diagnosis.working_model import WorkingModel
 
 # A curve matters from this share of the residual variance, where its sd is a fifth of σ.
 MIN_CURVE = 0.04
-MIN_SPREAD_RATIO = 1.5
-_MAX_VARIABLES = 50
-_MAX_PROJECTED = 500
+_MAX_CROSSED, _MAX_CROSSED_LEVELS = 5, 6
 
 
-class _AddedColumnsTest(NamedTuple):
+class AddedColumns(NamedTuple):
     """The result of adding columns to a regression.
 
     Attributes:
         p: the p-value of the F test.
         share: the adjusted partial R².
+        gain: the fall in BIC.
         p_robust: the p-value of Wald's test with the HC3 covariance.
     """
 
-    p: float
-    share: float
-    p_robust: float
+    p: float = 1.0
+    share: float = 0.0
+    gain: float = 0.0
+    p_robust: float = 1.0
 
 
-def _orthonormal(columns: Array, least: float = 1e-9) -> Array:
-    U, lengths, _ = linalg.svd(columns, full_matrices=False, lapack_driver="gesvd")
-    return U[:, lengths > least]
-
-
-def _unit(columns: Array) -> Array:
-    lengths = np.linalg.norm(columns, axis=0)
-    return columns / np.where(lengths > 0, lengths, 1.0)
-
-
-def _test_added_columns(base: Array, values: Array, extra: Array) -> _AddedColumnsTest:
-    """Test adding the columns `extra` to the regression of `values` on the orthonormal `base`."""
-    extra, values = _unit(extra), values - base @ (base.T @ values)
-    U = _orthonormal(extra - base @ (base.T @ extra), least=1e-6)
-    added, residual_df = U.shape[1], len(values) - base.shape[1] - U.shape[1]
-    if not added or residual_df < 2 or not values.any():
-        return _AddedColumnsTest(1.0, 0.0, 1.0)
-    b = U.T @ values
-    rest = values - U @ b
-    before, after = (
-        values @ values / (residual_df + added),
-        max(rest @ rest, 1e-30 * (b @ b)) / residual_df,
+def added_columns(model: WorkingModel, extra: Array) -> AddedColumns:
+    U, values, n = model.new_directions(extra), model.residual, len(model)
+    added, df = U.shape[1], model.df - U.shape[1]
+    if not added or df < 2 or not values.any():
+        return AddedColumns()
+    rest = values - U @ (b := U.T @ values)
+    before, after = values @ values, max(rest @ rest, 1e-30 * (b @ b))
+    slack = np.maximum(1 - np.sum(model.base**2, axis=1) - np.sum(U**2, axis=1), 1e-6)
+    # Group effects are absorbed and not in `base`, so the squares are scaled to their sum.
+    scores = U * (rest / slack)[:, None] * np.sqrt((len(U) - model.base.shape[1]) / model.df)
+    wald = b @ np.linalg.pinv(scores.T @ scores) @ b if after > 1e-20 * (b @ b) else np.inf
+    return AddedColumns(
+        special.fdtrc(added, df, b @ b / added / (after / df)),
+        1 - after / df / (before / model.df),
+        n * np.log(before / after) - added * np.log(n),
+        special.chdtrc(added, wald),
     )
-    one_minus_leverage = np.maximum(
-        1 - np.einsum("ij,ij->i", base, base) - np.einsum("ij,ij->i", U, U), 1e-6
-    )
-    scores = U * (rest / one_minus_leverage)[:, None]
-    wald = b @ np.linalg.pinv(scores.T @ scores) @ b if rest @ rest > 1e-20 * (b @ b) else np.inf
-    p = special.fdtrc(added, residual_df, b @ b / added / after)
-    return _AddedColumnsTest(p, 1 - after / before, special.chdtrc(added, wald))
 
 
-def _line(post: SolvedModel, rows: Residuals) -> Array:
-    """Fitted values; or for wide data, whose fit follows the noise, leave-one-out predictions."""
-    return rows.fitted if post.problem.residual_df > 0 else rows.predicted
-
-
-def _variables(post: SolvedModel, rows: Residuals) -> list[tuple[str, Array]]:
-    """The fitted value, and the columns with the largest |mean/sd|. Constant ones are left out."""
-    marginals, first = post.solution.coefficients, int(post.problem.has_intercept)
-    strongest = np.argsort(-np.abs(marginals.mean / marginals.sd)[first:], kind="stable")
-    found = [(post.problem.names[j], rows.rows.H[:, j]) for j in strongest[:_MAX_VARIABLES]]
-    if len(found) > 1 or post.design.offsets:
-        found.insert(0, ("the fitted value", _line(post, rows)))
-    return [(name, values) for name, values in found if np.ptp(values) > 0]
+def _standard(values: Array) -> Array:
+    return (values - values.mean()) / values.std()
 
 
 def _curve_bases(values: Array) -> list[Array]:
-    """Bases for curvature: a cubic and, with enough rows, a linear spline."""
-    x = (values - values.mean()) / values.std()
+    """A cubic and, with enough rows, linear splines in 10 pieces and in 25."""
+    x = _standard(values)
     bases = [np.column_stack([x * x, x * x * x])]
-    if len(x) >= 60:
-        knots = np.unique(np.quantile(x, np.linspace(0, 1, 11)[1:-1]))
+    for pieces in (pieces for pieces in (10, 25) if len(x) >= 6 * pieces):
+        knots = np.unique(np.quantile(x, np.linspace(0, 1, pieces + 1)[1:-1]))
         bases.append(np.maximum(x[:, None] - knots, 0))
     return bases
 
 
-def shape(post: SolvedModel, rows: Residuals) -> Check:
-    """Whether a curve in the fitted value, or in one column, explains what the model leaves."""
-    variables = _variables(post, rows)
-    curved = [(name, values) for name, values in variables if len(np.unique(values)) > 2]
-    if not curved:
+def shape(sample: Sample, model: WorkingModel) -> Check:
+    """An F test of a curve in the fitted value, and in each predictor."""
+    if not (variables := sample.continuous[: 1 if sample.is_wide else None]):
         return Check("shape", "not run", "No predictor takes enough values to show a curve.")
-    root, intercept = np.sqrt(rows.rows.w)[:, None], post.problem.has_intercept
-    if post.problem.residual_df > 0 and len(post.problem.names) <= _MAX_PROJECTED:
-        H, errors = rows.rows.H, root[:, 0] * (rows.rows.response - rows.fitted)
-    else:
-        H, errors, curved = _line(post, rows)[:, None], rows.z, curved[:1]
-        root = np.ones_like(root)
-    columns = np.column_stack([np.ones(len(H)), H - H.mean(axis=0)]) if intercept else H
-    base = _orthonormal(_unit(root * columns))
-    tests = [
-        (_test_added_columns(base, errors, root * basis), v)
-        for v in curved
-        for basis in _curve_bases(v[1])
-    ]
-    # Heteroscedasticity can pass for a curve in the F test, but not in the robust one.
-    significant = [
-        t for t in tests if t[0].p < FALSE_ALARM_RATE / len(tests) and t[0].p_robust < 0.05
-    ]
-    if not significant:
+    tests = [(added_columns(model, x), v, x) for v in variables for x in _curve_bases(v.values)]
+    # Uneven spread can pass for a curve in the F test, but not in the robust one.
+    found = [t for t in tests if t[0].p < FALSE_ALARM_RATE / len(tests) and t[0].p_robust < 0.05]
+    if not found:
         return Check("shape", "good", "The residuals show no curve beyond chance.", variables[0])
-    best, along = max(significant, key=lambda test: test[0].share)
-    found = f"A curve along {along[0]} would explain {best.share:.0%} of the residual variance"
-    if best.share < MIN_CURVE:
-        return Check(
-            "shape", "good", f"{found}: more than chance, but too little to matter.", along
-        )
-    text = (
-        f"{found}, so the line is too high in some places and too low in others. Try a "
-        "polynomial or spline term, an interaction, or a transform of the response."
-    )
-    return Check("shape", "bad", text, along)
+    large = [t for t in found if t[0].share >= MIN_CURVE]
+    # A curve along one of the user's columns comes first, since it has a remedy.
+    best, along, basis = max(large or found, key=lambda t: (t[1].name != FITTED, t[0].gain))
+    text = f"A curve along {along.name} would explain {best.share:.0%} of the residual variance"
+    if not large:
+        return Check("shape", "good", f"{text}: {SLIGHT}", along)
+    text += ", so the line is too high in some places and too low in others."
+    advice, remedy, mended = _best_remedy(sample, model, along, best.gain, basis)
+    return Check("shape", "bad", f"{text} {advice}", along, remedy=remedy, mended=mended)
 
 
-def groups_along(values: Array) -> list[np.ndarray]:
-    """The rows in up to 8 groups of rising value, never splitting equal ones."""
-    count = int(np.clip(np.sqrt(len(values)) / 2.5, 3, 8))
-    distinct, codes = np.unique(values, return_inverse=True)
-    if len(distinct) > count:
-        codes = (count * (stats.rankdata(values) - 0.5) / len(values)).astype(int)
-    return [np.flatnonzero(codes == code) for code in np.unique(codes)]
+def _best_remedy(
+    sample: Sample, model: WorkingModel, along: Along, gain: float, basis: Array
+) -> tuple[str, Remedy | None, WorkingModel]:
+    """A smooth, an interaction or a log of the response: whichever lowers BIC most."""
+    post, choices = sample.post, list[tuple[float, str, Remedy | None, Array]]()
+    if along.name == FITTED:
+        choices.append((0.0, "Try a transform of the response, or further terms.", None, basis))
+    else:
+        smooth = remedies.with_smooth(post, along.name)
+        choices.append((gain, f"Let the line bend along {along.name}.", smooth, basis))
+    if not sample.is_wide:
+        if log := remedies.logged(post):
+            advice = "The response’s logarithm is nearer to a straight line."
+            choices.append((model.bic - model.bic_of_log, advice, log, basis))
+        for (a, left), (b, right) in combinations(_crossed(sample).items(), 2):
+            products = (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+            term = ":".join(_factor(sample, name) for name in (a, b))
+            choices.append(
+                (
+                    added_columns(model, products).gain,
+                    f"An interaction of {a} with {b} accounts for it best.",
+                    remedies.with_term(Remedy.unchanged(post), term),
+                    products,
+                )
+            )
+    _, advice, remedy, columns = max(choices, key=lambda choice: choice[0])
+    return advice, remedy, model.with_columns(columns)
 
 
-def _spread_ratio(values: Array, errors: Array) -> float:
-    groups = [group for group in groups_along(values) if len(group) > 2]
-    sizes = [np.abs(errors[group]).mean() for group in groups]
-    return float(max(sizes) / max(min(sizes), 1e-6 * max(sizes))) if any(sizes) else 1.0
+def _crossed(sample: Sample) -> dict[str, Array]:
+    """The columns of the clearest predictors, for products."""
+    found = {}
+    for name in sample.predictors[:_MAX_CROSSED]:
+        if not sample.is_text(name):
+            found[name] = _standard(sample.number(name).values)[:, None]
+        elif (count := sample.counts[name]) <= _MAX_CROSSED_LEVELS:
+            found[name] = 1.0 * (sample.category(name).values[:, None] == np.arange(1, count))
+    return found
 
 
-def spread(post: SolvedModel, rows: Residuals) -> Check:
-    """Whether the size of the residuals follows the fitted value, a column or the weights."""
-    variables, n = _variables(post, rows), len(rows)
-    if np.ptp(rows.rows.w) > 0:
-        variables.append(("the weight", rows.rows.w))
-    if not variables:
-        return Check("spread", "not run", "There is no predictor for the spread to follow.")
-    # Ranks on both sides, so that one outlier cannot make a pattern.
-    sizes = special.ndtri(stats.rankdata(np.abs(rows.errors)) / (n + 1))
-    level, significant = np.full((n, 1), n**-0.5), []
-    for name, values in variables:
-        place = stats.rankdata(values) / n - 0.5
-        p_linear, p_quadratic = (
-            _test_added_columns(level, sizes, place[:, None] ** powers).p
-            for powers in ([1], [1, 2])
-        )
-        if min(p_linear / 0.6, p_quadratic / 0.2) < FALSE_ALARM_RATE / len(
-            variables
-        ):  # A trend is the usual fault.
-            significant.append((_spread_ratio(values, rows.errors), (name, values)))
-    if not significant:
-        text = "The residuals are as wide in one place as in another, within chance."
-        return Check("spread", "good", text, variables[0])
-    ratio, along = max(significant, key=lambda test: test[0])
-    times = f"{ratio:.1f}" if ratio < 100 else "over 100"
-    found = f"Along {along[0]}, the residuals are {times} times as wide in one place as in another"
-    if ratio < MIN_SPREAD_RATIO:
-        return Check(
-            "spread", "good", f"{found}: more than chance, but too little to matter.", along
-        )
-    remedy = "other weights" if post.design.weighted else "weights"
-    text = (
-        f"{found}, so intervals are too narrow in some places and too wide in others. Try "
-        f"{remedy}, or a transform of the response such as its logarithm."
-    )
-    return Check("spread", "bad", text, along)
+def _factor(sample: Sample, name: str) -> str:
+    """A category as the formula has it, such as C(g), and a number as it is."""
+    terms = sample.post.design.term_predictors
+    own = (term for term, reads in terms.items() if reads == (name,) and term != name)
+    return next(own, quoted(name)) if sample.is_text(name) else quoted(name)

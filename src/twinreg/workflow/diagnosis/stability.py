@@ -1,18 +1,21 @@
 """Checks of collinearity, and of sensitivity to the prior."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from twinreg.analytic import solve
+from twinreg.analytic.solution import Combinations
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
-from twinreg.formula.design import Design
+from twinreg.problem.priors.blocks import SIGMA
 from twinreg.problem.problem import Problem
-from twinreg.report.findings import signal_to_noise
+from twinreg.workflow.diagnosis import remedies
+from twinreg.workflow.diagnosis.remedies import Remedy
 from twinreg.workflow.diagnosis.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded, width_of
-from twinreg.workflow.fitting.solved import SolvedModel
+from twinreg.workflow.fitting.solved import SolvedModel, signal_to_noise
 
 MAX_INFLATION = 10.0
 MAX_SHIFT = 0.5
@@ -20,22 +23,24 @@ MAX_WIDENING = 1.5
 # A coefficient this many widths of its interval from 0 is known to within a tenth.
 _WELL_DETERMINED = 5.0
 _ROWS_SHOWN = 5
+_LEVELS = (0.025, 0.5, 0.975)
 
 
-def _column_groups(problem: Problem, design: Design) -> tuple[Array, dict[str, list[int]]]:
-    """A root of the columns' Gram matrix, and the columns of each predictor.
+def _column_groups(post: SolvedModel) -> tuple[Array, dict[str, list[int]]]:
+    """A root of the Gram matrix of the columns outside any smooth, and those of each predictor.
 
     x, x² and x·z are correlated by design, so the first two are grouped and the third is left out.
     Columns that add up to an intercept are treated as if there were one.
     """
-    system, centred, redundant = problem.system, problem.stats.system(True), []
-    if not (problem.has_intercept or centred.full_rank):
+    straight, redundant = post.model.columns, []
+    system, centred = (straight.stats.system(x) for x in (straight.intercept, True))
+    if not (straight.intercept or centred.full_rank):
         system, redundant = centred, np.flatnonzero(centred.collinear())[:1].tolist()
-    terms = design.term_predictors
+    terms = {term: post.design.term_predictors[term] for term in straight.terms()}
     alone = {names[0] for names in terms.values() if len(names) == 1}
     groups: dict[str, list[int]] = {}
-    for term, names in terms.items():
-        columns = [j for j in design.term_columns[term] if j not in redundant]
+    for term, own in straight.terms().items():
+        names, columns = terms[term], [j for j in own if j not in redundant]
         if columns and (len(names) == 1 or not alone.intersection(names)):
             groups.setdefault(" with ".join(sorted(names)), []).extend(columns)
     return system.R, groups
@@ -56,25 +61,28 @@ def _log_volume(columns: Array) -> float:
 
 def collinearity(post: SolvedModel) -> Check:
     """How much the other predictors inflate the variance of each one's coefficients."""
-    problem, system = post.problem, post.problem.system
-    if len(problem.coef_names) > problem.stats.n:
+    problem, straight = post.problem, post.model.columns
+    if (count := len(straight.names) + straight.intercept) > problem.stats.n:
         text = (
-            f"{counted(problem.stats.n, 'row')} cannot separate {len(problem.coef_names):,} "
+            f"{counted(problem.stats.n, 'row')} cannot separate {count:,} "
             "coefficients, so each one rests on the prior. Predictions for rows like these can "
             "still be good: see the leave-one-out check."
         )
         return Check("collinearity", "bad", text)
-    if not system.full_rank:
-        names = joined([problem.names[j] for j in np.flatnonzero(system.collinear())])
+    if not (system := straight.stats.system(straight.intercept)).full_rank:
+        collinear = np.flatnonzero(system.collinear())
+        names = joined([straight.names[j] for j in collinear])
+        term = next((x for x, own in straight.terms().items() if collinear[-1] in own), "")
         text = (
             f"The data say nothing of {names} separately: each is constant or an exact combination "
             "of other columns, so its interval comes from the prior. Drop a column."
         )
-        return Check("collinearity", "bad", text)
-    root, groups = _column_groups(problem, post.design)
+        return Check("collinearity", "bad", text, remedy=remedies.without_terms(post, [term]))
+    root, groups = _column_groups(post)
     if len(groups) < 2:
         return Check("collinearity", "good", "There are no separate predictors to be confused.")
     inflation, strength = _inflation(root, groups), signal_to_noise(post)
+    strength = strength[~post.is_basis[problem.has_intercept :]]
     order = sorted(inflation, key=lambda name: -inflation[name])
     table = [["predictor", "variance inflation"]]
     table += [[name, f"{inflation[name]:,.1f}"] for name in order[:_ROWS_SHOWN]]
@@ -88,9 +96,14 @@ def collinearity(post: SolvedModel) -> Check:
     text = (
         f"The other predictors nearly determine {joined(high)}, so the data alone give intervals "
         f"up to {times}. The intervals allow for this and predictions are unharmed, but an "
-        "unclear coefficient here does not show that its predictor is unimportant."
+        "unclear coefficient here does not show that its predictor is unimportant. If the others "
+        "need no adjustment for it, drop the least clear."
     )
-    return Check("collinearity", "bad", text, table=table)
+    weakest = min(high, key=lambda name: strength[groups[name]].max())
+    terms = [term for term, reads in post.design.term_predictors.items() if weakest in reads]
+    return Check(
+        "collinearity", "bad", text, table=table, remedy=remedies.without_terms(post, terms)
+    )
 
 
 def _widened(problem: Problem, factor: float) -> Problem:
@@ -99,23 +112,54 @@ def _widened(problem: Problem, factor: float) -> Problem:
     )
 
 
+def _quantiles_under(post: SolvedModel, factor: float) -> Array | None:
+    """Of the coefficients, with their prior this much wider. None if it has no scale to change.
+
+    A multilevel fit is not solved again. Given its median hyperparameters β is N(m, S), and adding
+    D to the prior's precision makes that N(m − S′D(m − μ), S′), with S′ = (I + SD)⁻¹S.
+    """
+    problem = post.problem
+    if not problem.multilevel:
+        if problem.flat.all():
+            return None
+        return solve(_widened(problem, factor), post.seed).coefficients.quantiles(_LEVELS)
+    learned, scales = {*problem.unknown_scales} - {SIGMA}, post.solution.median_scales
+    identity = np.eye(len(problem.flat))
+    D, to_prior = 0 * identity, problem.to_origin(identity)
+    for block in problem.proper_blocks:
+        if not (learned & {*block.scale_names} or post.is_basis[block.columns].any()):
+            strength = block.strength(scales) / scales[SIGMA] ** 2 * (factor**-2 - 1)
+            D[np.ix_(block.columns, block.columns)] = (
+                np.diag(strength) if strength.ndim == 1 else strength
+            )
+    if not D.any():
+        return None
+    m, S = (x[0, 0] for x in post.multilevel.at_medians.moments(Combinations(identity), len(D)))
+    sd = np.sqrt(np.diag(S))  # The system is solved in these units, to keep it well scaled.
+    S, scaled = S / np.outer(sd, sd), sd[:, None] * to_prior
+    after = np.linalg.solve(identity + S @ scaled @ D @ scaled.T, S)
+    shift = -sd * (after @ scaled @ D @ (problem.to_origin(m) - problem.prior_mean))
+    now = post.solution.coefficients.quantiles(_LEVELS)
+    return now[1] + shift + (now - now[1]) * np.sqrt(np.diag(after))
+
+
 def sensitivity(post: SolvedModel) -> Check:
-    """Solve again with the coefficients' prior half and twice as wide."""
-    if post.problem.flat.all():
-        return Check("sensitivity", "good", "The coefficients’ prior is flat, so it has no scale.")
-    half, double = (solve(_widened(post.problem, factor), post.seed) for factor in (0.5, 2.0))
-    low, median, high = np.stack(
-        [s.coefficients.quantiles([0.025, 0.5, 0.975]) for s in (half, post.solution, double)], 1
-    )
+    """The fit with the coefficients' prior half and twice as wide."""
+    half, double = (_quantiles_under(post, factor) for factor in (0.5, 2.0))
+    if half is None or double is None:
+        text = "The coefficients’ prior is flat or learns its scale, so it has none to change."
+        return Check("sensitivity", "good", text)
+    now, shown = post.solution.coefficients.quantiles(_LEVELS), ~post.is_basis
+    low, median, high = np.stack([half, now, double], 1)[..., shown]
     widths = np.asarray(width_of(low, high))
     shift = np.abs(median - median[1]).max(axis=0) / widths[1]
     widening = np.exp(np.abs(np.log(widths / widths[1])).max(axis=0))
     severity = np.maximum(shift / MAX_SHIFT, np.log(widening) / np.log(MAX_WIDENING))
-    order, names = np.argsort(-severity, kind="stable"), post.problem.coef_names
+    order, names = np.argsort(-severity, kind="stable"), [*compress(post.problem.coef_names, shown)]
     table = [["median", "half as wide", "as fitted", "twice as wide"]]
     for j in order[:_ROWS_SHOWN]:
         table.append([names[j], *(rounded(value, widths[1, j]) for value in median[:, j])])
-    learned = not post.problem.scale.known
+    learned = not (post.problem.scale.known or post.problem.multilevel)
     found = (
         f"Making the {'prior on the scale τ' if learned else 'prior'} half or twice as wide moves "
         f"a coefficient by at most {max(shift.max(), 0.01):.2f} sd, and changes an interval’s "
@@ -124,4 +168,9 @@ def sensitivity(post: SolvedModel) -> Check:
     if not (moved := [names[j] for j in order if severity[j] > 1]):
         return Check("sensitivity", "good", found, table=table)
     text = f"{found} What is said of {joined(moved)} depends on the prior, which needs a reason."
-    return Check("sensitivity", "bad", text, table=table)
+    problem, remedy = post.problem, None
+    if problem.residual_df > 2 and problem.system.full_rank:
+        text += " Compare with what the data say alone."
+        remedy = Remedy.unchanged(post).with_options(prior="tr.Flat()")
+        remedy = remedy.with_options(intercept=None) if problem.has_intercept else remedy
+    return Check("sensitivity", "bad", text, table=table, remedy=remedy)

@@ -24,11 +24,16 @@ MAX_NUMERIC_LEVELS = 20
 
 @dataclass(eq=False)
 class Population:
-    """The fitted rows, or else the complete rows of `data`, which needs no response."""
+    """The fitted rows, or else the complete rows of `data`, which needs no response.
+
+    Attributes:
+        sample: the predictors of some of the fitted rows, which then stand for all of them.
+    """
 
     fit: SolvedModel
     data: Any
     read_options: dict[str, Any]
+    sample: pd.DataFrame | None = None
     _warned: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -39,7 +44,7 @@ class Population:
     @property
     def fit_has_rows(self) -> bool:
         source = self.fit.model.data
-        return source is not None and source.repeatable
+        return self.sample is not None or (source is not None and source.repeatable)
 
     def frames(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """At least these predictors, a chunk at a time."""
@@ -127,6 +132,8 @@ class Population:
         return variance > 0 and math.isclose(variance, (mean - low) * (high - mean), rel_tol=1e-9)
 
     def _fitted_frames(self) -> Iterator[pd.DataFrame]:
+        if self.sample is not None:
+            return iter([self.sample])
         return iter(self._in_memory) if self._fitted.in_memory else self._fitted.predictor_frames()
 
     @cached_property

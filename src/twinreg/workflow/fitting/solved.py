@@ -14,6 +14,7 @@ from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.solution import Draws, LeftOut, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
+from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
@@ -121,6 +122,15 @@ def summary_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
         index=pd.Index(fit.problem.coef_names, name="coef"),
         columns=SUMMARY_COLUMNS,
     )
+
+
+def signal_to_noise(fit: SolvedModel) -> Array:
+    """|median| / width of the 95% interval for each slope; in an exact fit, |slope| × column sd."""
+    first = fit.design.intercept
+    low, median, high = fit.solution.coefficients.quantiles([0.025, 0.5, 0.975])[:, first:]
+    if fit.problem.noise_free:
+        return np.abs(median) * fit.problem.stats.spreads(first)
+    return np.abs(median) / (high - low)
 
 
 def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
