@@ -132,7 +132,7 @@ def _density(post: SolvedModel, name: str, at_means: bool = False) -> tuple[Arra
     """One coefficient's density, as the slope of its distribution function."""
     if post.problem.noise_free:
         raise InputError("The fit is exact, so its posterior is a point, with no density to draw.")
-    scores = np.linspace(-3.3, 3.3, 265)
+    scores = np.linspace(-3.3, 3.3, 67 if post.problem.multilevel else 265)  # Those cost far more.
     selector = np.eye(1, len(post.problem.coef_names), _position(post, name))
     if at_means:
         selector[0, 1:] = post.problem.origin

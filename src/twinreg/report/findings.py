@@ -153,7 +153,9 @@ def _interaction(lines: Lines, name: str, partner: str, comparisons: list[Compar
             f"{x} where {partner} is {shown_value(v)}" for x, v in zip(amounts, values, strict=True)
         ]
         opening = (
-            "It is" if len(comparisons) == 1 else f"For {comparison.subject.removeprefix('having ')}, the difference is"
+            "It is"
+            if len(comparisons) == 1
+            else f"For {comparison.subject.removeprefix('having ')}, the difference is"
         )
         found.append(f"{opening} {joined(parts, _MAX_TESTED)}.")
     return found

@@ -49,7 +49,13 @@ def shape_of(post: SolvedModel, values: list[Any], x: Array, changes: Array) -> 
     while 2 < len(turns) <= _MAX_PRUNED and (found := clarity(turns)).min() < 1:
         k = int(found.argmin())
         # An unclear leg at an end is cut off, and one between two others joins them.
-        turns = turns[1:] if k == 0 else turns[:-1] if k == len(found) - 1 else turns[:k] + turns[k + 2 :]
+        turns = (
+            turns[1:]
+            if k == 0
+            else turns[:-1]
+            if k == len(found) - 1
+            else turns[:k] + turns[k + 2 :]
+        )
     rises = bool(heights[turns[1]] > heights[turns[0]])
     if len(turns) == 2:
         return Shape([], rises if clarity(turns)[0] >= 1 else None)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from twinreg.common.errors import InputError
 from twinreg.tables.chunk import Chunk
+from twinreg.tables.columns import is_numpy_number
 from twinreg.tables.labels import commonest_spellings
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader
@@ -63,6 +64,9 @@ def read_rows(
         frame = pd.concat(frames) if frames else pd.DataFrame()
         rows = InMemory(Chunk(frame)).described_as(source)
         for name in frame:
+            if is_numpy_number(frame[name].dtype) and not options.na_values:
+                columns[name] = frame[name].astype(float)
+                continue
             with suppress(InputError):
                 reading = Reader(rows, {name: None}, options).reading
                 typed = Selection([name]).read(reading, rows.chunk)

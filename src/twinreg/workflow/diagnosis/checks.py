@@ -96,11 +96,12 @@ def _rivals(sample: Sample) -> tuple[list[Check], WorkingModel]:
 
 
 def _with_causes(checks: list[Check]) -> list[Check]:
-    """Predictions go wrong under any earlier fault, so its remedy is the one to try first."""
+    """Any earlier fault spoils predictions and makes outliers, so its remedy is the one to try."""
     found: list[Check] = []
     for check in checks:
         causes = [x for x in found if x.remedy and not (check.remedy and x.key == "influence")]
-        if check.verdict == "bad" and check.key in _SYMPTOMS and causes:
+        outlying = check.key == "influence" and check.remedy and check.remedy.likelihood
+        if check.verdict == "bad" and (check.key in _SYMPTOMS or outlying) and causes:
             text = f"{check.text} This may follow from “{causes[0].title}”, so mend that first."
             check = replace(check, text=text, remedy=causes[0].remedy)
         found.append(check)

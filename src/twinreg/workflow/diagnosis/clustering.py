@@ -67,8 +67,10 @@ def _is_measurement(sample: Sample, name: str) -> bool:
 
 def _restates(codes: np.ndarray, y: Array) -> bool:
     """Whether the levels are the response's values, or adjoining ranges of it."""
-    ends = pd.Series(y).groupby(codes).agg(["min", "max"]).sort_values("min").to_numpy()
-    gaps, widths = ends[1:, 0] - ends[:-1, 1], np.diff(ends).ravel()
+    order = np.lexsort([y, codes])
+    starts = np.flatnonzero(np.diff(codes[order], prepend=-2))
+    low, high = y[order][starts], y[order][np.roll(starts, -1) - 1]
+    gaps, widths = np.sort(low)[1:] - high[np.argsort(low)][:-1], high - low
     return not widths.any() or bool((gaps >= 0).all() and np.median(gaps) < widths.mean() / 2)
 
 

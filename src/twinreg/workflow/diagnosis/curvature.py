@@ -15,6 +15,8 @@ from twinreg.workflow.diagnosis.working_model import WorkingModel
 
 # A curve matters from this share of the residual variance, where its sd is a fifth of σ.
 MIN_CURVE = 0.04
+# An interaction must be larger, since the average effects are nearly right without it.
+MIN_INTERACTION = 0.1
 _MAX_CROSSED, _MAX_CROSSED_LEVELS = 5, 6
 
 
@@ -67,59 +69,80 @@ def _curve_bases(values: Array) -> list[Array]:
     return bases
 
 
+class _Term(NamedTuple):
+    """Columns that the model lacks: a curve along one variable, or the products of a `pair`."""
+
+    test: AddedColumns
+    columns: Array
+    along: Along
+    pair: tuple[str, str] | None = None
+
+
 def shape(sample: Sample, model: WorkingModel) -> Check:
-    """An F test of a curve in the fitted value, and in each predictor."""
-    if not (variables := sample.continuous[: 1 if sample.is_wide else None]):
+    """F tests of a curve in the fitted value and in each predictor, and of interactions."""
+    variables = sample.continuous[: 1 if sample.is_wide else None]
+    terms = [
+        _Term(added_columns(model, x), x, v) for v in variables for x in _curve_bases(v.values)
+    ]
+    for (a, left), (b, right) in combinations(_crossed(sample).items(), 2):
+        products = (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+        if (test := added_columns(model, products)).p < 1:
+            terms.append(_Term(test, products, sample.fitted, (a, b)))
+    if not terms:
         return Check("shape", "not run", "No predictor takes enough values to show a curve.")
-    tests = [(added_columns(model, x), v, x) for v in variables for x in _curve_bases(v.values)]
     # Uneven spread can pass for a curve in the F test, but not in the robust one.
-    found = [t for t in tests if t[0].p < FALSE_ALARM_RATE / len(tests) and t[0].p_robust < 0.05]
+    found = [
+        x for x in terms if x.test.p < FALSE_ALARM_RATE / len(terms) and x.test.p_robust < 0.05
+    ]
     if not found:
-        return Check("shape", "good", "The residuals show no curve beyond chance.", variables[0])
-    large = [t for t in found if t[0].share >= MIN_CURVE]
-    # A curve along one of the user's columns comes first, since it has a remedy.
-    best, along, basis = max(large or found, key=lambda t: (t[1].name != FITTED, t[0].gain))
-    text = f"A curve along {along.name} would explain {best.share:.0%} of the residual variance"
+        text = "The residuals show no curve or interaction beyond chance."
+        return Check("shape", "good", text, terms[0].along)
+    large = [x for x in found if x.test.share >= (MIN_INTERACTION if x.pair else MIN_CURVE)]
+    # A term in the user's own columns comes first, since it has a remedy.
+    best = max(large or found, key=lambda x: (bool(x.pair) or x.along.name != FITTED, x.test.gain))
+    what = (
+        f"An interaction of {' with '.join(best.pair)}"
+        if best.pair
+        else f"A curve along {best.along.name}"
+    )
+    text = f"{what} would explain {best.test.share:.0%} of the residual variance"
     if not large:
-        return Check("shape", "good", f"{text}: {SLIGHT}", along)
+        return Check("shape", "good", f"{text}: {SLIGHT}", best.along)
     text += ", so the line is too high in some places and too low in others."
-    advice, remedy, mended = _best_remedy(sample, model, along, best.gain, basis)
-    return Check("shape", "bad", f"{text} {advice}", along, remedy=remedy, mended=mended)
+    advice, remedy = _remedy(sample, model, best, terms)
+    mended = model.with_columns(best.columns)
+    return Check("shape", "bad", text + advice, best.along, remedy=remedy, mended=mended)
 
 
-def _best_remedy(
-    sample: Sample, model: WorkingModel, along: Along, gain: float, basis: Array
-) -> tuple[str, Remedy | None, WorkingModel]:
-    """A smooth, an interaction or a log of the response: whichever lowers BIC most."""
-    post, choices = sample.post, list[tuple[float, str, Remedy | None, Array]]()
-    if along.name == FITTED:
-        choices.append((0.0, "Try a transform of the response, or further terms.", None, basis))
-    else:
-        smooth = remedies.with_smooth(post, along.name)
-        choices.append((gain, f"Let the line bend along {along.name}.", smooth, basis))
-    if not sample.is_wide:
-        if log := remedies.logged(post):
-            advice = "The response’s logarithm is nearer to a straight line."
-            choices.append((model.bic - model.bic_of_log, advice, log, basis))
-        for (a, left), (b, right) in combinations(_crossed(sample).items(), 2):
-            products = (left[:, :, None] * right[:, None]).reshape(len(left), -1)
-            term = ":".join(_factor(sample, name) for name in (a, b))
-            choices.append(
-                (
-                    added_columns(model, products).gain,
-                    f"An interaction of {a} with {b} accounts for it best.",
-                    remedies.with_term(Remedy.unchanged(post), term),
-                    products,
-                )
-            )
-    _, advice, remedy, columns = max(choices, key=lambda choice: choice[0])
-    return advice, remedy, model.with_columns(columns)
+def _remedy(
+    sample: Sample, model: WorkingModel, found: _Term, terms: list[_Term]
+) -> tuple[str, Remedy | None]:
+    """That term, another interaction, or a log of the response: whichever lowers BIC most."""
+    post, named = (
+        sample.post,
+        [x for x in terms if x.pair or (x is found and x.along.name != FITTED)],
+    )
+    best = max(named, key=lambda x: x.test.gain, default=None)
+    gain = max(0.0, best.test.gain if best else 0.0)
+    if (
+        not sample.is_wide
+        and (log := remedies.logged(post))
+        and model.bic - model.bic_of_log > gain
+    ):
+        return " The response’s logarithm is nearer to a straight line.", log
+    if best is None or not (gain or best is found):
+        return " Try a transform of the response, or further terms.", None
+    if best.pair is None:
+        return "", remedies.with_smooth(post, best.along.name)
+    term = ":".join(_factor(sample, name) for name in best.pair)
+    advice = f" An interaction of {' with '.join(best.pair)} accounts for it." * (best is not found)
+    return advice, remedies.with_term(Remedy.unchanged(post), term)
 
 
 def _crossed(sample: Sample) -> dict[str, Array]:
     """The columns of the clearest predictors, for products."""
     found = {}
-    for name in sample.predictors[:_MAX_CROSSED]:
+    for name in sample.predictors[: 0 if sample.is_wide else _MAX_CROSSED]:
         if not sample.is_text(name):
             found[name] = _standard(sample.number(name).values)[:, None]
         elif (count := sample.counts[name]) <= _MAX_CROSSED_LEVELS:
@@ -131,4 +154,5 @@ def _factor(sample: Sample, name: str) -> str:
     """A category as the formula has it, such as C(g), and a number as it is."""
     terms = sample.post.design.term_predictors
     own = (term for term, reads in terms.items() if reads == (name,) and term != name)
-    return next(own, quoted(name)) if sample.is_text(name) else quoted(name)
+    is_bare = name in terms or not sample.is_text(name)
+    return quoted(name) if is_bare else next(own, quoted(name))

@@ -17,7 +17,7 @@ from twinreg.workflow.draws.simulation import regression_line, replicate
 from twinreg.workflow.fitting.solved import SolvedModel
 
 REPLICATES = 1000
-_BATCH, _MAX_CELLS = 50, 1_000_000
+_BATCH_CELLS, _MAX_CELLS = 50_000, 1_000_000
 # Each test statistic, and how far from its replicated values it must be to matter.
 _TEST_STATISTICS = {
     "residual sd, in units of σ": 0.15,
@@ -54,7 +54,8 @@ def _test_statistics(errors: Array, y: Array, noise: Array, rows: Rows) -> Array
 def _from_draws(post: SolvedModel, rows: Rows) -> tuple[Array, Array]:
     """The statistics of the data and of replicates, each with residuals from its own draw of β."""
     count = max(200, min(REPLICATES, _MAX_CELLS // len(rows)))
-    draws = post.solution.draw(count // _BATCH, _BATCH, post.seed)
+    batch = int(np.clip(_BATCH_CELLS // len(rows), 50, count))
+    draws = post.solution.draw(-(-count // batch), batch, post.seed)
     rng, parts = np.random.default_rng([post.seed, 1]), []
     for beta, sigma in zip(draws.beta, draws.sigma, strict=True):
         line, noise = regression_line(post.problem, beta, rows), sigma[:, None] / np.sqrt(rows.w)

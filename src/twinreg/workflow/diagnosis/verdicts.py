@@ -52,7 +52,7 @@ class Check:
 # In the order in which to mend them, since an earlier fault can cause a later one.
 TITLES = {
     "response": "The kind of response",
-    "shape": "Residuals: curvature",
+    "shape": "Residuals: curvature and interactions",
     "clustering": "Residuals: clustering",
     "autocorrelation": "Residuals: autocorrelation",
     "spread": "Residuals: even spread",
