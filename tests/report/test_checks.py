@@ -9,7 +9,7 @@ from scipy import stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import twinreg as tr
-from twinreg.report import residuals, stability
+from twinreg.workflow.diagnosis import residuals, stability
 from twinreg.workflow.diagnosis.checks import run_checks
 
 NOISES = {
@@ -112,7 +112,7 @@ def test_one_row_that_sets_a_slope_is_named(n):
     X[77, 0] = 2000
     frame = pd.DataFrame(X, [f"r{i}" for i in range(n)], ["a", "b", "c"]).assign(y=y)
     check = checked("y ~ a + b + c", frame)["influence"]
-    assert check.verdict == "bad" and "row r77" in check.text and check.table[1][0] == "r77"
+    assert check.verdict == "bad" and "Row r77" in check.text and check.table[1][0] == "r77"
 
 
 @pytest.mark.parametrize("prior", [tr.Flat(), None])

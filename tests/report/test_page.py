@@ -72,7 +72,7 @@ def test_the_penguins_read_on_a_phone_and_in_print(opened):
     for words in ("333", "11 incomplete", "species = Adelie", "Jeffreys", "Ridge"):
         assert words in page.inner_text("#model")
     assert re.search(rf"Seed\s+7\s.*numpy {np.__version__}", page.inner_text("#computation"), re.S)
-    assert list(verdicts(page).values()) == ["good"] * 7
+    assert list(verdicts(page).values()) == ["good"] * 9
     assert [page.locator(f"#{part} img").count() for part in ("priors", "effects")] == [4, 3]
     unscrolled = (
         "[...document.querySelectorAll('.numbers')].every(t => t.scrollWidth <= t.clientWidth)"
@@ -93,7 +93,7 @@ def test_the_penguins_read_on_a_phone_and_in_print(opened):
         ("y ~ x + z", 150, {"prior": tr.Laplace(0.5), "sigma": 1}, "RSS + 4·‖β‖₁"),
         ("y ~ x + z", 40, {"prior": tr.Laplace.learned()}, "Monte Carlo error"),
         ("y ~ x", 150, {"weights": "z"}, "median weight"),
-        ("y ~ poly(x, 2) * g", 150, {"intercept": tr.Normal(0, 9)}, "Where g is b"),
+        ("y ~ poly(x, 2) * g", 150, {"intercept": tr.Normal(0, 9)}, "does not clearly depend on g"),
         ("y ~ 1", 150, {}, "The mean of y is"),
         ("y ~ x + I(2 * x)", 150, {}, "exactly collinear"),
         ("I(2 * x) ~ x + z", 150, {}, "x\t2\nz\t0\n"),
@@ -109,6 +109,32 @@ def test_a_bad_verdict_is_announced_before_the_findings(opened, table):
     page = opened(tr.Regression(X, y).solve())
     assert verdicts(page)["shape"] == "bad"
     assert page.locator("#findings > .banner.bad a[href='#shape']").is_visible()
+    assert "s(x0)" in page.inner_text("#findings .remedy")
+
+
+def test_groups_a_smooth_and_noise_have_sentences_and_pictures_and_no_basis_column(opened, table):
+    table = table.assign(t=range(150), site=np.arange(150) % 6, arm=table.g == "b")
+    post = tr.Regression("y ~ s(x, k=6) + arm + z + (1 | site)", table, noise=tr.AR1("t")).solve()
+    page = opened(post, title="<b>A trial</b>", randomised="arm")
+    said = page.inner_text("#findings")
+    assert page.inner_text("h1") == "<b>A trial</b>" and "s(x, k=6) + arm" in page.inner_text(
+        "#model"
+    )
+    assert "raises y by" in page.inner_text("#findings li >> nth=0") and said.count("raises") == 1
+    for name, words in (("rho", "has a correlation of"), ("sd(Intercept | site)", "deviation of")):
+        value = re.search(rf"{words} (\S+) ", said)[1].replace("−", "-")
+        assert float(value) == pytest.approx(post.hyperparameters()["median"][name], abs=0.006)
+    assert page.locator("#structure img").count() == 2
+    assert not re.search(r"k=6\)\[", page.content() + "".join(pictures(page)))
+    assert "bad" not in verdicts(page).values()
+
+
+def test_each_level_has_its_sigma_and_sampling_is_named(opened, table):
+    table = table.assign(site=np.arange(150) % 6)
+    post = tr.Regression("y ~ z + (1 | site)", table, noise=tr.SigmaBy("g")).solve()
+    page = opened(post)
+    assert "where g is c" in page.inner_text("#findings")
+    assert re.search("Importance sampling.*Monte Carlo error", page.inner_text("#computation"))
 
 
 def test_hundreds_of_coefficients_stay_short_and_name_no_path(opened, reference):

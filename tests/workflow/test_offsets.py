@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import twinreg as tr
-from twinreg.report import findings, residuals
-from twinreg.workflow.data.predictors import Predictors
+from twinreg.report import findings
+from twinreg.report.comparisons import Lines
+from twinreg.workflow.diagnosis import residuals
 
 FORMULA = "y ~ x + offset(3 * log(n)) + g"
 
@@ -106,7 +107,7 @@ def test_a_column_in_both_a_term_and_an_offset_has_its_whole_effect(table):
     post = tr.Regression("y ~ x + offset(100 * x)", table, prior=tr.Flat()).solve()
     peer = smf.ols("y ~ x", table).fit()
     assert_allclose(post.effect("x").summary()[["lower", "upper"]], peer.conf_int()[1:])
-    (sentence,) = findings.about(post, Predictors.of(post.dataset()), "x")
+    (sentence,) = findings.about(Lines.of(post, post.dataset()), "x")
     assert f"higher by {peer.params['x']:.2f}" in sentence
 
 

@@ -135,7 +135,7 @@ def along_number(lines: Lines, name: str) -> tuple[list[Comparison], Shape | Non
     if len(values) < 2:  # Constant in these rows, as a rare flag can be.
         if not isinstance(values[0], float):
             return [], None
-        values = [values[0] + step for step in (0, 0.5, 1)]
+        values = [values[0] + step for step in (0, 1, 2)]
     if predictors.partners(name):
         places = np.linspace(0, len(values) - 1, _MAX_AVERAGED_GRID).round().astype(int)
         values = [values[k] for k in np.unique(places)]

@@ -25,7 +25,12 @@ _RIVALS: dict[str, Callable[[Sample, WorkingModel], Check]] = {
     "clustering": clustering,
     "autocorrelation": autocorrelation,
 }
-_FAULTS = {"shape": "curvature", "clustering": "clustering", "autocorrelation": "autocorrelation"}
+_FAULTS = {
+    "shape": "curvature",
+    "clustering": "clustering",
+    "autocorrelation": "autocorrelation",
+    "influence": "influential rows",
+}
 _OF_NORMALITY = ("spread", "influence", "predictive", "calibration")
 _SYMPTOMS = ("predictive", "calibration")
 
@@ -59,27 +64,32 @@ def run_checks(
 
 
 def _of_rows(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> list[Check | None]:
-    checks, mended = _rivals(sample)
     response = likelihood.response(sample.post, sample.residuals)
+    checks = {key: check(sample, sample.model) for key, check in _RIVALS.items()}
     if likelihood.is_binary(sample.residuals):
         reason = "A binary response cannot have Normal residuals, so this would only say so again."
-        return [response, *checks, *(Check(key, "not run", reason) for key in _OF_NORMALITY)]
+        skipped = (Check(key, "not run", reason) for key in _OF_NORMALITY)
+        return [response, *_disentangled(sample, checks)[0], *skipped]
+    found, mended = _disentangled(
+        sample, checks | {"influence": influence(sample, diagnostics, data)}
+    )
     return [
         response,
-        *checks,
+        *found,
         spread(sample, mended),
-        influence(sample, diagnostics, data),
         predictive.predictive(sample, diagnostics.sample.rows),
         predictive.calibration(diagnostics.sample),
     ]
 
 
-def _rivals(sample: Sample) -> tuple[list[Check], WorkingModel]:
-    """Allow for the fault whose remedy has the lowest BIC, and look for the other faults again."""
-    model = sample.model
-    checks = {key: check(sample, model) for key, check in _RIVALS.items()}
+def _disentangled(sample: Sample, checks: dict[str, Check]) -> tuple[list[Check], WorkingModel]:
+    """Allow for one fault, and look for its rivals again.
+
+    Rows that stand apart go first, and then the fault whose remedy has the lowest BIC.
+    """
+    model, checks = sample.model, dict(checks)
     while suspected := {key: x.mended for key, x in checks.items() if x.mended}:
-        key = min(suspected, key=lambda key: suspected[key].bic)
+        key = min(suspected, key=lambda key: (key in _RIVALS, suspected[key].bic))
         model, cause = suspected.pop(key), checks[key]
         checks[key] = replace(cause, mended=None)
         for other in suspected:

@@ -12,7 +12,7 @@ from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier
 from twinreg.workflow.diagnosis.robust import robust_fit
 from twinreg.workflow.diagnosis.sample import Sample
 from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, Check, joined
-from twinreg.workflow.display.rounding import counted, rounded, width_of
+from twinreg.workflow.display.rounding import counted, rounded
 from twinreg.workflow.fitting.solved import SolvedModel
 
 MIN_OUTLIER_SHARE = 0.02
@@ -21,6 +21,8 @@ MIN_PULL = 1.0
 # A row that pulls is suspect if it is this far out by itself, and an outlier from the robust fit.
 _SUSPECT_Z = 2.8
 _MAX_DROPPED = 30
+# Masked rows with this `separation` are a group of their own, and not the end of a curve.
+_APART = 1.5
 
 
 class _Pull(NamedTuple):
@@ -50,7 +52,7 @@ class _Slopes:
         low, self.medians, high = post.solution.coefficients.quantiles([0.025, 0.5, 0.975])[
             :, first:
         ]
-        self.names, self.sds = post.problem.names, np.asarray(width_of(low, high))
+        self.names, self.sds = post.problem.names, (high - low) / (2 * 1.96)
         ratios = self.sds / np.maximum(sds * post.solution.sigma.median(), 1e-300)
         self.damping = np.minimum(ratios, 1.0) ** 2 * ~post.is_basis[first:]
 
@@ -98,7 +100,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
 
     faults, notes = _outliers(diagnostics)
     heavy_tails, strong = bool(faults), distances > limit
-    dropped = [*positions[strong]]
+    dropped, mended = [*positions[strong]], None
     if (found := _shifts(sample, rows)) is not None:
         shifts, slopes = found
         robust, sizes = robust_fit(sample.model), slopes.sizes(shifts).max(axis=1)
@@ -117,6 +119,9 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
             pull = slopes.pull(masked.shift[post.problem.has_intercept :] * len(sample) / n)
             if pull.size >= MIN_PULL:
                 dropped += [*examined[masked.rows]]
+                if masked.separation >= _APART and len(masked.rows) <= _MAX_DROPPED:
+                    indicators = np.arange(len(sample))[:, None] == masked.rows
+                    mended = sample.model.with_columns(1.0 * indicators)
                 faults.append(
                     f"{named(examined[masked.rows], 'Rows')} lie off the line of the others "
                     f"together, so that each hides the rest. They move {pull.words}."
@@ -140,7 +145,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
     ):
         remedy, advice = remedies.without_rows(post, dropped), "the fit without them"
     text = " ".join([*faults, f"Look for errors in such rows, and compare with {advice}."])
-    return Check("influence", "bad", text, table=table, remedy=remedy)
+    return Check("influence", "bad", text, table=table, remedy=remedy, mended=mended)
 
 
 def _outliers(diagnostics: Diagnostics) -> tuple[list[str], list[str]]:

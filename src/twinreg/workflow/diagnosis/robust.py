@@ -20,11 +20,13 @@ class MaskedRows(NamedTuple):
     Attributes:
         p: the chance of such a set, allowing for all the sets that could have been chosen.
         shift: the estimates of β with them, less those without them.
+        separation: their least robust residual, over the largest of any other row.
     """
 
     rows: np.ndarray
     p: float
     shift: Array
+    separation: float = 0.0
 
 
 class RobustFit(NamedTuple):
@@ -63,11 +65,12 @@ def robust_fit(model: WorkingModel) -> RobustFit | None:
         sizes = np.append(sizes, 2 + gaps[1:].argmax())
     orders = suspects, suspects[np.argsort(far[suspects], kind="stable")]
     sets = [_masked(model, x[:k], far) for x in orders for k in sizes if k <= len(suspects)]
-
-    def separation(found: MaskedRows) -> float:
-        return float(np.abs(errors[found.rows]).min() / np.abs(np.delete(errors, found.rows)).max())
-
-    masked = max((x for x in sets if x.p < FALSE_ALARM_RATE), key=separation, default=None)
+    found = [
+        x._replace(separation=abs(errors[x.rows]).min() / abs(np.delete(errors, x.rows)).max())
+        for x in sets
+        if x.p < FALSE_ALARM_RATE
+    ]
+    masked = max(found, key=lambda x: x.separation, default=None)
     return RobustFit(2 * special.stdtr(df, -np.abs(t)), masked)
 
 
