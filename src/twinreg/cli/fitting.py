@@ -54,7 +54,6 @@ def fit(
     """
     from twinreg.regression import Regression
     from twinreg.workflow.diagnosis.checks import verdict_table
-    from twinreg.workflow.twin_check.agreement import require_checkable
 
     equal_tails(prob)
     outputs = [destination(path, [file]) for path in (report, save) if path is not None]
@@ -65,6 +64,8 @@ def fit(
         raise InputError("--title, --focus and --randomised are for the report. Add --report FILE.")
     regression = Regression(formula, file, **priors.keywords(), **reading.keywords())
     if check:
+        from twinreg.workflow.twin_check.agreement import require_checkable  # It imports ArviZ.
+
         require_checkable(regression.problem)
     post = regression.solve(seed)
     if save is not None:

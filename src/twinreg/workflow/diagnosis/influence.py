@@ -11,7 +11,7 @@ from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier_limit
 from twinreg.workflow.diagnosis.robust import robust_fit
 from twinreg.workflow.diagnosis.sample import Sample
-from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, Check, joined
+from twinreg.workflow.diagnosis.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -19,7 +19,7 @@ MIN_OUTLIER_SHARE = 0.02
 # In posterior sds.
 MIN_PULL = 1.0
 # A row that pulls is suspect if it is this far out by itself, and an outlier from the robust fit.
-_SUSPECT_Z = 2.8
+_SUSPECT_Z, _ROBUST_LEVEL = 2.8, 0.003
 _MAX_DROPPED = 30
 # Masked rows with this `separation` are a group of their own, and not the end of a curve.
 _APART = 1.5
@@ -106,7 +106,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         robust, sizes = robust_fit(sample.model), slopes.sizes(shifts).max(axis=1)
         suspect = diagnostics.is_outlier.copy()
         if robust:
-            far = examined[robust.p < FALSE_ALARM_RATE / len(examined)]
+            far = examined[robust.p < _ROBUST_LEVEL / len(examined)]
             suspect |= np.isin(positions, far) & (np.abs(rows.z) > _SUSPECT_Z)
         strong |= suspect & (sizes >= MIN_PULL)
         dropped, i = [*positions[strong]], int(np.argmax(sizes * (strong if strong.any() else 1)))

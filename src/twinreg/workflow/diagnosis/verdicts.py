@@ -8,7 +8,7 @@ from twinreg.workflow.diagnosis.remedies import Remedy
 from twinreg.workflow.diagnosis.working_model import WorkingModel
 
 # The largest probability that a check fails on data that follow the model.
-FALSE_ALARM_RATE = 0.003
+FALSE_ALARM_RATE = 0.002
 # A fault matters if it makes a coefficient's sd wrong by this factor.
 MIN_SD_ERROR = 1.15
 SLIGHT = "more than chance, but too little to matter."
