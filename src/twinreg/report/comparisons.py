@@ -109,7 +109,7 @@ class Lines:
 
 
 def partner_values(predictors: Predictors, partner: str) -> list[Any]:
-    """The few levels or the quartiles of a predictor that another interacts with, or else nothing."""
+    """The few levels or the quartiles of a predictor in an interaction, or else nothing."""
     if levels := predictors.levels(partner):
         return levels if len(levels) <= MAX_CONDITIONS else []
     quartiles = {predictors.rounded_quantile(partner, level) for level in (0.25, 0.75)}

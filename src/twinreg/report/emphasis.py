@@ -56,7 +56,7 @@ def _names(option: str, given: Any) -> list[str]:
 
 
 def _first_term(design: Design) -> tuple[str, ...]:
-    """The columns of the term that is written first. The design has its terms in order of degree."""
+    """The columns of the term that is written first. The design orders its terms by degree."""
     written = [] if design.formula is None or design.dot else parse_formula(design.formula).columns
     terms = list(design.term_predictors.values())
     first = next((reads for name in written for reads in terms if name in reads), None)

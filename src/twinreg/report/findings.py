@@ -24,6 +24,7 @@ from twinreg.report.wording import (
 )
 from twinreg.workflow.data.predictors import shown_value
 from twinreg.workflow.diagnosis.verdicts import joined
+from twinreg.workflow.display.rounding import counted
 from twinreg.workflow.fitting.solved import SolvedModel
 
 _MAX_SENTENCES, _MAX_PARTNERS, _MAX_TESTED = 6, 3, 8
@@ -86,7 +87,8 @@ def _levels(lines: Lines, name: str, from_first: Array, pairs: Array) -> str:
     response = in_users_units(lines.post.design, pairs[:, 0])[0]
     shown = f" These {_MAX_SENTENCES} stand out most." * (count > _MAX_SENTENCES)
     if lines.all_zero(from_first) < 0.05:
-        return f"Taken together, {which} differ in {response}: clearly so in {clear} of {count} pairs.{shown}"
+        pairwise = f"clearly so in {clear} of {count} pairs"
+        return f"Taken together, {which} differ in {response}: {pairwise}.{shown}"
     chance = ", so a pair that looks clear may be chance" * bool(clear)
     return f"Taken together, {which} do not clearly differ in {response}{chance}.{shown}"
 
@@ -169,9 +171,7 @@ def about_others(post: SolvedModel, names: list[str]) -> list[str]:
     columns = is_clear(post.solution.coefficients.quantiles(LEVELS))[first:]
     terms = (term for term, own in design.term_columns.items() if columns[own].any())
     clear = {name for term in terms for name in design.term_predictors[term]}
-    found = [
-        f"{len(names):,} more {'predictor is' if len(names) == 1 else 'predictors are'} in the table below."
-    ]
+    found = [f"The model has {counted(len(names), 'more predictor')}."]
     for which, words in ((True, "Some coefficient is clear for"), (False, "None is clear for")):
         if some := [name for name in names if (name in clear) == which]:
             words = words if clear.intersection(names) else "No coefficient is clear for"

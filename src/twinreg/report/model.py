@@ -26,7 +26,7 @@ _LABELS = {
 _SYMBOLS = {SIGMA: "σ", SCALE: "Scale τ", RHO: "ρ"}
 _METHODS = {
     "closed form": "Closed form: exact, with no sampling.",
-    "quadrature": "Quadrature: exact given the hyperparameters, then integrated over them numerically.",
+    "quadrature": "Quadrature: exact given the hyperparameters, and integrated over them.",
     "importance sampling": "Importance sampling of the hyperparameters, and exact given them.",
     "conjugate Gibbs": "Conjugate Gibbs sampling, since this prior has no closed form here.",
 }

@@ -66,7 +66,7 @@ def _is_time(sample: Sample, name: str) -> bool:
     even = np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.02) >= 0.8
     used, named = name in sample.predictors, _is_named(name)
     ordered = column.is_monotonic_increasing and column.is_unique
-    return column.dtype.kind == "M" or (used and (named or even)) or (named and (even or ordered))
+    return column.dtype.kind == "M" or bool(named or even if used else named and (even or ordered))
 
 
 def _is_named(name: str) -> bool:
@@ -128,8 +128,8 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
     if (factor := np.sqrt((1 + abs(rho)) / (1 - abs(rho)))) < MIN_SD_ERROR:
         return Check("autocorrelation", "good", f"{text}: {SLIGHT}", series.along)
     text += (
-        f". The rows are not independent, so the interval for a mean or a trend may be {factor:.1f} "
-        f"times too {'narrow' if rho > 0 else 'wide'}."
+        f". The rows are not independent, so the interval for a mean or a trend may be "
+        f"{factor:.1f} times too {'narrow' if rho > 0 else 'wide'}."
     )
     own, back, earlier = np.ones(len(model)), np.zeros(len(model)), np.arange(len(model))
     own[series.later], earlier[series.later] = (1 - rho**2) ** -0.5, series.earlier

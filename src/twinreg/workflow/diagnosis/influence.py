@@ -47,7 +47,7 @@ class _Slopes:
     """Turns a change in the least-squares slopes into one in the posterior's."""
 
     def __init__(self, post: SolvedModel, sds: Array) -> None:
-        """`sds` are those of least squares, over σ. A prior damps a change by the variance ratio."""
+        """`sds` are those of least squares, over σ. A prior damps changes as it does variances."""
         first = int(post.problem.has_intercept)
         low, self.medians, high = post.solution.coefficients.quantiles([0.025, 0.5, 0.975])[
             :, first:
@@ -153,9 +153,10 @@ def _outliers(diagnostics: Diagnostics) -> tuple[list[str], list[str]]:
     if not (count := diagnostics.outliers):
         return [], []
     share = diagnostics.outlier_share
+    amount = f"{share:.0%}" if share >= 0.01 else "under 1%"
     found = (
         f"{counted(count, 'row')} {'lies' if count == 1 else 'lie'} further from the line than "
-        f"chance explains, with {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the squared error."
+        f"chance explains, with {amount} of the squared error."
     )
     return ([found], []) if share >= MIN_OUTLIER_SHARE else ([], [found])
 
@@ -167,7 +168,7 @@ def _table(
         [["row", "actual", "predicted", "z", "leverage", "Cook"]],
         post.solution.sigma.median(),
     )
-    for i in order[: min(5, len(rows.defined))]:
+    for i in order[: min(5, len(rows.defined))].tolist():
         label = str(data.labels(rows.rows.source_positions[[i]])[0])
         values = (rounded(y, sigma) for y in (rows.rows.response[i], rows.predicted[i]))
         z = f"{rows.z[i]:z.1f}" if abs(rows.z[i]) < 8 else "over 8" if rows.z[i] > 0 else "below -8"

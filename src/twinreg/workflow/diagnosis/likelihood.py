@@ -54,8 +54,9 @@ class ChiSquared(NamedTuple):
             return f"{found}: {SLIGHT}" if self.significant else f"{found}, which is within chance."
         errors, intervals = ("small", "narrow") if self.ratio > 1 else ("large", "wide")
         return (
-            f"{found}: the known errors are too {errors} for the scatter, which is {self.ratio:.2g} "
-            f"times what they imply, so the intervals are too {intervals}. Drop sigma= to learn σ."
+            f"{found}: the known errors are too {errors} for the scatter, which is "
+            f"{self.ratio:.2g} times what they imply, so the intervals are too {intervals}. "
+            "Drop sigma= to learn σ."
         )
 
 
@@ -63,7 +64,7 @@ def known_sigma(post: SolvedModel, model: WorkingModel | None) -> Check | None:
     """With group effects or AR(1) noise, χ² is the working model's."""
     problem, found = post.problem, ChiSquared.of(post.problem)
     if problem.sigma.known and (problem.groups or problem.noise) and model and model.df > 0:
-        found = ChiSquared(model.residual @ model.residual / problem.sigma.typical**2, model.df)
+        found = ChiSquared(model.rss / problem.sigma.typical**2, model.df)
     if found is None:
         return None
     if not found.is_bad:
@@ -96,10 +97,11 @@ def response(post: SolvedModel, rows: Residuals) -> Check | None:
         y.min() > 20 or y.max() > 1e6
     ):  # Such whole numbers are as likely to be rounded measurements.
         return None
-    text = f"The response looks like a count: {name} holds whole numbers from {y.min():g} to {y.max():g}"
+    span = f"from {y.min():g} to {y.max():g}"
+    text = f"The response looks like a count: {name} holds whole numbers {span}"
     if negative < MAX_NEGATIVE:
         return Check("response", "good", f"{text}. They are far enough from 0 for a Normal.")
-    text += f", and the fit gives negative ones a probability of {negative:.0%}. Use a model for counts."
+    text += f", but {negative:.0%} of the fit’s predictions are below 0. Use a model for counts."
     line = (
         'pm.NegativeBinomial("y", mu=pm.math.exp(m["mu"]), alpha=pm.Gamma("alpha", 2, 0.1), '
         'observed=m["response"], dims="obs")'

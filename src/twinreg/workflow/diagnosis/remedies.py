@@ -39,7 +39,7 @@ class Remedy:
         if formula is None:
             formula, prefix = "y ~ .", '.add_prefix("x")' * (not design.named)
             data = f"pd.DataFrame(X){prefix}.assign(y=y)"
-        given = {
+        given: dict[str, tuple[Any, Any]] = {
             "prior": (stated.prior, None),
             "sigma": (stated.sigma, Jeffreys()),
             "intercept": (stated.intercept, Flat()),

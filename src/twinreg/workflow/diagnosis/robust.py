@@ -107,7 +107,7 @@ def _masked(model: WorkingModel, rows: np.ndarray, far: Array) -> MaskedRows:
     shift = -model.loadings.T @ (model.base @ b)
     if rank < X.shape[1]:
         return MaskedRows(rows, 1.0, shift)
-    p = special.betainc(df / 2, k / 2, min(1.0, rest @ rest / (model.residual @ model.residual)))
+    p = special.betainc(df / 2, k / 2, min(1.0, rest @ rest / model.rss))
     m = int(np.sum(far <= far[rows].max()))
     log_sets = math.log((1 + math.log(len(far))) * m**2) + math.log(math.comb(m - 1, k - 1))
     return MaskedRows(np.sort(rows), math.exp(min(0.0, math.log(max(p, 1e-300)) + log_sets)), shift)

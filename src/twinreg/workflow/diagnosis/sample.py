@@ -44,7 +44,7 @@ class Sample:
     @property
     def is_wide(self) -> bool:
         problem = self.post.problem
-        straight = np.count_nonzero(~self.post.is_basis)
+        straight = int(np.sum(~self.post.is_basis))
         return straight >= problem.stats.n or len(problem.names) > _MAX_PROJECTED
 
     @cached_property
@@ -119,7 +119,7 @@ def ranks(values: Array) -> Array:
 
 
 def groups_along(along: Along) -> list[np.ndarray]:
-    """The rows of each level, or in up to 8 groups of rising value that keep equal ones together."""
+    """The rows of each level, or in up to 8 groups of rising value, with ties together."""
     values = along.values
     count = int(np.clip(np.sqrt(len(values)) / 2.5, 3, 8))
     distinct, codes = np.unique(values, return_inverse=True)

@@ -30,7 +30,7 @@ class _Variances(NamedTuple):
 
     @property
     def bic(self) -> float:
-        """Up to a constant. The fitted value pays for a number more, so that ties go to a column."""
+        """Up to a constant. The fitted value pays for one more number, so a column wins ties."""
         size = self.size + (self.along.name == FITTED)
         return float(np.log(self.values).sum() + size * np.log(len(self.values)))
 
@@ -71,7 +71,9 @@ def _judged(sample: Sample, model: WorkingModel, errors: Array, fit: _Variances)
         wide, narrow = (
             along.levels[along.values[groups[k][0]]] for k in (sizes.argmax(), sizes.argmin())
         )
-        text = f"Where {along.name} is {wide}, the residuals are {times} times as wide as where it is {narrow}"
+        text = (
+            f"Where {along.name} is {wide}, the residuals are {times} times as wide as at {narrow}"
+        )
     variances = np.ones(len(errors))
     for group in groups:
         variances[group] = np.mean(errors[group] ** 2) / np.mean(errors**2)
@@ -107,7 +109,7 @@ def _worst_sd(sample: Sample, model: WorkingModel, variances: Array) -> tuple[st
 
 
 def _p_along(along: Along, places: Array) -> float:
-    """F tests of a trend and of a parabola in ranks. The first is the usual fault, so counts more."""
+    """F tests of a trend and a parabola in ranks. The first is the usual fault, so counts more."""
     n, sizes = len(places), special.ndtri(places)
     sizes, x = sizes - sizes.mean(), ranks(along.values) / n - 0.5
     found = []

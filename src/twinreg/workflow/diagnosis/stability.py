@@ -70,7 +70,7 @@ def collinearity(post: SolvedModel) -> Check:
         )
         return Check("collinearity", "bad", text)
     if not (system := straight.stats.system(straight.intercept)).full_rank:
-        collinear = np.flatnonzero(system.collinear())
+        collinear = np.flatnonzero(system.collinear()).tolist()
         names = joined([straight.names[j] for j in collinear])
         term = next((x for x, own in straight.terms().items() if collinear[-1] in own), "")
         text = (

@@ -119,7 +119,7 @@ class WorkingModel:
         n, log_det = len(self), -2 * np.log(self.T.diagonal()).sum()
         if self.Z.shape[1]:
             log_det += np.log(np.abs(self._groups[1].U.diagonal())).sum()
-        rss = max(self.residual @ self.residual, 1e-300)
+        rss = max(self.rss, 1e-300)
         return float(n * math.log(rss) + log_det + (self.base.shape[1] + self.tuned) * math.log(n))
 
     @cached_property
@@ -181,6 +181,10 @@ class WorkingModel:
         """On all the rows. The first n are the whitened residuals, group effects included."""
         return self._unexplained(self._stacked(self.y[:, None]))[:, 0]
 
+    @property
+    def rss(self) -> float:
+        return float(self.residual @ self.residual)
+
     @cached_property
     def tamed(self) -> Array:
         """The first n, cut at 3 robust sds, so that an outlier cannot pass for dependence."""
@@ -204,7 +208,7 @@ class WorkingModel:
 
     @cached_property
     def loadings(self) -> Array:
-        """B, where the estimates of β are Bᵀ·Ty over the first n rows, with the covariance σ²BᵀB."""
+        """B, where the estimates of β are Bᵀ·Ty over the first n rows, with covariance σ²BᵀB."""
         lengths = np.linalg.norm(self.design, axis=0)
         inverse = np.linalg.pinv(self.base.T @ unit(self.design))
         return self.base @ inverse.T / np.where(lengths > 0, lengths, np.inf)
