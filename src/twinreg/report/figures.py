@@ -91,6 +91,7 @@ def of_structure(post: SolvedModel, diagnostics: Diagnostics | None) -> list[Pic
         pictures.append(picture(partial(_level_sigmas, post), caption, size))
     elif noise and diagnostics:
         caption = "The residuals’ correlation at each lag, and the fitted ρ to that power."
+        caption += " Taking out group effects lowers the bars." * bool(effects)
         pictures.append(picture(partial(_correlogram, post, noise, diagnostics.sample), caption))
     return pictures
 
@@ -149,6 +150,9 @@ def of_check(
     if check.key == "influence":
         caption = "Rows far from 0 fit badly; those on the right pull most. ◆ is past a limit."
         return [picture(lambda ax: _influence(ax, post, diagnostics, data), caption)]
+    if (pairs := check.pairs) is not None:
+        caption = "Each residual against the one before it. They should show no slope."
+        return [picture(lambda ax: _lagged(ax, rows, *pairs), caption)]
     if (along := check.along) is None:
         return []
     if check.key == "clustering":
@@ -209,6 +213,15 @@ def _pattern(ax: Axes, post: SolvedModel, rows: Residuals, along: Along, sizes: 
         look.dated(ax)
     else:
         ax.locator_params(axis="x", nbins=5)
+
+
+def _lagged(ax: Axes, rows: Residuals, earlier: np.ndarray, later: np.ndarray) -> None:
+    errors = _standardised(rows)
+    ax.axhline(0, color=look.GREY, linewidth=0.8)
+    look.points(ax, errors[earlier], errors[later])
+    slope = errors[earlier] @ errors[later] / (errors[earlier] @ errors[earlier] or 1.0)
+    ax.axline((0, 0), slope=float(slope), color=look.RED, linewidth=1.2)
+    ax.set(xlabel="the residual before", ylabel="standardised residual")
 
 
 def _clusters(ax: Axes, rows: Residuals, along: Along) -> None:

@@ -121,12 +121,13 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
         found.append((p < FALSE_ALARM_RATE / len(every), abs(rho), rho, seen, series))
     significant, _, rho, seen, series = max(found, key=lambda test: test[:2])
     text = f"Along {series}, successive residuals have a correlation of {np.clip(seen, -1, 1):z.2f}"
+    good = Check("autocorrelation", "good", "", pairs=(series.earlier, series.later))
     if significant and abs(seen - rho) >= 0.05:
         text += f", where the model expects {seen - rho:z.2f}"
     if not significant:
-        return Check("autocorrelation", "good", f"{text}, which is within chance.", series.along)
+        return replace(good, text=f"{text}, which is within chance.")
     if (factor := np.sqrt((1 + abs(rho)) / (1 - abs(rho)))) < MIN_SD_ERROR:
-        return Check("autocorrelation", "good", f"{text}: {SLIGHT}", series.along)
+        return replace(good, text=f"{text}: {SLIGHT}")
     text += (
         f". The rows are not independent, so the interval for a mean or a trend may be "
         f"{factor:.1f} times too {'narrow' if rho > 0 else 'wide'}."
@@ -136,9 +137,7 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
     back[series.later] = rho * own[series.later]
     mended = model.with_whitening(differencing(own, back, earlier))
     remedy = _remedy(sample, series)
-    return Check(
-        "autocorrelation", "bad", text, series.along, remedy=remedy, mended=mended, within=series.by
-    )
+    return replace(good, verdict="bad", text=text, remedy=remedy, within=series.by, mended=mended)
 
 
 def _remedy(sample: Sample, series: Series) -> Remedy | None:

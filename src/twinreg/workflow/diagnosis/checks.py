@@ -101,7 +101,7 @@ def _disentangled(sample: Sample, checks: dict[str, Check]) -> tuple[list[Check]
                 checks[other] = replace(first, mended=None)
             else:
                 text = f"What looks like {_FAULTS[other]} is explained by the {_FAULTS[key]}."
-                checks[other] = Check(other, "good", text, first.along)
+                checks[other] = Check(other, "good", text, first.along, pairs=first.pairs)
     return list(checks.values()), model
 
 

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from twinreg.common.types import Array
+from twinreg.formula.expressions import columns_in
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier_limit
@@ -18,8 +19,9 @@ from twinreg.workflow.fitting.solved import SolvedModel
 MIN_OUTLIER_SHARE = 0.02
 # In posterior sds.
 MIN_PULL = 1.0
-# A row that pulls is suspect if it is this far out by itself, and an outlier from the robust fit.
-_SUSPECT_Z, _ROBUST_LEVEL = 2.8, 0.003
+# A row that pulls is suspect if it is far out both by itself and, of all the rows, from the robust
+# fit. Each level is shared among the slopes that it could pull, counting at least three.
+_OWN_LEVEL, _ROBUST_LEVEL = 0.015, 0.009
 _MAX_DROPPED = 30
 # Masked rows with this `separation` are a group of their own, and not the end of a curve.
 _APART = 1.5
@@ -54,7 +56,11 @@ class _Slopes:
         ]
         self.names, self.sds = post.problem.names, (high - low) / (2 * 1.96)
         ratios = self.sds / np.maximum(sds * post.solution.sigma.median(), 1e-300)
-        self.damping = np.minimum(ratios, 1.0) ** 2 * ~post.is_basis[first:]
+        self.damping = np.minimum(ratios, 1.0) ** 2
+        curved = {name for curve, *_ in post.design.smooths.values() for name in columns_in(curve)}
+        for term, reads in post.design.term_predictors.items():
+            if curved.intersection(reads):  # No one coefficient of a smooth means anything.
+                self.damping[post.design.term_columns[term]] = 0.0
 
     def sizes(self, shifts: Array) -> Array:
         return np.abs(np.nan_to_num(shifts) * self.damping / self.sds)
@@ -99,20 +105,24 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         return f"Row {labels[0]}" if len(labels) == 1 else f"{several} {joined(labels)}"
 
     faults, notes = _outliers(diagnostics)
-    heavy_tails, strong = bool(faults), distances > limit
+    # A row can move its own level's effect, or the end of a smooth, and leave the slopes alone.
+    local, distant = bool(post.problem.groups or post.design.smooths), distances > limit
+    heavy_tails, strong = bool(faults), distant & (diagnostics.is_outlier | (not local))
     dropped, mended = [*positions[strong]], None
     if (found := _shifts(sample, rows)) is not None:
         shifts, slopes = found
         robust, sizes = robust_fit(sample.model), slopes.sizes(shifts).max(axis=1)
         suspect = diagnostics.is_outlier.copy()
         if robust:
-            far = examined[robust.p < _ROBUST_LEVEL / len(examined)]
-            suspect |= np.isin(positions, far) & (np.abs(rows.z) > _SUSPECT_Z)
-        strong |= suspect & (sizes >= MIN_PULL)
+            count = max(3, shifts.shape[1])
+            far = examined[robust.p < _ROBUST_LEVEL / count / len(examined)]
+            alone_far = 2 * special.ndtr(-np.abs(rows.z)) < _OWN_LEVEL / count
+            suspect |= np.isin(positions, far) & alone_far
+        strong |= (suspect | distant) & (sizes >= MIN_PULL)
         dropped, i = [*positions[strong]], int(np.argmax(sizes * (strong if strong.any() else 1)))
         moves = f"{named(positions[[i]], '')} moves {slopes.pull(shifts[i]).words}"
         if strong.any():
-            faults.append(f"{moves}, and lies far from the line of the others.")
+            faults.append(f"{moves}, which is more than its uncertainty.")
         elif sizes[i] >= MIN_PULL / 2:
             notes.append(f"{moves}, which is the most, and within chance.")
         if robust and (masked := robust.masked):
@@ -138,6 +148,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         text = " ".join(["No row, or group of rows, lies far enough out to matter.", *notes])
         return Check("influence", "good", text, table=table)
     remedy, advice = remedies.student_t(post), "a fit with heavy tails"
+    advice += ", which has no noise model" * bool(post.problem.noise)
     dropped = sorted({*map(int, dropped)})
     # Heavy tails do not tame a row of high leverage, and suit better where outliers are many.
     if 0 < len(dropped) <= _MAX_DROPPED and not (

@@ -71,9 +71,7 @@ def _judged(sample: Sample, model: WorkingModel, errors: Array, fit: _Variances)
         wide, narrow = (
             along.levels[along.values[groups[k][0]]] for k in (sizes.argmax(), sizes.argmin())
         )
-        text = (
-            f"Where {along.name} is {wide}, the residuals are {times} times as wide as at {narrow}"
-        )
+        text = f"Where {along.name} is {wide}, residuals are {times} times as wide as at {narrow}"
     variances = np.ones(len(errors))
     for group in groups:
         variances[group] = np.mean(errors[group] ** 2) / np.mean(errors**2)

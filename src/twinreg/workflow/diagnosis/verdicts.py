@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from twinreg.common.types import Array
 from twinreg.workflow.diagnosis.remedies import Remedy
 from twinreg.workflow.diagnosis.working_model import WorkingModel
@@ -31,6 +33,7 @@ class Check:
         text: what was found and, if that is bad, what it means.
         along: the variable along which the residuals show it best.
         table: a heading, and rows of text.
+        pairs: the rows that it compares, as the earlier and the later.
         within: the column of series, for a fault that lies within each.
         mended: the working model with this fault allowed for.
     """
@@ -41,6 +44,7 @@ class Check:
     along: Along | None = None
     table: list[list[str]] = field(default_factory=list)
     remedy: Remedy | None = None
+    pairs: tuple[np.ndarray, np.ndarray] | None = None
     within: str | None = None
     mended: WorkingModel | None = None
 
