@@ -6,6 +6,8 @@ minimiser is β_S = T⁻¹(u − μv). Each iteration moves towards that point, 
 that reaches 0 on the way, and then adds columns that violate the optimality condition
 |A_jᵀr| ≤ μw_j, where r = z − Aβ. The objective falls each time, so the method ends at the exact
 solution however correlated the columns are. In the Gram form it works from AᵀA and Aᵀz alone.
+
+The Gram form can add ½ Σ r_jβ_j², which is the elastic net. That only adds r to AᵀA's diagonal.
 """
 
 from typing import Any, NamedTuple
@@ -20,7 +22,7 @@ from ..kernels import solve_upper, solve_upper_transposed, vectorised
 _EPS = float(np.finfo(float).eps)
 _MAX_ADDED = 64
 # Columns whose correlation was above this fraction of μw_j are checked first.
-_SCREEN = 0.85
+SCREEN = 0.85
 # Multiplications between returns to Python, which handles Ctrl-C.
 _WORK_PER_CALL = 3e8
 
@@ -31,16 +33,18 @@ class ActiveSet(NamedTuple):
     Attributes:
         columns: Aᵀ, or in the Gram form AᵀA.
         target: z, or in the Gram form Aᵀz.
+        ridge: the r_j.
         active: the columns in S, in the order of the factorisation.
         Q: the orthonormal basis of their span, as rows.
         correlations: Aᵀr, as last computed for each column.
         size: the size of S, in an array so that it can be updated in place.
-        iterations: the number spent on the current μ, likewise.
+        iterations: the number spent on the current μ (with a ridge, on the factor), likewise.
     """
 
     columns: Array
     target: Array
     weights: Array
+    ridge: Array
     beta: Array
     correlations: Array
     is_active: Any
@@ -61,6 +65,7 @@ def initial_state(columns: Array, target: Array, weights: Array, gram: bool) -> 
         columns,
         target,
         weights,
+        ridge=np.zeros(p),
         beta=np.zeros(p),
         correlations=np.zeros(p),
         is_active=np.zeros(p, np.bool_),
@@ -82,11 +87,11 @@ def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
     while position < len(mus) and work < _WORK_PER_CALL:
         mu = mus[position]
         if s.iterations[0] == 0:
-            _minimise(s, mu)
+            minimise(s, mu)
         s.iterations[0] += 1
         work += s.columns.size + _MAX_ADDED * s.size[0] * len(s.target)
         residual = _residual(s, mu)
-        improved = _add_violators(s, mu, residual, _SCREEN) or _add_violators(s, mu, residual, -1.0)
+        improved = add_violators(s, mu, residual, SCREEN) or add_violators(s, mu, residual, -1.0)
         # Only rounding can make the method cycle. The caller checks the duality gap.
         if not improved or s.iterations[0] > 100 + 50 * len(s.u):
             for j in range(len(s.beta)):
@@ -112,7 +117,7 @@ def _residual(s: ActiveSet, mu: float) -> Array:
 
 
 @kernel
-def _add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
+def add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
     """Add the worst violators of those last seen above screen·μw_j. True if any stays in S."""
     p = len(s.beta)
     violators, excess, count = np.empty(p, np.int64), np.empty(p), 0
@@ -137,7 +142,7 @@ def _add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> b
         if added and (added == _MAX_ADDED or k >= len(s.target) or s.T[k - 1, k - 1] == 0):
             break
     if added:
-        _minimise(s, mu)
+        minimise(s, mu)
     return s.size[0] > 0 and not was_active[s.active[s.size[0] - 1]]
 
 
@@ -150,7 +155,7 @@ def _add_column(s: ActiveSet, j: int, mu: float, first: bool) -> None:
         for i in range(k):
             projection[i] = s.columns[j, s.active[i]]
         solve_upper_transposed(s.T, projection)
-        diagonal = np.sqrt(1 - _dot(projection, projection))
+        diagonal = np.sqrt(1 + s.ridge[j] - _dot(projection, projection))
         u_new = (s.target[j] - _dot(projection, s.u)) / diagonal
     else:
         diagonal = _orthogonalise(s.columns[j], s.Q, projection)
@@ -196,7 +201,7 @@ def _orthogonalise(column: Array, Q: Array, projection: Array) -> float:
 
 
 @kernel
-def _minimise(s: ActiveSet, mu: float) -> None:
+def minimise(s: ActiveSet, mu: float) -> None:
     """Move to the minimiser on S, dropping each coefficient that reaches 0 on the way."""
     while s.size[0] > 0:
         k = s.size[0]

@@ -7,10 +7,13 @@ from .posterior import Posterior as Posterior
 from .posterior import load as load
 from .problem.noise.ar1 import AR1 as AR1
 from .problem.noise.sigma_by import SigmaBy as SigmaBy
+from .problem.priors.elastic_net import L1L2 as L1L2
+from .problem.priors.elastic_net import ElasticNet as ElasticNet
 from .problem.priors.gaussian import L2 as L2
 from .problem.priors.gaussian import Flat as Flat
 from .problem.priors.gaussian import Normal as Normal
 from .problem.priors.groups import GroupPrior as GroupPrior
+from .problem.priors.horseshoe import Horseshoe as Horseshoe
 from .problem.priors.laplace import L1 as L1
 from .problem.priors.laplace import Laplace as Laplace
 from .problem.priors.scales import Exponential as Exponential
@@ -26,6 +29,7 @@ from .workflow.comparison.compare import compare as compare
 from .workflow.estimates.estimates import Estimates as Estimates
 from .workflow.penalised.cross_validation import CrossValidation as CrossValidation
 from .workflow.penalised.cross_validation import cross_validate as cross_validate
+from .workflow.penalised.estimators import elastic_net as elastic_net
 from .workflow.penalised.estimators import lasso as lasso
 from .workflow.penalised.estimators import least_squares as least_squares
 from .workflow.penalised.estimators import ridge as ridge

@@ -40,7 +40,7 @@ def run_checks(
 ) -> tuple[list[Check], Diagnostics | None]:
     """The checks, and the residuals behind them if there are enough rows.
 
-    `quick` reads only the first rows of a large table, and samples and solves nothing again.
+    `quick` reads only the first rows of a large table, and leaves out the prior's sensitivity.
     """
     problem, diagnostics, sample = post.problem, None, None
     checks: list[Check | None] = [stability.collinearity(post)]

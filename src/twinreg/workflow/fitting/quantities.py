@@ -8,9 +8,9 @@ from typing import cast
 
 import numpy as np
 
-from twinreg.analytic.bayesian_lasso.solution import Empirical
 from twinreg.analytic.exact.mixture import Mixture
 from twinreg.analytic.gibbs.effective_size import effective_size
+from twinreg.analytic.gibbs.solution import Empirical
 from twinreg.analytic.solution import Combinations, Distributions, Draws, group_line
 from twinreg.common.indicators import dense
 from twinreg.common.rows import GroupRows
