@@ -167,6 +167,8 @@ def _coefficients(post: SolvedModel, leading: Sequence[str]) -> dict[str, Any]:
 
 
 def _forests(post: SolvedModel, names: list[str], many: bool) -> list[Picture]:
+    if not names:
+        return []
     standardize = len(names) > 1
     caption = "Medians, with 50% and 95% intervals."
     if standardize:

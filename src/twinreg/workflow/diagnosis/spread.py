@@ -146,12 +146,12 @@ def _variances(sample: Sample, along: Along, squares: Array) -> Iterator[_Varian
         else:
             levels = sorted(sample.table[along.name].unique().tolist())
             weights = {level: float(f"{1 / v:.2g}") for level, v in zip(levels, each, strict=True)}
-            column = call.column(along.name) + ".astype(str)" * isinstance(levels[0], str)
+            column = f"{call.column(along.name)}.astype({type(levels[0]).__name__})"
             remedy = remedies.with_weights(post, f"{column}.map({weights})")
         yield _Variances(along, each[codes], len(each) - 1, remedy)
         return
     x, column = along.values, _expression(sample, call, along.name)
-    if x.min() > 0:
+    if 0 < 2 * x.min() < x.max():  # Over a narrower range, a power is nearly an exponential.
         (power,), values = _log_linear(np.log(x)[:, None], squares)
         remedy = remedies.with_weights(post, f"({column} / {np.median(x):.3g}) ** {-power:z.3f}")
         if along.name == _WEIGHT and abs(power - 1) < 0.25 and not post.problem.sigma.known:
