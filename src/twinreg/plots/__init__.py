@@ -5,10 +5,12 @@ from twinreg.plots.coefficients import forest, prior_posterior, twins
 from twinreg.plots.curves import fit
 from twinreg.plots.geometry import contours
 from twinreg.plots.lessons import basis, estimates, narrowing, projection, subgradients
+from twinreg.plots.multilevel import caterpillar, smooth
 from twinreg.plots.prior_panels import prior_scale
 
 __all__ = [
     "basis",
+    "caterpillar",
     "comparison",
     "contours",
     "cross_validation",
@@ -22,6 +24,7 @@ __all__ = [
     "prior_scale",
     "projection",
     "risk",
+    "smooth",
     "subgradients",
     "twins",
 ]
