@@ -211,17 +211,18 @@ def twins(
     places, (values, density) = [_position(post, name) for name in names], _density(post, names[0])
     beta = coefficients(posterior_group(draws)["beta"], post.problem.coef_names)
     sampled = beta[..., places].reshape(-1, len(names)).T
+    source = "analytic" if post.solution.chains is None else "Gibbs estimate"
     ax = look.axes(ax)
     if len(names) == 1:
         counts, edges = np.histogram(sampled[0], 40, (values[0], values[-1]))
         heights = counts / np.diff(edges) / sampled.shape[1]
         ax.stairs(heights, edges, fill=True, color=look.ORANGE, alpha=0.55, label="draws")
-        ax.plot(values, density, color=look.BLUE, linewidth=2, label="analytic")
+        ax.plot(values, density, color=look.BLUE, linewidth=2, label=source)
         _as_density(ax, names[0])
         return ax
     look.points(ax, sampled[0], sampled[1], look.ORANGE, label="draws", alpha=0.45)
     _regions(ax, post, places)
-    ax.plot([], [], color=look.BLUE, label="analytic: 50%, 90%, 99%")
+    ax.plot([], [], color=look.BLUE, label=f"{source}: 50%, 90%, 99%")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
     look.legend(ax)
     return ax
