@@ -26,9 +26,6 @@ _ONE, _ZERO = np.ones(1), np.zeros(1)
 
 # Lets the compiler reorder sums, which SIMD instructions need.
 vectorised = kernel(fastmath={"reassoc", "contract"})
-# For a kernel that allocates nothing. Counting references to each array in a tuple of them would
-# cost more than a small problem's arithmetic.
-in_place = kernel(fastmath={"reassoc", "contract"}, _nrt=False)
 
 
 @kernel
@@ -63,7 +60,7 @@ def cholesky(matrix: Array, size: int) -> bool:
     return integers[1] == 0 and matrix[size - 1, size - 1] > 0
 
 
-@in_place
+@vectorised
 def solve_upper_transposed(U: Array, b: Array) -> None:
     """b ← U⁻ᵀb by forward substitution, with the leading block of U that matches b."""
     for i in range(len(b)):
@@ -73,7 +70,7 @@ def solve_upper_transposed(U: Array, b: Array) -> None:
             b[j] -= solved * U[i, j]
 
 
-@in_place
+@vectorised
 def solve_upper(U: Array, b: Array) -> None:
     """b ← U⁻¹b by back substitution, with the leading block of U that matches b."""
     for i in range(len(b) - 1, -1, -1):

@@ -11,13 +11,13 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import cholesky, gram, in_place, solve_upper, solve_upper_transposed, vectorised
+from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
 from .mixing import Mixing
 from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
 from .target import State, Target, Widths, fill_sds, log_normalisers, mixture_scales
 
 
-@in_place
+@vectorised
 def draw_by_precision(
     target: Target,
     sds: Array,

@@ -10,7 +10,7 @@ import numpy as np
 
 from twinreg.common.types import Array
 
-from ..kernels import in_place
+from ..kernels import vectorised
 from .mixing import Mixing
 from .reduced import Reduced
 from .target import State, Widths, mixture_scales
@@ -36,7 +36,7 @@ def find_rivals(reduced: Reduced) -> np.ndarray:
     return np.ascontiguousarray(ordered + reduced.n_gaussian)
 
 
-@in_place
+@vectorised
 def swap_rivals(
     rivals: np.ndarray,
     columns: Array,

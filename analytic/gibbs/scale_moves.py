@@ -44,7 +44,7 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
     return total
 
 
-@kernel(_nrt=False)  # As `in_place`, but its loops are often too short to gain from SIMD.
+@kernel  # Its loops are often too short to gain from SIMD.
 def slice_scales(
     mixing: Mixing,
     widths: Widths,

@@ -10,7 +10,7 @@ import numpy as np
 
 from twinreg.common.types import Array
 
-from ..kernels import in_place
+from ..kernels import vectorised
 from .mixing import Mixing
 from .reduced import Reduced
 from .scale_moves import MAX_SHRINKS
@@ -31,7 +31,7 @@ def find_slow_directions(reduced: Reduced, x: Array, points: Array) -> SlowDirec
     return SlowDirections(members, directions, directions @ columns.T)
 
 
-@in_place
+@vectorised
 def move_along(
     slow: SlowDirections,
     mixing: Mixing,

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import in_place
+from ..kernels import vectorised
 from .gaussian_step import draw_by_precision, draw_by_rows
 from .mixing import Mixing
 from .rivals import swap_rivals
@@ -19,7 +18,7 @@ from .target import State, Target, Widths, fill_sds, mixture_scales
 _FLAT_WIDTH = 1e20
 
 
-@kernel
+@vectorised
 def run(
     target: Target,
     mixing: Mixing,
@@ -40,26 +39,8 @@ def run(
             errors[j] += target.columns[j, i] ** 2
         errors[j] = 1 / math.sqrt(errors[j])  # The standard error given the others, over σ.
     buffers = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
-    vectors = errors, np.empty(q), np.empty(q), np.empty(k), np.empty(k), np.empty(q, np.intp)
-    trace = draws, means, points, variances
-    _sweep(target, mixing, widths, priors, state, buffers, vectors, trace, rng)
-    return state
-
-
-@in_place
-def _sweep(
-    target: Target,
-    mixing: Mixing,
-    widths: Widths,
-    priors: ScalePriors,
-    state: State,
-    buffers: tuple[Array, Array, Array],
-    vectors: tuple[Array, Array, Array, Array, Array, np.ndarray],
-    trace: tuple[Array, Array, Array, Array],
-    rng: np.random.Generator,
-) -> None:
-    (x, v, point), (draws, means, points, variances) = state, trace
-    errors, sds, mean, residual, fit, stretched = vectors
+    sds, mean, residual = np.empty(q), np.empty(q), np.empty(k)
+    scratch, (x, v, point) = (np.empty(q, np.intp), np.empty(k)), state
     for sweep in range(len(draws)):
         rate = 1 / mixture_scales(widths, point[0], point[1])[0]
         for j in range(len(x)):
@@ -81,11 +62,11 @@ def _sweep(
                 move_along(target.slow_directions, mixing, widths, state, residual, rng)
             if len(target.rivals):
                 swap_rivals(target.rivals, target.columns, mixing, widths, state, residual, rng)
-            scratch = stretched, fit
             _move_scales(target, mixing, widths, priors, errors, state, residual, scratch, rng)
+    return state
 
 
-@in_place
+@vectorised
 def _move_each(
     target: Target,
     mixing: Mixing,
@@ -124,7 +105,7 @@ def _move_each(
             residual[i] -= step * columns[j, i]
 
 
-@in_place
+@vectorised
 def _move_scales(
     target: Target,
     mixing: Mixing,

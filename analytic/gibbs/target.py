@@ -8,7 +8,7 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import in_place
+from ..kernels import vectorised
 from .mixing import Mixing
 
 
@@ -88,7 +88,7 @@ def mixture_scales(widths: Widths, log_sigma: float, log_kappa: float) -> tuple[
     return multiplier, math.exp(log - log_sigma) if widths.slab_power else multiplier
 
 
-@in_place
+@vectorised
 def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: Array) -> None:
     """The prior sd of each x_j given v."""
     multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
@@ -98,7 +98,7 @@ def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: 
         sds[j] = multiplier * math.sqrt(v[j] / (1 + v[j] * (g * widths.inverse_slabs[j]) ** 2))
 
 
-@in_place
+@vectorised
 def log_normalisers(mixing: Mixing, widths: Widths, g: float) -> float:
     """Their sum over the x_j. Neighbours usually have the same ρ."""
     total, last, value = 0.0, 0.0, 0.0

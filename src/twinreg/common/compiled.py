@@ -10,8 +10,7 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """`numba.njit` without the GIL, so that threads can run kernels side by side."""
     if function is None:
         return lambda function: kernel(function, **options)
-    # `_nrt`, which allocating needs, would otherwise be inherited from the calling kernel.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": True, **options}
+    options = {"nogil": True, "error_model": "numpy", **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # A read-only install and a read-only home leave nowhere to cache.
