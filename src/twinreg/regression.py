@@ -41,9 +41,8 @@ class Regression:
     model that has no posterior is refused here.
 
     Args:
-        prior: on the slopes: `Flat`, `Normal`, `Laplace`, `ElasticNet` or `Horseshoe`.
-            The default is
-            `Normal.weak()`, or `Normal.learned()` if no residual degrees of freedom are left.
+        prior: on the slopes: `Flat`, `Normal`, `Laplace`, `ElasticNet` or `Horseshoe`. The
+            default is `Normal.weak()`, or `Normal.learned()` with no residual degrees of freedom.
             A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.

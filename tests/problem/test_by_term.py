@@ -103,6 +103,8 @@ def test_the_printed_fit_names_each_prior():
         ({"treat": tr.Laplace(1), "x": tr.Horseshoe(1)}, "Laplace and horseshoe"),
         ({"treat": tr.Laplace(1), "x": tr.Normal(sd="evidence")}, "cannot be .evidence"),
         (tr.ElasticNet({"x": 1, "treat": 1}, {"x": 1}), "a scale, but no sd"),
+        (tr.Horseshoe.learned(1, slab={"x": 3}), "a learned scale, but no slab"),
+        (dict.fromkeys(["x", "treat"], tr.Horseshoe.learned(1)), "share one learned scale"),
         ({"g": tr.Laplace(tr.HalfNormal(1)), "x": tr.Laplace(1)}, "one learned scale"),
     ],
 )

@@ -134,9 +134,10 @@ def _multilevel_parts(stated: StatedPriors, grouped: bool) -> str:
 def _require_solvable_multilevel(problem: Problem, stated: StatedPriors) -> None:
     these = _multilevel_parts(stated, bool(problem.groups))
     for family in {block.family for block in problem.proper_blocks} - {GAUSSIAN}:
+        sharing = ' For terms to share one learned scale, give its prior to "." and name the rest.'
         raise InputError(
-            f"The {family.title} prior cannot be used with {these}. "
-            "Use Normal(…), Normal.learned() or Flat()."
+            f"The {family.title} prior cannot be used with {these}. Use Normal(…), "
+            f"Normal.learned() or Flat().{sharing * (not (problem.groups or problem.noise))}"
         )
     if stated.maximises_evidence:
         raise InputError(

@@ -106,6 +106,8 @@ def _from_dicts(prior: Prior, columns: Columns) -> Prior:
     if not partial:
         return prior
     given: dict[str, Any] = {**partial, "mean": means or {}}
+    if prior.learns_scale:  # One scale for all the columns, which splitting by name would undo.
+        given["learned scale"] = columns.names
     for (key, widths), (other, named) in itertools.product(partial.items(), given.items()):
         if without := [name for name in named if name not in widths]:
             raise InputError(
