@@ -18,6 +18,8 @@ _BLOCK = 10
 _MIN_GROWTH = 64
 # Columns whose correlation reaches this fraction of its bound join the violators.
 _SCREEN = 0.8
+# This fraction of a typical λ stands for 0. The optimality conditions cannot resolve much less.
+_NEAR_ZERO = 1e-9
 
 
 def solve_elastic_net(
@@ -46,11 +48,8 @@ class ElasticNetPath:
         self._norms = np.where(norms > 0, norms, 1.0)
         self._R, self._z, self._target = R, z, z @ R / self._norms
         self._weights, self._ridge = a / self._norms, 2 * b / self._norms**2
-        self.lam_max, self._beta, self._trusted = (
-            lam_max(R, z, a),
-            np.zeros(len(a)),
-            gram is not None,
-        )
+        self.lam_max, self._beta = lam_max(R, z, a), np.zeros(len(a))
+        self._well_conditioned = gram is not None
         if gram is None:
             self._start(np.arange(0), np.empty((0, 0)))
         else:
@@ -59,7 +58,13 @@ class ElasticNetPath:
             self._start(np.arange(len(a)), gram)
 
     def at(self, lams: Array) -> Array:
-        """The minimisers, as (λ, column), for decreasing values of λ."""
+        """The minimisers, as (λ, column), for decreasing values of λ.
+
+        Where least squares is not unique, λ = 0 is the limit from above, as for the lasso.
+        """
+        if not lams.all() and np.linalg.matrix_rank(self._R / self._norms) < len(self._beta):
+            least = np.min(lams[lams > 0], initial=min(self.lam_max, 1 / self._ridge.max()))
+            lams = np.where(lams > 0, lams, _NEAR_ZERO * least)
         path, position = np.zeros((len(lams), len(self._beta))), 0
         while position < len(lams) and self._target.any():
             stop_if_abandoned()
@@ -124,7 +129,7 @@ class ElasticNetPath:
         """See `find_violations`."""
         from .ridged_path import find_violations
 
-        if self._trusted:
+        if self._well_conditioned:
             return len(solved), np.zeros(len(self._beta), bool), np.zeros(len(self._beta))
         correlations = (self._z - solved[:, self._chosen] @ self._columns.T) @ self._R
         correlations /= self._norms

@@ -15,7 +15,7 @@ from .ridge import RidgePath
 GRID_SIZE = 100
 # Up to eight decades past the grid, in widening steps. By then every fit has reached its limit.
 _EXTRA_DECADES = np.geomspace(1, 9, 41)[1:] - 1
-# FoldErrors this close differ only by rounding.
+# Errors this close differ only by rounding.
 _TIE = 1e-12
 
 
@@ -27,10 +27,7 @@ def default_grid(procedure: Procedure, total: SufficientStats, path: Path) -> Ar
         a, b = procedure.shares or (1.0, 0.0)
         top, bottom = (end / a for end in _lasso_range(procedure, total, a * path.lam_max))
         if b:  # By then the ridge term too should be a small part of each column's sum of squares.
-            squares = (
-                total.sums_of_squares(procedure.intercept)[:-1] / procedure.spreads(total) ** 2
-            )
-            bottom = min(bottom, 1e-2 * squares[squares > 0].min(initial=np.inf) / b)
+            bottom = min(bottom, 1e-2 * procedure.column_squares(total).min(initial=np.inf) / b)
     return np.geomspace(top, bottom, GRID_SIZE)
 
 

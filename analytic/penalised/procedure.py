@@ -1,7 +1,8 @@
 """Ridge, the lasso and the elastic net as procedures for any sufficient statistics."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -37,6 +38,22 @@ class Procedure:
     @property
     def title(self) -> str:
         return self.kind.replace("_", " ")
+
+    def with_ratio(self, ratio: float | None, stats: SufficientStats) -> Self:
+        """The elastic net with the shares r and (1 − r)/2.
+
+        Without a ratio, r acts as ½ would if y and the median column had unit spread.
+        """
+        if ratio is not None:
+            return replace(self, shares=(ratio, (1 - ratio) / 2))
+        columns, response = self.column_squares(stats), stats.sums_of_squares(self.intercept)[-1]
+        unit = math.sqrt(response / np.median(columns)) if len(columns) and response else 1.0
+        return replace(self, shares=(unit / (1 + unit), 0.5 / (1 + unit)))
+
+    def column_squares(self, stats: SufficientStats) -> Array:
+        """The sum of squares over s_j², of each column that varies."""
+        squares = stats.sums_of_squares(self.intercept)[:-1] / self.spreads(stats) ** 2
+        return squares[squares > 0]
 
     def penalty(self, lam: float) -> L1 | L2 | L1L2:
         """The penalty at this λ."""

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from laplace_truth import correlated
 from numpy.testing import assert_allclose
+from scipy import optimize
 from sklearn import linear_model
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -81,6 +82,31 @@ def test_its_ends_are_the_lasso_and_ridge():
     assert_allclose(lasso.coef, peer(X, y, 3 / 40, 1), atol=1e-9)
 
 
+@pytest.mark.parametrize("p", [12, 150])
+def test_no_penalty_on_wide_data_gives_the_exact_fit_of_least_penalty(p):
+    """The minimiser of ‖β‖₁ + ‖β‖₂²/2 among exact fits is Xᵀu, soft-thresholded, for a dual u."""
+    X, y = correlated(8, p)
+
+    def slopes(u):
+        return u @ X - np.clip(u @ X, -1, 1)
+
+    def dual(u):
+        return slopes(u) @ slopes(u) / 2 - u @ y, X @ slopes(u) - y
+
+    u = optimize.minimize(dual, np.zeros(8), jac=True, tol=1e-12).x
+    cv = tr.cross_validate(X, y, "elastic_net", cv=2, lams=0, l1_ratio=0.5, intercept=False)
+    assert_allclose(cv.fit.coef, slopes(u), atol=1e-6)
+
+
+def test_the_estimator_has_one_default_mix_whether_or_not_it_chooses_lam():
+    X, y = correlated(40, 6)
+    unit = y.std() / np.sqrt(np.median(X.var(axis=0)))
+    chosen = ElasticNetRegressor(cv=3).fit(X, y)
+    expected = peer(X, y, chosen.lam_ / 80, unit / (1 + unit))[1:]
+    for fit in (chosen, ElasticNetRegressor(chosen.lam_).fit(X, y)):
+        assert_allclose(fit.coef_, expected, rtol=1e-8)
+
+
 @pytest.mark.parametrize("cv", [5, "loo", 0.3])
 def test_the_default_mix_and_grid_do_not_depend_on_units(cv):
     X, y = correlated(25, 6)
@@ -107,7 +133,8 @@ def test_the_command_line_cross_validates_it(tmp_path, capsys):
         (lambda X, y: tr.elastic_net(X, y, 1, -1), "lam2 must be 0 or more"),
         (lambda X, y: tr.cross_validate(X, y, "elastic_net", l1_ratio=2), "from 0 to 1"),
         (lambda X, y: tr.cross_validate(X, y, "lasso", l1_ratio=0.5), "l1_ratio is for"),
-        (lambda X, y: ElasticNetRegressor(1.0).fit(X, y), "l1_ratio"),
+        (lambda X, y: ElasticNetRegressor(1.0, l1_ratio=2).fit(X, y), "l1_ratio"),
+        (lambda X, y: ElasticNetRegressor(-1).fit(X, y), "lam must be 0 or more, not -1"),
     ],
 )
 def test_refusals(call, message):

@@ -1,7 +1,6 @@
 """Choosing λ by the error on held-out rows."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,6 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.elastic_net import checked_ratio
 from twinreg.problem.priors.penalties import lam_values
 from twinreg.problem.stats.accumulate import require_workable_sizes
-from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.workflow.display.facts import Facts, rows_text, title
 from twinreg.workflow.display.printed import Printed
 from twinreg.workflow.display.rounding import counted
@@ -127,8 +125,7 @@ def cross_validate(
     require_workable_sizes(total := splits.total)
     penalty_scales(procedure, total, data.design)
     if penalty == "elastic_net":
-        shares = _even_shares(procedure, total) if ratio is None else (ratio, (1 - ratio) / 2)
-        procedure = replace(procedure, shares=shares)
+        procedure = procedure.with_ratio(ratio, total)
     path, score = procedure.path(total), partial(_score, splits, procedure)
     if given is None:
         table = score(default_grid(procedure, total, path))
@@ -153,14 +150,6 @@ def cross_validate(
         scheme=splits.title,
         path_values=procedure.coefficients(total, slopes)[order],
     )
-
-
-def _even_shares(procedure: Procedure, total: SufficientStats) -> tuple[float, float]:
-    """r and (1 − r)/2 that act as r = ½ would if y and the typical column had unit spread."""
-    squares = total.sums_of_squares(procedure.intercept)
-    columns = (squares[:-1] / procedure.spreads(total) ** 2)[squares[:-1] > 0]
-    unit = math.sqrt(squares[-1] / np.median(columns)) if len(columns) and squares[-1] else 1.0
-    return unit / (1 + unit), 0.5 / (1 + unit)
 
 
 def _score(splits: Splits, procedure: Procedure, lams: Array) -> Array:

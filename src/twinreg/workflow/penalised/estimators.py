@@ -165,7 +165,12 @@ def elastic_net(
     if penalty.intercept is not None:
         raise InputError("The elastic net never penalises the intercept: pass lam1 and lam2.")
     data, procedure = open_data("elastic_net", X, y, weights, intercept, standardize, reading)
-    stats = data.refined_stats(always=False)
+    return fit_elastic_net(data, procedure, data.refined_stats(always=False), penalty)
+
+
+def fit_elastic_net(
+    data: Dataset, procedure: Procedure, stats: SufficientStats, penalty: L1L2
+) -> Fit:
     spreads = penalty_scales(procedure, stats, data.design)
     l1, l2 = _strengths(penalty, data.design, spreads)
     if not l1.any():  # Every column is then active, which ridge's solver takes in one step.

@@ -1,7 +1,7 @@
 """Ridge, the lasso and the elastic net as scikit-learn estimators, which can choose λ."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from twinreg.analytic.penalised.procedure import Kind
 from twinreg.common.errors import InputError, is_number
 from twinreg.common.types import Array
-from twinreg.problem.priors.elastic_net import checked_ratio
+from twinreg.problem.priors.elastic_net import L1L2, checked_ratio
+from twinreg.problem.priors.penalties import checked_strength
 from twinreg.workflow.penalised.cross_validation import CrossValidation, cross_validate
-from twinreg.workflow.penalised.estimators import elastic_net, lasso, ridge
+from twinreg.workflow.penalised.estimators import fit_elastic_net, lasso, open_data, ridge
 from twinreg.workflow.penalised.fit import Fit
 
 
@@ -64,7 +65,7 @@ class _PenalisedRegressor(RegressorMixin, BaseEstimator):
             self.cv_ = cross_validate(X, y, self._kind, **options)
             self.fit_ = self.cv_.fit
         else:
-            self.cv_, self.fit_ = None, type(self)._solver(X, y, *self._strengths(), **options)
+            self.cv_, self.fit_ = None, self._fit_at(X, y, checked_strength(self.lam, 0), options)
         first, values = int(self.fit_.design.intercept), self.fit_.coef_values
         self.intercept_, self.coef_ = float(values[0]) if first else 0.0, values[first:].copy()
         self.lam_ = self.fit_.lam
@@ -79,8 +80,8 @@ class _PenalisedRegressor(RegressorMixin, BaseEstimator):
             validate_data(self, X, accept_sparse="csr", reset=False) @ self.coef_ + self.intercept_
         )
 
-    def _strengths(self) -> tuple[float, ...]:
-        return (self.lam,)
+    def _fit_at(self, X: Any, y: Array, lam: float, options: dict[str, Any]) -> Fit:
+        return type(self)._solver(X, y, lam, **options)
 
     def _path_options(self) -> dict[str, Any]:
         return {}
@@ -120,10 +121,10 @@ class ElasticNetRegressor(_PenalisedRegressor):
     """Minimise RSS + λ(r‖β‖₁ + (1 − r)‖β‖₂²/2). See `RidgeRegressor` for the rest.
 
     Args:
-        l1_ratio: r. It may be left out only if λ is cross-validated, as for `cross_validate`.
+        l1_ratio: r. The default is an even mix in any units, as for `cross_validate`.
     """
 
-    _kind, _solver = "elastic_net", elastic_net
+    _kind = "elastic_net"
 
     def __init__(
         self,
@@ -140,9 +141,13 @@ class ElasticNetRegressor(_PenalisedRegressor):
         )
         self.l1_ratio = l1_ratio
 
-    def _strengths(self) -> tuple[float, ...]:
-        ratio = checked_ratio("With one lam, l1_ratio", self.l1_ratio)
-        return self.lam * ratio, self.lam * (1 - ratio) / 2
+    def _fit_at(self, X: Any, y: Array, lam: float, options: dict[str, Any]) -> Fit:
+        ratio = None if self.l1_ratio is None else checked_ratio("l1_ratio", self.l1_ratio)
+        shared = options.get("weights"), self.intercept, self.standardize
+        data, procedure = open_data(self._kind, X, y, *shared, {"missing": "raise"})
+        stats = data.refined_stats(always=False)
+        penalty = cast(L1L2, procedure.with_ratio(ratio, stats).penalty(lam))
+        return fit_elastic_net(data, procedure, stats, penalty)
 
     def _path_options(self) -> dict[str, Any]:
         return {"l1_ratio": self.l1_ratio}
