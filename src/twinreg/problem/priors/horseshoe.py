@@ -87,9 +87,8 @@ class Horseshoe(Prior):
 
     def __post_init__(self) -> None:
         if (self.scale is None) == (self.nonzero is None):
-            raise InputError(
-                "Give Horseshoe a scale, or use Horseshoe.learned(nonzero=…), but not both."
-            )
+            both = ", but not both" * (self.scale is not None)
+            raise InputError(f"Give Horseshoe a scale, or use Horseshoe.learned(nonzero=…){both}.")
         checked: dict[str, Any] = {}
         if self.slab is not None:
             checked["slab"] = finite_width("Horseshoe's slab", self.slab, "the default slab")
