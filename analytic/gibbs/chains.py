@@ -47,6 +47,7 @@ class Chain:
         """Approximate operations per sweep. Unlike seconds, they do not depend on the machine."""
         target, (q, k) = self.target, self.target.columns.shape
         factorisations = 4 if len(target.collapsed_moves) and not target.proportional else 1
+        factorisations += 6 * target.collapsed_variances
         return factorisations * k * k * (q + k) / 2 + target.passes * (20 * k + 2000) * q + 2e4
 
     def sample(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Trace:

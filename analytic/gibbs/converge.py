@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
         ess = _smallest_ess(reduced, trace)
         if ess > _MIN_ESS_PER_DRAW * CHAINS * length or retunings == _MAX_RETUNINGS:
             break
-        if not (mixing.log_concave and _update_slow_directions(reduced, sampler, trace)):
+        if not _retune(reduced, mixing, sampler, trace):
             break
     while ess < required_ess * _MARGIN and length * thin < max_sweeps:
         growth = np.clip(1.05 * required_ess * _MARGIN / ess, 1.1, 8)
@@ -77,15 +78,20 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
     return Run(sampler, trace, ess, CHAINS * length * thin)
 
 
-def _update_slow_directions(reduced: Reduced, sampler: Sampler, trace: Trace) -> bool:
-    """Re-estimate the slow directions from these draws. False if they involve the same x_j."""
-    x, points = np.concatenate(trace.x), np.concatenate(trace.points)
-    slow_directions = find_slow_directions(reduced, x, points)
-    if set(slow_directions.members) == set(sampler.chains[0][0].target.slow_directions.members):
+def _retune(reduced: Reduced, mixing: Mixing, sampler: Sampler, trace: Trace) -> bool:
+    """Adapt the moves of chains that mix slowly, from their draws. False if none changes."""
+    target = sampler.chains[0][0].target
+    changes: dict[str, Any] = {"collapsed_variances": True}
+    if not mixing.keeps_variances:
+        x, points = np.concatenate(trace.x), np.concatenate(trace.points)
+        changes = {"slow_directions": (found := find_slow_directions(reduced, x, points))}
+        if set(found.members) == set(target.slow_directions.members):
+            return False
+    elif target.collapsed_variances:
         return False
     for by_mode in sampler.chains:
         for chain in by_mode:
-            chain.target = chain.target._replace(slow_directions=slow_directions)
+            chain.target = chain.target._replace(**changes)
     sampler.sample(trace.x.shape[1] // 10)
     return True
 

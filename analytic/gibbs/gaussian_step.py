@@ -16,6 +16,9 @@ from .mixing import Mixing
 from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
 from .target import State, Target, Widths, fill_sds, log_normalisers, mixture_scales
 
+# Where a prior variance exceeds the likelihood's by more, a rank-one update loses too many digits.
+_MAX_VARIANCE_RATIO = 1e6
+
 
 @vectorised
 def draw_by_precision(
@@ -104,6 +107,53 @@ def draw_by_rows(
         _condition(B, ratio, U, data, xi, work)
         for j in range(q):
             mean[j], x[j] = x[j], xi[j] * sds[j] * growth
+
+
+@vectorised
+def move_variances(
+    target: Target,
+    mixing: Mixing,
+    widths: Widths,
+    state: State,
+    buffers: tuple[Array, Array, Array],
+    rng: np.random.Generator,
+) -> None:
+    """Update each v_j with all of x integrated out, in O(k²q). x must then be drawn afresh.
+
+    For M = I + BBᵀ and a = A_j/σ, let s = aᵀM⁻¹a and t = aᵀM⁻¹z/σ. With d its prior variance, x_j
+    has the likelihood N(t/s, 1/s − d). M⁻¹ is updated in a basis where it starts as I.
+    """
+    (_, v, point), U, (q, k) = state, buffers[2], target.columns.shape
+    sds, z, a, w, inverse = np.empty(q), np.empty(k), np.empty(k), np.empty(k), np.eye(k)
+    log_det, quadratic = _factor_at(target, widths, v, point[0], point[1], sds, buffers, z)
+    if not math.isfinite(log_det + quadratic):
+        return
+    multiplier, g = mixture_scales(widths, point[0], point[1])
+    unit = multiplier * math.exp(-point[0])  # So that a is the column of ξ_j.
+    for j in range(widths.n_gaussian, q):
+        for i in range(k):
+            a[i] = target.columns[j, i] * unit
+        solve_upper_transposed(U, a)
+        s, t = 0.0, 0.0
+        for i in range(k):
+            total = 0.0
+            for other in range(k):
+                total += inverse[i, other] * a[other]
+            w[i], s, t = total, s + total * a[i], t + total * z[i]
+        rho = (g * widths.inverse_slabs[j]) ** 2
+        old = v[j] / (1 + rho * v[j])
+        noise = 1 / s - old
+        # Moves both into and out of the inaccurate region are refused, which keeps reversibility.
+        if not old < _MAX_VARIANCE_RATIO * noise < math.inf:
+            continue
+        moved = mixing.draw_coefficient(t / s, math.sqrt(noise), v[j], rho, rng)[1]
+        new = moved / (1 + rho * moved)
+        if moved != v[j] and new < _MAX_VARIANCE_RATIO * noise:
+            v[j], weight = moved, (new - old) / (s * (noise + new))
+            for i in range(k):
+                factor = weight * w[i]
+                for other in range(k):
+                    inverse[i, other] -= factor * w[other]
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 from twinreg.common.types import Array
 
 from ..kernels import vectorised
-from .gaussian_step import draw_by_precision, draw_by_rows
+from .gaussian_step import draw_by_precision, draw_by_rows, move_variances
 from .mixing import Mixing
 from .rivals import swap_rivals
 from .scale_moves import ScalePriors, slice_scales
@@ -45,6 +45,8 @@ def run(
         rate = 1 / mixture_scales(widths, point[0], point[1])[0]
         for j in range(len(x)):
             v[j], mean[j] = mixing.draw_variance(x[j] * rate, v[j], rng), x[j]
+        if target.collapsed_variances:
+            move_variances(target, mixing, widths, state, buffers, rng)
         if len(target.gram) and not len(target.collapsed_moves):
             fill_sds(widths, v, point[0], point[1], sds)
             draw_by_precision(target, sds, x, mean, math.exp(point[0]), buffers[2], residual, rng)

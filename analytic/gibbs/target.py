@@ -48,6 +48,7 @@ class Target(NamedTuple):
         proportional: whether every prior sd is proportional to κ, given v.
         collapsed_moves: rows of (log σ's step, log κ's step, the slice's width), along one of
             which each sweep moves with x integrated out. If `proportional`, the step is adapted.
+        collapsed_variances: whether each sweep updates every v_j with x integrated out.
         rivals: pairs of columns that may explain the same effect.
         passes: how often a sweep makes the moves that need no factorisation.
     """
@@ -62,6 +63,7 @@ class Target(NamedTuple):
     learn_scale: bool
     proportional: bool
     collapsed_moves: Array
+    collapsed_variances: bool
     slow_directions: SlowDirections
     rivals: np.ndarray
     passes: int

@@ -47,6 +47,7 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
         learn_scale=False,
         proportional=reduced.proportional,
         collapsed_moves=np.empty((0, 3)),
+        collapsed_variances=False,
         slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty((0, 2))),
         rivals=np.empty((0, 2), np.intp) if mixing.log_concave else find_rivals(reduced),
         passes=1 if mixing.log_concave else int(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),

@@ -59,7 +59,7 @@ def test_the_gasoline_spectra_converge(reference):
 
 def test_a_run_that_cannot_converge_says_so(monkeypatch):
     monkeypatch.setattr(converge, "MAX_SWEEPS", 3000)
-    monkeypatch.setattr(converge, "_update_slow_directions", lambda *_: False)
+    monkeypatch.setattr(converge, "_retune", lambda *_: False)
     X, _ = correlated(20, 1)
     with pytest.warns(TwinregWarning, match="did not converge"):
         solve(problem_of(X[:, [0, 0]], 1000 * X[:, 0], Laplace(0.01), 1.0), 0)

@@ -58,6 +58,24 @@ def test_orthogonal_columns_match_direct_integration(relative):
     assert np.abs(z_scores(logs, expected)).max() < 4.5
 
 
+@pytest.mark.parametrize("n", [2, 9])
+def test_the_collapsed_step_for_local_scales_alone_matches_direct_integration(n):
+    (X, y), grid = correlated(n, 3, 0.9), np.exp(np.arange(-12, 14, 0.5))
+    local = np.stack(np.meshgrid(grid, grid, grid), axis=-1).reshape(-1, 3)
+    variances = 1 / ((0.2 * local) ** -2 + 3.0**-2)
+    cov = (X * variances[:, None]) @ X.T + 0.3**2 * np.eye(n)
+    solved = np.linalg.solve(cov, y)
+    log = np.log(local / (1 + local**2)).sum(axis=1) - (np.linalg.slogdet(cov)[1] + solved @ y) / 2
+    expected = special.softmax(log) @ np.hstack([variances * (solved @ X), np.log(local)])
+
+    problem = tr.Regression(X, y, prior=tr.Horseshoe(0.2, 3), sigma=0.3, intercept=None).problem
+    sampler = warm_up.warm_up(reduce(problem), HorseshoeMixing(), 0, None)
+    for (chain,) in sampler.chains:
+        chain.target = chain.target._replace(collapsed_variances=True, passes=0)
+    trace = sampler.sample(10_000)
+    assert np.abs(z_scores(np.dstack([trace.means, np.log(trace.v) / 2]), expected)).max() < 4.5
+
+
 @pytest.mark.parametrize(("xi", "rho"), [(1e-6, 0.3), (0.7, 1e-8), (40.0, 1e-3), (0.2, 50.0)])
 def test_the_density_is_the_integral_over_the_local_scale(xi, rho):
     def integrand(lam):
