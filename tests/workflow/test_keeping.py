@@ -83,6 +83,21 @@ def test_a_fit_saved_in_format_2_keeps_its_time_zone_and_precision():
     assert post.problem.stats.precision.tolist() == [0, 2.0**-23, 0]
 
 
+@pytest.mark.parametrize(
+    ("name", "new", "mean", "sd"),
+    [
+        ("groups_ar1", {"age": [0]}, 16.845066, 0.945654),  # From nlme
+        ("crossed", {"plate": ["a"]}, 22.972222, 0.808595),  # From lme4
+        ("smooth", {"times": [21]}, -117.412385, 6.913319),  # From mgcv
+        ("sigma_by", {"arm": ["b"]}, 7.5, 1.721710),  # Student's t
+        ("absorbed", {"g": [41]}, 41, 2**0.5),  # Two rows, with σ = 2
+    ],
+)
+def test_a_fit_saved_in_format_3_opens_whole(name, new, mean, sd):
+    found = tr.load(SAVED / f"format_3_{name}.nc").predict(new, population=True)
+    assert_allclose(found[["mean", "mean_sd"]], [[mean, sd]], atol=1e-5)
+
+
 def test_a_loaded_fit_takes_its_rows_as_data(path):
     loaded = tr.load(path)
     with pytest.raises(tr.InputError, match="data="):
