@@ -8,7 +8,7 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import in_place
+from ..kernels import vectorised
 from .mixing import Mixing
 
 
@@ -48,6 +48,7 @@ class Target(NamedTuple):
         proportional: whether every prior sd is proportional to κ, given v.
         collapsed_moves: rows of (log σ's step, log κ's step, the slice's width), along one of
             which each sweep moves with x integrated out. If `proportional`, the step is adapted.
+        collapsed_variances: whether each sweep updates every v_j with x integrated out.
         rivals: pairs of columns that may explain the same effect.
         passes: how often a sweep makes the moves that need no factorisation.
     """
@@ -62,6 +63,7 @@ class Target(NamedTuple):
     learn_scale: bool
     proportional: bool
     collapsed_moves: Array
+    collapsed_variances: bool
     slow_directions: SlowDirections
     rivals: np.ndarray
     passes: int
@@ -88,7 +90,7 @@ def mixture_scales(widths: Widths, log_sigma: float, log_kappa: float) -> tuple[
     return multiplier, math.exp(log - log_sigma) if widths.slab_power else multiplier
 
 
-@in_place
+@vectorised
 def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: Array) -> None:
     """The prior sd of each x_j given v."""
     multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
@@ -98,7 +100,7 @@ def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: 
         sds[j] = multiplier * math.sqrt(v[j] / (1 + v[j] * (g * widths.inverse_slabs[j]) ** 2))
 
 
-@in_place
+@vectorised
 def log_normalisers(mixing: Mixing, widths: Widths, g: float) -> float:
     """Their sum over the x_j. Neighbours usually have the same ρ."""
     total, last, value = 0.0, 0.0, 0.0
