@@ -3,7 +3,8 @@
     Σ ~ its prior        b_level ~ N(0, Σ)        y | β, b ~ N(Hβ + Zb, σ²)
 
 A smooth is a block of β whose sd is learned in the same way, and `noise.py` has the likelihood.
-Nothing is solved here: NUTS finds the posterior that `analytic/groups.py` writes down.
+Nothing is solved here: `pm.sample` finds the posterior that `analytic/groups.py` writes down.
+`Regression.sample` takes a quicker way to it, in `collapsed/`.
 """
 
 from typing import Any
@@ -31,15 +32,20 @@ def model(problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = T
     data = Data.of(problem, rows, labels)
     with pm.Model(coords=data.coords) as model:
         X, response, weights = data.variables()
-        _add_structure(problem, rows)
+        _add_structure_data(problem, rows)
+
+        # θ: σ, each sd and correlation, and the noise's own hyperparameters.
         theta = {name: hyperparameter(name, prior) for name, prior in hyperpriors(problem).items()}
         theta = with_sigma(problem, theta, pt)
-        _report(SIGMA, theta[SIGMA])
+        _deterministic(SIGMA, theta[SIGMA])
+
         beta = coefficients(problem, block_prior(problem.slopes, theta), theta)
         line = with_offset(X @ beta)
         for block in problem.groups:
-            names, b = FactorNames.of(block.grouping), _effects(block, theta)
-            line += pt.sum(model[names.Z] * b[model[names.codes]], axis=1)
+            names = FactorNames.of(block.grouping)
+            Z, level, b = model[names.Z], model[names.level_index], _effects(block, theta)
+            line += pt.sum(Z * b[level], axis=1)
+
         if likelihood:
             noise.observe(problem.noise, line, theta, weights, response)
         else:
@@ -48,17 +54,21 @@ def model(problem: Problem, rows: Rows, labels: Any = None, likelihood: bool = T
 
 
 def _effects(block: GroupBlock, theta: Scales) -> Any:
-    """b as (level, column), with Σ = T·root·rootᵀ·Tᵀ. T standardises columns for the default."""
+    """b ~ N(0, Σ) as (level, column), with Σ = T·root·rootᵀ·Tᵀ.
+
+    The prior is on the root. T is I, or for the default prior it standardises the columns.
+    """
     grouping, T, root = block.grouping, block.shape, group_root(block, theta, pt)
     half = T @ root
     sd = pt.sqrt(pt.sum(half**2, axis=1))
     for j, name in enumerate(grouping.sd_names):
-        _report(name, sd[j])
+        _deterministic(name, sd[j])
     for (i, j), name in zip(grouping.pairs, grouping.cor_names, strict=True):
-        _report(name, half[i] @ half[j] / (sd[i] * sd[j]))
+        _deterministic(name, half[i] @ half[j] / (sd[i] * sd[j]))
 
-    if not block.pairs and np.count_nonzero(T) == np.count_nonzero(np.diag(T)):
-        prior, transform = pm.Normal.dist(0, sd, shape=(len(grouping.levels), len(T))), BySd()
+    independent = not block.pairs and np.array_equal(T, np.diag(np.diag(T)))
+    if independent:
+        prior, transform = pm.Normal.dist(0, sd, shape=block.dimensions), BySd()
     else:
         prior, transform = normal_rows(len(grouping.levels), T, root), ByRoot(T)
     names = FactorNames.of(grouping)
@@ -76,7 +86,7 @@ def require_density(problem: Problem) -> None:
             )
 
 
-def _report(name: str, value: Any) -> None:
+def _deterministic(name: str, value: Any) -> None:
     """Name a hyperparameter, unless it is a variable of the model already."""
     if (name := variable_name(name)) not in pm.modelcontext(None).named_vars:
         pm.Deterministic(name, value)
@@ -87,11 +97,11 @@ def structure_data(problem: Problem, rows: Rows) -> dict[str, np.ndarray]:
     data = noise.row_data(problem.noise, rows)
     for block, group in zip(problem.groups, rows.groups, strict=True):
         names = FactorNames.of(block.grouping)
-        data |= {names.codes: group.codes, names.Z: group.Z}
+        data |= {names.level_index: group.codes, names.Z: group.Z}
     return data
 
 
-def _add_structure(problem: Problem, rows: Rows) -> None:
+def _add_structure_data(problem: Problem, rows: Rows) -> None:
     dims = {}
     for block in problem.groups:
         names = FactorNames.of(block.grouping)

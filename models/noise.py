@@ -15,7 +15,6 @@ import pytensor
 import pytensor.tensor as pt
 
 from twinreg.common.rows import Rows
-from twinreg.common.types import Array
 from twinreg.problem.noise.ar1 import RHO, Autocorrelation, in_time_order
 from twinreg.problem.noise.model import NoiseBlock
 from twinreg.problem.noise.sigma_by import LevelSigmas
@@ -48,17 +47,12 @@ def row_data(noise: NoiseBlock | None, rows: Rows) -> dict[str, np.ndarray]:
     if not isinstance(noise, Autocorrelation):
         return {"noise_level": rows.noise.codes}
     order, gaps = in_time_order(rows.noise)
-    return {"time_order": order, "time_steps": steps_of(noise, gaps)}
+    return {"time_order": order, "time_steps": noise.steps(np.where(np.isinf(gaps), 0.0, gaps))}
 
 
-def steps_of(noise: Autocorrelation, gaps: Array) -> Array:
-    """t − s for each gap, with 0 for the infinite one that starts a series."""
-    return noise.steps(np.where(np.isinf(gaps), 0.0, gaps))
-
-
-def transition(rho: Any, steps: Any, xp: Any = pt) -> tuple[Any, Any]:
-    """φ, and the variance of e_t given e_s in units of σ²."""
-    phi = (steps > 0) * rho ** xp.where(steps > 0, steps, 1.0)
+def _transition(rho: Any, steps: Any) -> tuple[Any, Any]:
+    """φ, and the variance of e_t given e_s in units of σ². A series starts where `steps` is 0."""
+    phi = (steps > 0) * rho ** pt.where(steps > 0, steps, 1.0)
     return phi, (1 - phi) * (1 + phi) / ((1 - rho) * (1 + rho))
 
 
@@ -66,12 +60,12 @@ def _ar1(line: Any, sd: Any, rho: Any, order: Any, steps: Any) -> Any:
     """Its log density is each row's given the one before, and its draws are whole new series."""
 
     def logp(y: Any, line: Any, sd: Any, rho: Any, order: Any, steps: Any) -> Any:
-        (phi, variance), e = transition(rho, steps), ((y - line) / sd)[order]
+        (phi, variance), e = _transition(rho, steps), ((y - line) / sd)[order]
         in_order = pm.logp(pm.Normal.dist(phi * pt.roll(e, 1), pt.sqrt(variance)), e)
         return pt.zeros_like(in_order)[order].set(in_order) - pt.log(sd)
 
     def dist(line: Any, sd: Any, rho: Any, order: Any, steps: Any, _: Any) -> Any:
-        phi, variance = transition(rho, steps)
+        phi, variance = _transition(rho, steps)
         e = pytensor.scan(
             lambda phi, innovation, before: phi * before + innovation,
             sequences=[phi, pm.Normal.dist(0.0, pt.sqrt(variance))],

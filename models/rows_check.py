@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pymc as pm
 
+from twinreg.common.progress import busy
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA
@@ -44,7 +45,8 @@ def gap_on_rows(
         for chunk in chunks
         for rows in chunk.blocks(size)
     )
-    textbook = _log_density(model, points, data)
+    with busy("Checking the density"):
+        textbook = _log_density(model, points, data)
     gap = np.ptp(textbook + points.correction - sampled[chosen])
 
     rounding = problem.stats.rounding(problem.has_intercept)

@@ -118,20 +118,14 @@ class Coordinates:
         return Theta(scales, tuple(roots))
 
     def log_prior(self, x: Array) -> Array:
-        """The density of x, with all constants.
-
-        Under LKJ(η) for q columns, the partial correlations are independent. One that is given k
-        other columns is Beta(a, a) on (−1, 1), with a = η + (q − 2 − k)/2.
-        """
+        """The density of x, with all constants."""
         logs, total = x @ self.to_logs, np.full(len(x), np.linalg.slogdet(self.to_logs).logabsdet)
         if self.of_rho is not None:
             total -= 2 * np.log(np.cosh(x[:, self.of_rho])) + math.log(2)
         for k, prior in self.priors.items():
             total += prior.log_density_of_log(logs[:, k])
         for (g, i, _), k in self._of_pair.items():
-            block = self._problem.groups[g]
-            term = next(term for term in block.grouping.terms if i in term)
-            a = (block.lkj or 1.0) + (len(term) - 2 - term.index(i)) / 2
+            a = self._problem.groups[g].partial_lkj(i)
             total -= 2 * a * np.log(np.cosh(x[:, k])) + (2 * a - 1) * math.log(2)
             total -= special.betaln(a, a)
         return total

@@ -1,8 +1,8 @@
 """The Gaussian posterior of β and b given θ, as a map from standard normals.
 
-Each of b and d is its prior's root Λ times v, so the log density is −½‖A[v, −1]‖² for some A.
-Completing the square leaves the likelihood of θ. Functions that take `xp` work on NumPy arrays
-with any leading axes, and on PyTensor's symbols.
+Each of b and `Gram`'s d is its prior's root Λ times v, so the log density is −½‖A[v, −1]‖²
+for some A. Completing the square leaves the likelihood of θ. Functions that take `xp` work on NumPy
+arrays with any leading axes, and on PyTensor's symbols.
 """
 
 from typing import Any
@@ -12,12 +12,9 @@ import pytensor.tensor as pt
 
 from twinreg.common.types import Array
 from twinreg.problem.hyperpriors import group_root
-from twinreg.problem.noise.ar1 import EARLIER, FIRST, LATER, RHO, Autocorrelation
-from twinreg.problem.noise.sigma_by import LevelSigmas
 from twinreg.problem.priors.blocks import SIGMA, Scales
 from twinreg.problem.problem import Problem
 
-from ..noise import steps_of, transition
 from .gram import Gram
 
 
@@ -54,7 +51,11 @@ class Conditional:
         entries = xp.concatenate(
             [
                 *(x[..., None] for x in (0 * one, one, *(kappa * one for kappa in kappas))),
-                *(self._roots[g][..., j, :] for g in gram.others for j in range(gram.shapes[g][1])),
+                *(
+                    self._roots[g][..., j, :]
+                    for g in gram.others
+                    for j in range(len(problem.groups[g].shape))
+                ),
             ],
             axis=-1,
         )
@@ -71,8 +72,9 @@ class Conditional:
     def log_jacobian(self) -> Any:
         """Of `transform`, up to a constant."""
         total = self._xp.log(self._kappa).sum(axis=-1) - self._log_det
-        for (count, _), root in zip(self._gram.shapes, self._roots, strict=True):
-            total += count * self._xp.log(root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
+        for block, root in zip(self._problem.groups, self._roots, strict=True):
+            log_det = self._xp.log(root.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
+            total += len(block.grouping.levels) * log_det
         return total
 
     def transform(self, z: Any) -> tuple[Any, list[Any]]:
@@ -86,11 +88,11 @@ class Conditional:
 
         effects, end = {}, 0
         for g in gram.others:
-            count, q = gram.shapes[g]
+            count, q = problem.groups[g].dimensions
             effects[g] = values[..., end + np.arange(count * q).reshape(count, q)]
             end += count * q
         if gram.largest is not None:
-            (count, q), b = gram.shapes[gram.largest], 0.0
+            (count, q), b = problem.groups[gram.largest].dimensions, 0.0
             for column, row, pivot in reversed(self._steps):
                 explained = xp.sum(row[..., q:-1] * values[..., None, :], axis=-1)
                 residual = row[..., -1] - explained - xp.sum(row[..., :q] * b, axis=-1)
@@ -108,18 +110,6 @@ def _weighted(weights: Any, components: Array) -> Any:
 
 def _noise_precision(problem: Problem, theta: Scales, xp: Any) -> tuple[Any, Any]:
     """The weight of each component in the noise's precision, and ½ log det of its covariance."""
-    noise, stats, sigma = problem.noise, problem.stats.noise, theta[SIGMA][..., None]
-    if stats is None:
-        return sigma**-2.0, problem.stats.n * xp.log(theta[SIGMA])
-    kinds, gaps = np.array([*stats.components]).T
-    counts = np.array([part.count for part in stats.components.values()], float)
-    if isinstance(noise, LevelSigmas):
-        shares, variance = 1.0, xp.stack([theta[noise.names[int(k)]] for k in kinds], axis=-1) ** 2
-    elif isinstance(noise, Autocorrelation):
-        steps = steps_of(noise, np.where(kinds == FIRST, np.inf, gaps))
-        phi, variance = transition(theta[RHO][..., None], steps, xp)
-        shares = xp.where(kinds <= LATER, 1 - phi, xp.where(kinds == EARLIER, phi * (phi - 1), phi))
-        variance, counts = variance * sigma**2, counts * (kinds <= LATER)
-    else:
-        raise NotImplementedError(f"{noise!r} has no fast form.")
-    return shares / variance, xp.log(variance) @ counts / 2
+    noise, stats, sigma = problem.noise, problem.stats.noise, theta[SIGMA]
+    weights, log_det = noise.coefficients(theta, stats, xp) if noise and stats else (1.0, 0.0)
+    return weights / sigma[..., None] ** 2, log_det + problem.stats.n * xp.log(sigma)

@@ -39,13 +39,13 @@ class CollapsedCoordinates:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.gram, self._priors = problem, Gram.of(problem), hyperpriors(problem)
         self.unknown = {name: prior for name, prior in self._priors.items() if not prior.known}
-        effects = sum(len(block.grouping.levels) * len(block.shape) for block in problem.groups)
-        self.size = len(self.unknown) + len(problem.flat) + effects
+        self.size = len(self.unknown) + len(problem.flat) + problem.effect_count
         forms = [_form(prior) for prior in self.unknown.values()]
         self._forms = LogDensityForm(*np.array(forms, float).reshape(-1, 5).T)
         self._mode = self._find_mode() if forms else np.zeros(0)
         left, right = (
-            np.array([self._reach(side * axis) for axis in np.eye(len(forms))]) for side in (-1, 1)
+            np.array([self._distance(side * axis) for axis in np.eye(len(forms))])
+            for side in (-1, 1)
         )
         self._step = (left + right) / 6
         self._skew = np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8)
@@ -92,12 +92,12 @@ class CollapsedCoordinates:
         correction = of_x + of_theta + given.log_jacobian
         return Point(beta, theta, correction, dict(zip(names, effects, strict=True)))
 
-    def _height(self, x: Array) -> float:
+    def _finite_log_density(self, x: Array) -> float:
         """The log density of x, kept finite for the searches below."""
         return float(np.fmax(self._log_density_of_x(x), -1e30))
 
     def _find_mode(self) -> Array:
-        """The higher of two searches: from scales as large as their priors say, and far smaller."""
+        """The higher of two searches: from each scale's typical value, and from far below it."""
         problem, starts = self.problem, []
         sigmas = {SIGMA, *(problem.noise.names if problem.noise else ())}
         for name, prior in self.unknown.items():
@@ -109,14 +109,16 @@ class CollapsedCoordinates:
                 starts.append([*np.log([prior.typical, prior.typical / 30]), _FURTHEST_SCALE])
         *both, furthest = np.array(starts).T
 
-        def climb(start: Array) -> Array:
+        def search(start: Array) -> Array:
             # Steps are taken from the start, so the search is the same in any units.
             # asinh keeps a step into the density's steep side from ending it.
-            base, n = self._height(start), problem.stats.n
+            base, n = self._finite_log_density(start), problem.stats.n
             return (
                 start
                 + optimize.minimize(
-                    lambda step: n * math.asinh((base - self._height(start + step)) / n),
+                    lambda step: (
+                        n * math.asinh((base - self._finite_log_density(start + step)) / n)
+                    ),
                     0 * start,
                     method="L-BFGS-B",
                     bounds=optimize.Bounds(-furthest, furthest),
@@ -124,14 +126,14 @@ class CollapsedCoordinates:
                 ).x
             )
 
-        return max(map(climb, both), key=self._height)
+        return max(map(search, both), key=self._finite_log_density)
 
-    def _reach(self, direction: Array) -> float:
+    def _distance(self, direction: Array) -> float:
         """How far from the mode the density has fallen as N(0, 1)'s has at 3."""
-        floor = self._height(self._mode) - 4.5
+        floor = self._finite_log_density(self._mode) - 4.5
 
         def excess(log_distance: float) -> float:
-            return self._height(self._mode + math.exp(log_distance) * direction) - floor
+            return self._finite_log_density(self._mode + math.exp(log_distance) * direction) - floor
 
         if excess(limit := math.log(_FURTHEST_SCALE)) > 0:
             return _FURTHEST_SCALE

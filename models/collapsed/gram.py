@@ -26,7 +26,7 @@ class Gram:
     So β = origin + basis·d. Where d_j has a proper prior, centre_j + d_j is N(0, κ_j²).
 
     Attributes:
-        largest: the factor that goes level by level, if there is one. `others` are the rest.
+        largest: the factor that is eliminated level by level, if any. `others` are the rest.
         levels: its rows of the matrix, as (component, level, q, q + m): its own block, then the m
             columns of `dense`.
         dense: the other factors' effects, d and the response, as (component, m, m).
@@ -43,7 +43,7 @@ class Gram:
 
     @staticmethod
     def of(problem: Problem) -> "Gram":
-        parts, line = _components(problem), _line(problem)
+        parts, (origin, basis, centre) = _components(problem), _reparametrisation(problem)
         counts = [len(block.grouping.levels) for block in problem.groups]
         shapes = [block.shape for block in problem.groups]
         sizes = [count * len(T) for count, T in zip(counts, shapes, strict=True)]
@@ -56,13 +56,13 @@ class Gram:
 
         levels, dense = [], []
         for part in parts:
-            change = _change(problem, part.shift, *line[:2])
+            change = _change(problem, part.shift, origin, basis)
             root = part.root @ change
             # By pairs of factors, where −1 stands for d and the response.
             blocks = {(-1, -1): sparse.csr_array(root.T @ root)}
             if part.groups is not None:
                 stats = part.groups.with_levels(counts).in_bases(shapes)
-                change = _change(problem, stats.shift, *line[:2])
+                change = _change(problem, stats.shift, origin, basis)
                 for g, sums in enumerate(stats.factors):
                     blocks[g, -1] = sparse.csr_array(sums.za.reshape(sums.size, -1) @ change)
                     places = np.arange(len(sums.zz) + 1)
@@ -77,16 +77,13 @@ class Gram:
             for (i, g), (j, h) in product(enumerate((*others, -1)), repeat=2):
                 grid[i, j] = blocks[g, h]
             dense.append(sparse.block_array(grid).toarray())
-        return Gram(problem, *line, largest, others, np.array(levels), np.array(dense))
-
-    @cached_property
-    def shapes(self) -> list[tuple[int, int]]:
-        """Each factor's levels and columns."""
-        return [(len(block.grouping.levels), len(block.shape)) for block in self.problem.groups]
+        return Gram(
+            problem, origin, basis, centre, largest, others, np.array(levels), np.array(dense)
+        )
 
     @cached_property
     def kappa_places(self) -> np.ndarray:
-        """Where each coefficient's κ is in the list: 0, 1, each block's κ, each other root."""
+        """Where each coefficient's κ is among Λ's entries: 0, 1, each block's κ, each root."""
         places = np.zeros(len(self.origin), int)
         for k, block in enumerate(self.problem.blocks):
             places[block.columns] = 2 + k
@@ -94,9 +91,9 @@ class Gram:
 
     @cached_property
     def places(self) -> np.ndarray:
-        """Where in that list each entry of Λ is: the prior's root for the columns of `dense`."""
+        """The indices that arrange those as Λ, the prior's root for the columns of `dense`."""
         first, parts = 2 + len(self.problem.blocks), []
-        for count, q in (self.shapes[g] for g in self.others):
+        for count, q in (self.problem.groups[g].dimensions for g in self.others):
             parts += [first + np.arange(q * q).reshape(q, q)] * count
             first += q * q
         return linalg.block_diag(*parts, np.diag(np.append(self.kappa_places, 1)))
@@ -128,7 +125,7 @@ def rough_sigma(problem: Problem) -> float:
     return math.sqrt(problem.system.rss / problem.stats.n)
 
 
-def _line(problem: Problem) -> tuple[Array, Array, Array]:
+def _reparametrisation(problem: Problem) -> tuple[Array, Array, Array]:
     """The origin, basis and centre. The origin is a ridge fit, so that little cancels about it."""
     directions, flat = FlatDirections.of(problem.at_origin.unscaled), problem.flat
     sigma, kappa = rough_sigma(problem), np.ones(len(flat))

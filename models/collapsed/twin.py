@@ -9,6 +9,7 @@ import numpy as np
 from pymc.model.transform.conditioning import remove_value_transforms
 
 from twinreg.common.errors import InputError
+from twinreg.common.progress import busy, progress
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.hyperpriors import unknown_hyperparameters
@@ -37,23 +38,24 @@ class Sampled:
         """Each draw has its own stream, so that it is the same whenever it is asked for."""
         missing, parts = self.coordinates.size - self.u.shape[1], []
         size = 1 + _BATCH_CELLS // self.coordinates.gram.cells
-        for some in np.split(which, range(size, len(which), size)):
-            streams = (np.random.default_rng([self.seed, 2, i]) for i in some)
-            z = np.array([rng.standard_normal(missing) for rng in streams])
-            point = self.coordinates.point(np.hstack([self.u[some], z]))
-            correction = point.correction + np.sum(z**2, axis=1) / 2
-            parts.append(
-                Point(point.beta, point.scales, correction, point.effects if effects else {})
-            )
+        with progress("Drawing given the hyperparameters", len(which)) as advance:
+            for some in np.split(which, range(size, len(which), size)):
+                streams = (np.random.default_rng([self.seed, 2, i]) for i in some)
+                z = np.array([rng.standard_normal(missing) for rng in streams])
+                point = self.coordinates.point(np.hstack([self.u[some], z]))
+                point = point._replace(correction=point.correction + np.sum(z**2, axis=1) / 2)
+                parts.append(point if effects else point._replace(effects={}))
+                advance(len(some))
         return Point.join(parts)
 
 
 def sample(problem: Problem, settings: nuts.Settings, rows: Rows | None) -> nuts.Run:
     """NUTS on every variable of the textbook model of these rows, or without them on θ alone."""
     groups.require_density(problem)
-    coordinates = CollapsedCoordinates(problem)
+    with busy("Finding the mode"):
+        coordinates = CollapsedCoordinates(problem)
     if rows is None:
-        size = max(len(coordinates.unknown), 1)
+        size = max(len(coordinates.unknown), 1)  # With θ known, NUTS moves one coefficient.
         u, statistics = nuts.draw_from_density(coordinates.log_density, size, coordinates, settings)
     else:
         model = in_coordinates(remove_value_transforms(groups.model(problem, rows)), coordinates)

@@ -11,7 +11,7 @@ import nutpie
 import pymc as pm
 from nutpie.compiled_pyfunc import from_pyfunc
 
-from twinreg.common.progress import progress
+from twinreg.common.progress import busy, progress
 from twinreg.common.threads import all_cores
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
@@ -68,7 +68,7 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
             }
-            _compiled[key] = nutpie.compile_pymc_model(form.fast_model(generic, size))
+            _compiled[key] = _compile(form.fast_model(generic, size))
     u, statistics = _run(_compiled[key].with_data(**data), coordinates, settings)
     return Run(coordinates.point(form.unrotate(coordinates, u)), statistics)
 
@@ -84,7 +84,7 @@ def draw_from_model(
 ) -> tuple[Array, dict[str, np.ndarray]]:
     """The draws of `u` themselves, and the sampler's statistics."""
     with _compiling:
-        compiled = nutpie.compile_pymc_model(model)
+        compiled = _compile(model)
     return _run(compiled, coordinates, settings)
 
 
@@ -114,6 +114,11 @@ def draw_from_density(
         ["u"],
     )
     return _run(model, coordinates, settings, threads=False)
+
+
+def _compile(model: pm.Model) -> Any:
+    with busy("Compiling"):
+        return nutpie.compile_pymc_model(model)
 
 
 def _padded(size: int) -> int:

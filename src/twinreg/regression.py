@@ -118,6 +118,8 @@ class Regression:
 
         The `"summary"` form is an equivalent model whose gradient costs the same for any number
         of rows. The `"textbook"` form samples the log density of `to_pymc()`, row by row.
+        With group effects, smooths or a noise model, the `"summary"` form runs NUTS on the
+        hyperparameters alone, in NumPy, and draws the rest from its Gaussian posterior given them.
         """
         from twinreg.workflow.twin_check.sampling import sample
 

@@ -75,6 +75,14 @@ def test_the_prior_draws_are_the_priors(reg):
         assert stats.kstest(values.to_numpy(), distribution.cdf).pvalue > 1e-4
 
 
+def test_a_known_covariance_is_in_constant_data_as_stated():
+    known = {"g": tr.GroupPrior(cov=[[4, 0.3], [0.3, 0.25]])}
+    reg = tr.Regression("y ~ x + (x | g)", PANEL, group_prior=known)
+    constants = reg.solve().to_datatree(draws=10).constant_data
+    stated = {"sd(Intercept | g)": 2, "sd(x | g)": 0.5, "cor(Intercept, x | g)": 0.3}
+    assert {name: constants[name].item() for name in stated} == pytest.approx(stated)
+
+
 def test_rho_has_its_prior():
     tree = tr.Regression("y ~ x", PANEL, noise=tr.AR1("t", by="g")).solve().to_datatree()
     angle = np.arcsin(1 - 1 / (10 * PANEL.groupby("g").t.agg(np.ptp).max()))

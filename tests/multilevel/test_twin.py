@@ -1,5 +1,8 @@
 """The PyMC twin of multilevel models, against dense matrices and against the analytic twin."""
 
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +15,11 @@ from scipy import linalg, stats
 
 import twinreg as tr
 from twinreg import models
+from twinreg.common import progress
 from twinreg.models.collapsed.coordinates import CollapsedCoordinates
 from twinreg.models.collapsed.twin import Sampled
 from twinreg.models.log_density import INTERPRETED, in_coordinates
-from twinreg.models.sampler.nuts import Run
+from twinreg.models.sampler import nuts
 
 PANEL = panel()
 # Two and three groups are in k and c, and g has a level with one row.
@@ -177,7 +181,9 @@ def run_at_random_points(problem):
     coordinates = CollapsedCoordinates(problem)
     u = np.random.default_rng(0).normal(size=(20, max(len(coordinates.unknown), 1)))
     sampled = Sampled(coordinates, u, 0)
-    return Run(sampled.points(np.arange(20)), {"lp": coordinates.log_density(u)}, sampled.points)
+    return nuts.Run(
+        sampled.points(np.arange(20)), {"lp": coordinates.log_density(u)}, sampled.points
+    )
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
@@ -206,6 +212,33 @@ def test_the_fast_form_has_no_divergences(levels, rows, tau):
     assert result.density_gap is not None
     # Two coefficients and two sds, with the effects of at most twelve levels.
     assert result.table["of"].nunique() == 4 + min(levels, 12)
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    """For each label, an event that is set when its progress bar appears, with no delay."""
+    shown = defaultdict(threading.Event)
+
+    @contextmanager
+    def bar(label, total):
+        yield lambda done: shown[label].set()
+
+    monkeypatch.setattr(progress, "_bar", bar)
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0.0)
+    return shown
+
+
+def test_every_stage_of_a_check_shows_progress(bars):
+    tr.Regression("y ~ x + (1 | g)", PANEL).check(draws=50, tune=50, chains=1)
+    stages = {"Finding the mode", "Drawing given the hyperparameters", "Checking the density"}
+    assert stages <= bars.keys()
+
+
+def test_compiling_shows_progress(bars, monkeypatch):
+    compiling = bars["Compiling"]
+    monkeypatch.setattr(nuts.nutpie, "compile_pymc_model", lambda _: compiling.wait(30))
+    monkeypatch.setattr(nuts, "_run", lambda compiled, *_: (compiled, {}))
+    assert nuts.draw_from_model(None, None, None)[0]
 
 
 def test_the_textbook_form_has_the_fast_forms_gradient():

@@ -35,6 +35,19 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[[float
 
 
 @contextmanager
+def busy(label: str) -> Iterator[None]:
+    """The same bar, for work that cannot say how far it has come."""
+    with progress(label) as advance:
+        timer = threading.Timer(1.1 * PATIENCE_SECONDS, advance, [0])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+
+@contextmanager
 def _bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.markup import escape

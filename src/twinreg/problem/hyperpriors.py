@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,11 +58,7 @@ type Hyperprior = ScalePrior | LKJ | Arcsine | KnownCorrelation
 
 
 def hyperpriors(problem: Problem) -> dict[str, Any]:
-    """Each `Hyperprior` by name, known or not.
-
-    Under LKJ(η) for q columns, the partial correlations are independent, and one that is given k
-    earlier columns is LKJ(η + (q − 2 − k)/2). That is Lewandowski, Kurowicka and Joe's vine.
-    """
+    """Each `Hyperprior` by name, known or not."""
     priors: dict[str, Hyperprior] = dict(problem.scale_priors)
     if isinstance(noise := problem.noise, LevelSigmas):
         priors = dict.fromkeys(noise.names, priors.pop(SIGMA)) | priors
@@ -71,25 +66,10 @@ def hyperpriors(problem: Problem) -> dict[str, Any]:
         rho = noise.stated.rho
         priors[RHO] = Arcsine(*noise.angles) if rho is None else KnownCorrelation(rho)
     for block in problem.groups:
-        sds, partials = _names(block)
+        sds, partials = block.root_names
         priors |= zip(sds, block.sd_priors, strict=True)
-        for (i, _), name in partials.items():
-            term = next(term for term in block.grouping.terms if i in term)
-            priors[name] = LKJ((block.lkj or 1.0) + (len(term) - 2 - term.index(i)) / 2)
+        priors |= {name: LKJ(block.partial_lkj(i)) for (i, _), name in partials.items()}
     return priors
-
-
-@lru_cache(maxsize=16)  # A sampler asks at every step.
-def _names(block: GroupBlock) -> tuple[list[str], dict[tuple[int, int], str]]:
-    """Of a block's sds and partial correlations: a hyperparameter's own, where it is the same."""
-    grouping = block.grouping
-    as_written = np.allclose(block.shape, np.eye(len(block.shape)), rtol=0, atol=1e-12)
-    prefix, firsts = "" if as_written else "standardised_", {term[0] for term in grouping.terms}
-    partials = {
-        pair: prefix + "partial_" * (pair[0] not in firsts) + name
-        for pair, name in zip(block.pairs, grouping.cor_names, strict=False)
-    }
-    return [prefix + name for name in grouping.sd_names], partials
 
 
 def with_sigma(problem: Problem, theta: Scales, xp: Any = np) -> dict[str, Any]:
@@ -102,7 +82,7 @@ def with_sigma(problem: Problem, theta: Scales, xp: Any = np) -> dict[str, Any]:
 
 def group_root(block: GroupBlock, theta: Scales, xp: Any = np) -> Any:
     """diag(s)·L. Each partial correlation takes its share of what is left of a row's length."""
-    (sds, partials), entries = _names(block), []
+    (sds, partials), entries = block.root_names, []
     for j, name in enumerate(sds):
         left = theta[name]
         row = [0 * left] * len(sds)
@@ -116,18 +96,24 @@ def group_root(block: GroupBlock, theta: Scales, xp: Any = np) -> Any:
 
 def root_parameters(block: GroupBlock, root: Array) -> dict[str, Array]:
     """The inverse of `group_root`."""
-    sds, partials = _names(block)
+    sds, partials = block.root_names
     found = {name: np.linalg.norm(root[..., j, :], axis=-1) for j, name in enumerate(sds)}
     for (i, j), name in partials.items():
         found[name] = root[..., j, i] / np.linalg.norm(root[..., j, i:], axis=-1)
     return found
 
 
-def unknown_hyperparameters(problem: Problem) -> list[str]:
-    """Those of `Problem.hyperparameter_names` that the priors leave uncertain."""
-    priors, fixed = hyperpriors(problem), set[str]()
+def known_hyperparameters(problem: Problem) -> dict[str, float]:
+    """Those that the priors fix, whether they are `hyperpriors` or are reported."""
+    known = {name: x.typical for name, x in hyperpriors(problem).items() if x.known}
     for block in problem.groups:
         if not block.pairs and all(prior.known for prior in block.sd_priors):
-            fixed.update(block.grouping.sd_names, block.grouping.cor_names)
-    fixed.update(name for name, prior in priors.items() if prior.known)
-    return [name for name in problem.hyperparameter_names if name not in fixed]
+            root = np.diag([prior.typical for prior in block.sd_priors])
+            known |= {name: float(x) for name, x in block.hyperparameters(root).items()}
+    return known
+
+
+def unknown_hyperparameters(problem: Problem) -> list[str]:
+    """The rest of `Problem.hyperparameter_names`."""
+    known = known_hyperparameters(problem)
+    return [name for name in problem.hyperparameter_names if name not in known]

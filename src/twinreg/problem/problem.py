@@ -149,6 +149,11 @@ class Problem:
         return of_noise[isinstance(self.noise, LevelSigmas) :] + others
 
     @property
+    def effect_count(self) -> int:
+        """How many group effects there are, over all the factors."""
+        return sum(levels * columns for levels, columns in (x.dimensions for x in self.groups))
+
+    @property
     def multilevel(self) -> bool:
         """Whether it has hyperparameters beyond σ and τ, so goes to `groups.py` in each twin."""
         return bool(self.groups or self.noise or self.scale_priors.keys() - {SIGMA, SCALE})

@@ -25,7 +25,7 @@ class FactorNames(NamedTuple):
     effects: str
     level: str
     column: str
-    codes: str
+    level_index: str
     Z: str
 
     @staticmethod

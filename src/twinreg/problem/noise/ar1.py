@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -173,9 +174,12 @@ class Autocorrelation(NoiseBlock):
         """The range of arcsin ρ."""
         return -math.asin(self.largest) * self.whole, math.asin(self.largest)
 
-    def correlation(self, scales: Scales, gaps: Array) -> Array:
-        """φ = ρᵈ for each gap in time. It is 0 for an infinite one."""
-        return np.asarray(scales[RHO])[..., None] ** self.steps(gaps)
+    def correlation(self, scales: Scales, gaps: Array, xp: Any = np) -> Array:
+        """φ = ρᵈ for each gap in time. It is 0 for an infinite one, and so is its gradient."""
+        infinite = np.isinf(gaps)
+        return (
+            xp.expand_dims(scales[RHO], -1) ** np.where(infinite, 1, self.steps(gaps)) * ~infinite
+        )
 
     def steps(self, gaps: Array) -> Array:
         """d, for gaps of 0 or more."""
@@ -185,17 +189,16 @@ class Autocorrelation(NoiseBlock):
         rho = np.asarray(scales[RHO])[..., None]
         return np.ones(1 if rows is None else len(rows.codes)) / ((1 - rho) * (1 + rho))
 
-    def given_last(self, scales: Scales, gaps: Array) -> tuple[Array, Array]:
+    def given_last(self, scales: Scales, gaps: Array, xp: Any = np) -> tuple[Array, Array]:
         """φ and v, where e_t given the row before the gap is N(φe_s, σ²v)."""
-        phi = self.correlation(scales, gaps)
-        return phi, (1 - phi) * (1 + phi) * self.variance(scales)
+        rho, phi = xp.expand_dims(scales[RHO], -1), self.correlation(scales, gaps, xp)
+        return phi, (1 - phi) * (1 + phi) / ((1 - rho) * (1 + rho))
 
-    def coefficients(self, scales: Scales, stats: NoiseStats) -> tuple[Array, Array]:
+    def coefficients(self, scales: Scales, stats: NoiseStats, xp: Any = np) -> tuple[Array, Array]:
         kinds, gaps = np.array([*stats.components]).T
-        phi, variance = self.given_last(scales, np.where(kinds == FIRST, np.inf, gaps))
-        shares = np.select([kinds <= LATER, kinds == EARLIER], [1 - phi, phi * (phi - 1)], phi)
-        counts = (kinds <= LATER) * [part.count for part in stats.components.values()]
-        return shares / variance, np.log(variance) @ counts / 2
+        phi, variance = self.given_last(scales, np.where(kinds == FIRST, np.inf, gaps), xp)
+        shares = xp.where(kinds <= LATER, 1 - phi, xp.where(kinds == EARLIER, phi * (phi - 1), phi))
+        return shares / variance, xp.log(variance) @ ((kinds <= LATER) * stats.counts) / 2
 
     def draw(self, scales: Scales, rows: GroupRows, rng: np.random.Generator) -> Array:
         order, gaps = in_time_order(rows)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,8 +59,8 @@ class NoiseBlock(ABC):
     names: Sequence[str]
 
     @abstractmethod
-    def coefficients(self, scales: Scales, stats: NoiseStats) -> tuple[Array, Array]:
-        """The weight of each component in R⁻¹, and ½ log det R."""
+    def coefficients(self, scales: Scales, stats: NoiseStats, xp: Any = np) -> tuple[Array, Array]:
+        """The weight of each component in R⁻¹, and ½ log det R. `xp` is NumPy or PyTensor."""
 
     @abstractmethod
     def variance(self, scales: Scales, rows: GroupRows | None = None) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -101,12 +102,12 @@ class LevelSigmas(NoiseBlock):
     names: Sequence[str]
     shares: Array
 
-    def _ratios(self, scales: Scales) -> Array:
-        return np.stack([(scales[name] / scales[SIGMA]) ** 2 for name in self.names], axis=-1)
+    def _ratios(self, scales: Scales, xp: Any = np) -> Array:
+        return xp.stack([(scales[name] / scales[SIGMA]) ** 2 for name in self.names], axis=-1)
 
-    def coefficients(self, scales: Scales, stats: NoiseStats) -> tuple[Array, Array]:
-        ratios = self._ratios(scales)[..., [int(level) for level, _ in stats.components]]
-        return 1 / ratios, np.log(ratios) @ [part.count for part in stats.components.values()] / 2
+    def coefficients(self, scales: Scales, stats: NoiseStats, xp: Any = np) -> tuple[Array, Array]:
+        ratios = self._ratios(scales, xp)[..., [int(level) for level, _ in stats.components]]
+        return 1 / ratios, xp.log(ratios) @ stats.counts / 2
 
     def variance(self, scales: Scales, rows: GroupRows | None = None) -> Array:
         ratios = self._ratios(scales)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -64,6 +65,32 @@ class GroupBlock:
     def pairs(self) -> list[tuple[int, int]]:
         """The columns whose correlation is learned."""
         return [] if self.lkj is None else self.grouping.pairs
+
+    @property
+    def dimensions(self) -> tuple[int, int]:
+        """Of the effects: how many levels, and how many columns."""
+        return len(self.grouping.levels), len(self.shape)
+
+    def partial_lkj(self, i: int) -> float:
+        """a, where a partial correlation of column i with a later one is Beta(a, a) on (−1, 1).
+
+        Under LKJ(η) for q columns they are independent, and one that is given k earlier columns
+        has a = η + (q − 2 − k)/2. That is Lewandowski, Kurowicka and Joe's vine.
+        """
+        term = next(term for term in self.grouping.terms if i in term)
+        return (self.lkj or 1.0) + (len(term) - 2 - term.index(i)) / 2
+
+    @cached_property
+    def root_names(self) -> tuple[list[str], dict[tuple[int, int], str]]:
+        """Of the root's sds and partial correlations. Where T = I, they are those reported."""
+        grouping = self.grouping
+        as_written = np.allclose(self.shape, np.eye(len(self.shape)), rtol=0, atol=1e-12)
+        prefix, firsts = "" if as_written else "standardised_", {term[0] for term in grouping.terms}
+        partials = {
+            pair: prefix + "partial_" * (pair[0] not in firsts) + name
+            for pair, name in zip(self.pairs, grouping.cor_names, strict=False)
+        }
+        return [prefix + name for name in grouping.sd_names], partials
 
     @property
     def singular(self) -> bool:

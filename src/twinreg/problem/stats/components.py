@@ -60,6 +60,10 @@ class NoiseStats:
     components: dict[tuple[float, float], Component]
     ends: Rows | None = None
 
+    @property
+    def counts(self) -> Array:
+        return np.array([part.count for part in self.components.values()], float)
+
     def __add__(self, other: "NoiseStats") -> "NoiseStats":
         """The ends are the other's."""
         components = dict(self.components)

@@ -16,7 +16,7 @@ from twinreg.common.errors import InputError, suggestion, warn, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.hyperpriors import hyperpriors, unknown_hyperparameters
+from twinreg.problem.hyperpriors import hyperpriors, known_hyperparameters, unknown_hyperparameters
 from twinreg.problem.priors.blocks import LOCAL_SCALE, SIGMA
 from twinreg.problem.priors.gaussian import Flat
 from twinreg.problem.problem import Problem
@@ -74,7 +74,7 @@ class TreePlan:
         """`source` gives the fitted rows, and `given` says that the user just passed them in."""
         n, p = problem.stats.n, len(problem.coef_names)
         _require_within_limit("beta", size, p, "Ask for fewer draws.")
-        width = sum(len(block.grouping.levels) * len(block.shape) for block in problem.groups)
+        width = problem.effect_count
         effects = 0 < size * width <= MAX_DRAWN_CELLS
         if groups is not None:
             names = _checked(groups)
@@ -122,9 +122,8 @@ class TreePlan:
         unknown = [*dict.fromkeys(unknown_hyperparameters(problem) + free)]
         for name in [SIGMA] * ("mu" in wanted) + unknown:  # R² reads `mu` and σ.
             groups["posterior"][variable_name(name)] = xr.Variable(sample, theta[name])
-        for name, prior in priors.items():
-            if prior.known:
-                groups["constant_data"][variable_name(name)] = xr.Variable((), prior.typical)
+        for name, value in known_hyperparameters(problem).items():
+            groups["constant_data"][variable_name(name)] = xr.Variable((), value)
         if LOCAL_SCALE in draws.scales:
             local = xr.Variable((*sample, "shrunk"), draws.scales[LOCAL_SCALE])
             groups["posterior"][LOCAL_SCALE] = local

@@ -30,7 +30,7 @@ def with_prior_effects(problem: Problem, draws: Draws, rng: np.random.Generator)
     """With b = T·root·ξ for each level, where ξ ~ N(0, I)."""
     effects = []
     for block, root in zip(problem.groups, draws.group_roots, strict=True):
-        shape = (*draws.sigma.shape, len(block.grouping.levels), len(block.shape))
+        shape = (*draws.sigma.shape, *block.dimensions)
         effects.append(rng.standard_normal(shape) @ (block.shape @ root).mT)
     return replace(draws, group_effects=tuple(effects))
 

@@ -93,7 +93,7 @@ def joint_draws(
     fit: SolvedModel, count: int, seed: int, quantities: int, with_effects: bool = False
 ) -> Draws:
     """One chain of nearly independent draws, if there is room for so many of these quantities."""
-    effects = sum(len(g.levels) * len(g.columns) for g in fit.design.groupings) * with_effects
+    effects = fit.problem.effect_count * with_effects
     width = max(quantities, len(fit.problem.coef_names) + effects)
     if whole("The number of draws", count) * width > MAX_DRAWN_CELLS:
         raise InputError(
