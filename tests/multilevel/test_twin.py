@@ -11,6 +11,7 @@ import pymc as pm
 import pytest
 from multilevel_truth import ar1_cov, indicators, panel
 from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
 from scipy import linalg, stats
 
 import twinreg as tr
@@ -147,7 +148,8 @@ PLAIN = {
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_pm_sample_matches_the_analytic_posterior(name):
     reg = PLAIN[name]()
-    with reg.to_pymc():
+    # Nearly all the time is compiling, which is quicker when the data and shapes are constants.
+    with freeze_dims_and_data(reg.to_pymc()):
         draws = pm.sample(2000, chains=2, target_accept=0.95, random_seed=0, progressbar=False)
     result = tr.agree(reg.solve(), draws)
     assert result.ok, result

@@ -140,7 +140,7 @@ def agree(post: SolvedModel, draws: Any) -> Agreement:
         draws: a DataTree whose `posterior` holds `beta` as (chain, draw, coefficient), and
             perhaps hyperparameters and group effects, named as in `to_datatree`.
     """
-    if not hasattr(post, "solution"):
+    if not isinstance(post, SolvedModel):
         raise InputError("agree takes the Posterior from solve() first, and then the draws.")
     require_checkable(post.problem)
     group = posterior_group(draws)
