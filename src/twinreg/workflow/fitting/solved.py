@@ -14,6 +14,7 @@ from twinreg.analytic.gibbs.effective_size import effective_size
 from twinreg.analytic.solution import Draws, LeftOut, Solution
 from twinreg.common.errors import InputError, equal_tails, whole
 from twinreg.common.limits import MAX_DRAWN_CELLS
+from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.problem.priors.blocks import Block
 from twinreg.problem.problem import Problem
@@ -72,6 +73,14 @@ class SolvedModel:
         return {name: self.problem.block_of(first + own[0]) for name, own in smooths.items()}
 
     @cached_property
+    def is_basis(self) -> np.ndarray:
+        """Which coefficients are of a smooth's basis, and so mean nothing one at a time."""
+        found = np.zeros(len(self.problem.coef_names), bool)
+        for block in self.curves.values():
+            found[block.columns] = True
+        return found
+
+    @cached_property
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
         count = np.clip(_DRAWN_CELLS // len(self.problem.coef_names), 1000, 10_000)
@@ -115,6 +124,15 @@ def summary_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
     )
 
 
+def signal_to_noise(fit: SolvedModel) -> Array:
+    """|median| / width of the 95% interval for each slope; in an exact fit, |slope| × column sd."""
+    first = fit.design.intercept
+    low, median, high = fit.solution.coefficients.quantiles([0.025, 0.5, 0.975])[:, first:]
+    if fit.problem.noise_free:
+        return np.abs(median) * fit.problem.stats.spreads(first)
+    return np.abs(median) / (high - low)
+
+
 def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
     """Each one's moments, median and central interval, and its mean's Monte Carlo error."""
     solution, names, rows = fit.solution, fit.problem.hyperparameter_names, []
@@ -123,6 +141,8 @@ def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
         if solution.chains is not None and marginal.std() > 0:
             size = effective_size(solution.chains.scales[name][..., None])[0]
         mcse = marginal.std() / math.sqrt(size) if size < math.inf else 0.0
+        if fit.problem.multilevel and 0 < mcse < math.inf:
+            mcse = fit.multilevel.hyperparameter_mcse(name)
         quantiles = marginal.quantile(np.array([0.5, *equal_tails(prob)]))
         rows.append([marginal.mean(), marginal.std(), *quantiles, mcse])
     return pd.DataFrame(rows, pd.Index(names, name="name"), [*SUMMARY_COLUMNS[:-1], "mcse"])
