@@ -1,5 +1,8 @@
 """The PyMC twin of multilevel models, against dense matrices and against the analytic twin."""
 
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +11,16 @@ import pymc as pm
 import pytest
 from multilevel_truth import ar1_cov, indicators, panel
 from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.model.transform.optimization import freeze_dims_and_data
 from scipy import linalg, stats
 
 import twinreg as tr
 from twinreg import models
+from twinreg.common import progress
 from twinreg.models.collapsed.coordinates import CollapsedCoordinates
 from twinreg.models.collapsed.twin import Sampled
 from twinreg.models.log_density import INTERPRETED, in_coordinates
-from twinreg.models.sampler.nuts import Run
+from twinreg.models.sampler import nuts
 
 PANEL = panel()
 # Two and three groups are in k and c, and g has a level with one row.
@@ -143,7 +148,8 @@ PLAIN = {
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_pm_sample_matches_the_analytic_posterior(name):
     reg = PLAIN[name]()
-    with reg.to_pymc():
+    # Nearly all the time is compiling, which is quicker when the data and shapes are constants.
+    with freeze_dims_and_data(reg.to_pymc()):
         draws = pm.sample(2000, chains=2, target_accept=0.95, random_seed=0, progressbar=False)
     result = tr.agree(reg.solve(), draws)
     assert result.ok, result
@@ -177,7 +183,9 @@ def run_at_random_points(problem):
     coordinates = CollapsedCoordinates(problem)
     u = np.random.default_rng(0).normal(size=(20, max(len(coordinates.unknown), 1)))
     sampled = Sampled(coordinates, u, 0)
-    return Run(sampled.points(np.arange(20)), {"lp": coordinates.log_density(u)}, sampled.points)
+    return nuts.Run(
+        sampled.points(np.arange(20)), {"lp": coordinates.log_density(u)}, sampled.points
+    )
 
 
 @pytest.mark.parametrize("name", STRUCTURES)
@@ -206,6 +214,33 @@ def test_the_fast_form_has_no_divergences(levels, rows, tau):
     assert result.density_gap is not None
     # Two coefficients and two sds, with the effects of at most twelve levels.
     assert result.table["of"].nunique() == 4 + min(levels, 12)
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    """For each label, an event that is set when its progress bar appears, with no delay."""
+    shown = defaultdict(threading.Event)
+
+    @contextmanager
+    def bar(label, total):
+        yield lambda done: shown[label].set()
+
+    monkeypatch.setattr(progress, "_bar", bar)
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", 0.0)
+    return shown
+
+
+def test_every_stage_of_a_check_shows_progress(bars):
+    tr.Regression("y ~ x + (1 | g)", PANEL).check(draws=50, tune=50, chains=1)
+    stages = {"Finding the mode", "Drawing given the hyperparameters", "Checking the density"}
+    assert stages <= bars.keys()
+
+
+def test_compiling_shows_progress(bars, monkeypatch):
+    compiling = bars["Compiling"]
+    monkeypatch.setattr(nuts.nutpie, "compile_pymc_model", lambda _: compiling.wait(30))
+    monkeypatch.setattr(nuts, "_run", lambda compiled, *_: (compiled, {}))
+    assert nuts.draw_from_model(None, None, None)[0]
 
 
 def test_the_textbook_form_has_the_fast_forms_gradient():
