@@ -32,7 +32,7 @@ PREAMBLE = f"""
 import sys
 import twinreg.common.progress
 sys.path.append({str(FOLDER)!r})
-twinreg.common.progress.PATIENCE_SECONDS = float("inf")
+twinreg.common.progress.PATIENCE_SECONDS = {CELL_SECONDS}
 del sys, twinreg
 """
 
