@@ -54,13 +54,14 @@ class Chain:
         """Keep every `thin`th sweep. Compiled calls are short, so that Ctrl-C is noticed."""
         per_call = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.state[0]))))
         kept = self._empty_trace(draws)
+        self.state = State(*map(np.copy, self.state))  # Forked chains start from the same arrays.
         for start in range(0, draws * thin, per_call):
             stop_if_abandoned()
             count = min(per_call, draws * thin - start)
             place = Trace(*(whole[start // thin : (start + count) // thin] for whole in kept))
             batch = place if thin == 1 else self._empty_trace(count)
             model = self.target, self.mixing, self.widths, self.priors
-            self.state = sweeps.run(*model, self.state, self.rng, *batch)
+            sweeps.run(*model, self.state, self.rng, *batch)
             if thin > 1:
                 for whole, part in zip(place, batch, strict=True):
                     whole[:] = part[(-start - 1) % thin :: thin]

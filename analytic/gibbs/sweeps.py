@@ -24,15 +24,18 @@ def run(
     mixing: Mixing,
     widths: Widths,
     priors: ScalePriors,
-    start: State,
+    state: State,
     rng: np.random.Generator,
     draws: Array,
     means: Array,
     points: Array,
     variances: Array,
-) -> State:
-    """Fill the last four arrays, one row per sweep. Returns the last state."""
-    state, (q, k) = State(start.x.copy(), start.v.copy(), start.point.copy()), target.columns.shape
+) -> None:
+    """Advance `state` in place, and fill the last four arrays, one row per sweep.
+
+    It returns nothing, since Numba crashes if Ctrl-C arrives while it builds a named tuple.
+    """
+    q, k = target.columns.shape
     errors = np.zeros(q)
     for j in range(q):
         for i in range(k):
@@ -65,7 +68,6 @@ def run(
             if len(target.rivals):
                 swap_rivals(target.rivals, target.columns, mixing, widths, state, residual, rng)
             _move_scales(target, mixing, widths, priors, errors, state, residual, scratch, rng)
-    return state
 
 
 @vectorised

@@ -1,8 +1,8 @@
 from . import plots as plots
 from .common.errors import InputError as InputError
 from .common.errors import TwinregWarning as TwinregWarning
-from .formula.bases import GaussianBasis as GaussianBasis
-from .formula.bases import Polynomial as Polynomial
+from .formula.transforms.bases import GaussianBasis as GaussianBasis
+from .formula.transforms.bases import Polynomial as Polynomial
 from .posterior import Posterior as Posterior
 from .posterior import load as load
 from .problem.noise.ar1 import AR1 as AR1

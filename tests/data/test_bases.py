@@ -6,8 +6,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures
 
 from twinreg.common.errors import InputError
-from twinreg.formula.bases import GaussianBasis, Polynomial
 from twinreg.formula.new_rows import encode
+from twinreg.formula.transforms.bases import GaussianBasis, Polynomial
 from twinreg.workflow.data.dataset import Dataset
 
 

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from twinreg.common.errors import InputError, TwinregWarning
-from twinreg.formula import quantiles
 from twinreg.formula.new_rows import encode
+from twinreg.formula.transforms import quantiles
 from twinreg.tables.dropped import Dropped
 from twinreg.tables.sources import delimited, parquet, source
 from twinreg.workflow.data import dataset

@@ -130,3 +130,15 @@ def test_both_twins_draw_from_one_prior(prior):
     ours = reg.solve().to_datatree(500, 1, groups="prior")["prior"]["beta"][..., 1:]
     theirs = pm.draw(reg.to_pymc()["beta"], 500, random_seed=0, mode=INTERPRETED)[:, 1:]
     assert stats.ks_2samp(np.ravel(ours), theirs.ravel()).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "prior", [tr.Laplace.learned(), tr.Laplace("evidence"), tr.Laplace(0.2, relative=True)]
+)
+def test_a_wide_normal_intercept_of_another_multiplier_is_a_flat_one(prior):
+    wide, flat = (
+        tr.Regression(X, Y, prior=prior, intercept=x).solve()
+        for x in (tr.Normal(0, 1e4), tr.Flat())
+    )
+    error = flat.sd * np.sqrt(2 / 4000)  # Each has at least 4,000 effective draws.
+    assert (np.abs(wide.mean - flat.mean) < 4.5 * error).all()

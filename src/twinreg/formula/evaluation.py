@@ -19,7 +19,7 @@ from twinreg.formula.expressions import (
     naming_errors,
 )
 from twinreg.formula.levels import Categories
-from twinreg.formula.transforms import State, Transform
+from twinreg.formula.transforms.transform import State, Transform
 from twinreg.tables.dates import parse_days
 from twinreg.tables.labels import as_labels, fold_case, joint_labels, label_of
 from twinreg.tables.typed_chunk import TypedChunk

@@ -16,9 +16,16 @@ from twinreg.common.errors import InputError, listing, suggestion
 from twinreg.common.limits import MAX_FORMULA_DEPTH
 from twinreg.formula.contrasts import CONTRASTS
 from twinreg.formula.levels import Categories
-from twinreg.formula.smooth import Smooth
-from twinreg.formula.splines import BSpline, CyclicSpline, NaturalSpline
-from twinreg.formula.transforms import Center, Monomials, Orthogonal, Radial, Scale, Transform
+from twinreg.formula.transforms.smooth import Smooth
+from twinreg.formula.transforms.splines import BSpline, CyclicSpline, NaturalSpline
+from twinreg.formula.transforms.transform import (
+    Center,
+    Monomials,
+    Orthogonal,
+    Radial,
+    Scale,
+    Transform,
+)
 
 NAME = r"[^\W\d][\w.]*"
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""

@@ -19,7 +19,7 @@ from twinreg.formula.expressions import (
     walk,
 )
 from twinreg.formula.levels import Categories, GroupLevels
-from twinreg.formula.transforms import Aggregation, Fitting, State, Transform
+from twinreg.formula.transforms.transform import Aggregation, Fitting, State, Transform
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
 from twinreg.tables.scanner import SinglePassError
 from twinreg.tables.typed_chunk import TypedChunk

@@ -18,7 +18,7 @@ from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers
 from twinreg.formula.expressions import Call, Expression, columns_in, naming_errors
 from twinreg.formula.levels import Categories, level_codes
 from twinreg.formula.parser import Term, label_of_term
-from twinreg.formula.transforms import SPANS_INTERCEPT, Transform
+from twinreg.formula.transforms.transform import SPANS_INTERCEPT, Transform
 from twinreg.tables.sources.source import require_few_columns
 from twinreg.tables.typed_chunk import TypedChunk
 

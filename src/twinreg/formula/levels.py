@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_GROUP_LEVELS, MAX_LEVELS
 from twinreg.formula.contrasts import Contrasts, Treatment
-from twinreg.formula.transforms import Fitting
+from twinreg.formula.transforms.transform import Fitting
 from twinreg.tables.labels import commonest_spellings, fold_case, label_of
 from twinreg.tables.reading import Reading
 from twinreg.tables.typed_chunk import TypedChunk

@@ -11,7 +11,7 @@ from twinreg import analytic
 from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call
-from twinreg.formula.smooth import Smooth
+from twinreg.formula.transforms.smooth import Smooth
 from twinreg.problem.formulate import cautions, formulate, require_few_columns, slope_columns
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal

@@ -8,9 +8,9 @@ import numpy as np
 from twinreg.common.errors import InputError, is_number
 from twinreg.common.limits import MAX_KNOTS
 from twinreg.common.types import Array
-from twinreg.formula.bases import at_most
-from twinreg.formula.quantiles import quantiles
-from twinreg.formula.transforms import (
+from twinreg.formula.transforms.bases import at_most
+from twinreg.formula.transforms.quantiles import quantiles
+from twinreg.formula.transforms.transform import (
     SPANS_INTERCEPT,
     Fitting,
     State,

@@ -8,9 +8,9 @@ import numpy as np
 from twinreg.common.errors import InputError, positive
 from twinreg.common.limits import MAX_MIXED_COLUMNS
 from twinreg.common.types import Array
-from twinreg.formula.bases import at_most
-from twinreg.formula.quantiles import quantiles
-from twinreg.formula.transforms import Fitting, State, Transform, min_and_max, numbered
+from twinreg.formula.transforms.bases import at_most
+from twinreg.formula.transforms.quantiles import quantiles
+from twinreg.formula.transforms.transform import Fitting, State, Transform, min_and_max, numbered
 
 DEFAULT_KNOTS = 20
 
@@ -83,7 +83,7 @@ class Smooth(Transform):
 
     def apply(self, x: Array, state: State) -> Array:
         """Beyond the ends it goes on straight, unless it is cyclic."""
-        from twinreg.formula.piecewise import evaluate
+        from twinreg.formula.transforms.piecewise import evaluate
 
         spline, at = self._spline(np.array(state["knots"]), np.array(state["values"])), x[:, 0]
         if self.period is not None:

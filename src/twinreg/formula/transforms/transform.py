@@ -10,7 +10,7 @@ import numpy as np
 from twinreg.common.errors import InputError
 from twinreg.common.limits import MAX_DEGREE
 from twinreg.common.types import Array
-from twinreg.formula.bases import GaussianBasis, Polynomial, at_most
+from twinreg.formula.transforms.bases import GaussianBasis, Polynomial, at_most
 
 type State = dict[str, Any]
 """A transform's fitted parameters, such as its mean or its knots."""

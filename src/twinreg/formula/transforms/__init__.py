@@ -1,0 +1,1 @@
+"""Terms that are fitted to the rows: scalings, polynomials, splines and smooths."""
