@@ -21,7 +21,7 @@ PAGES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning")
+@pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning", "error:χ² is")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

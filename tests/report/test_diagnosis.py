@@ -81,6 +81,48 @@ def test_rows_cluster_by_a_column_that_the_model_does_not_use(source, tmp_path):
     assert "about 1.7 times as wide" in found.finding["clustering"]
 
 
+@pytest.mark.parametrize("coded", [False, True])
+def test_rows_cluster_by_level_and_treatment_together(coded):
+    data = dataset("nlme", "Machines").sample(frac=1, random_state=0)
+    if coded:
+        data = data.query("Machine != 'C'").assign(Machine=lambda x: 1 * (x.Machine == "B"))
+    remedy = bad("score ~ Machine + (1 | Worker)", data).remedy["clustering"]
+    assert remedy == 'tr.Regression("score ~ Machine + (1 | Worker) + (1 | Worker:Machine)", data)'
+    assert refitted(remedy, data=data).diagnose().verdict["clustering"] == "good"
+
+
+def test_growth_curves_are_series_of_their_own_and_a_second_fault_allows_for_the_first():
+    boys = dataset("nlme", "Oxboys")
+    found = bad("height ~ age + (1 | Subject)", boys)
+    assert 'tr.AR1("row", by="Subject")' in found.remedy["autocorrelation"]
+    spread = bad("height ~ age", boys).finding["spread"]
+    assert spread.startswith("Allowing for the clustering")
+
+
+def test_a_smooths_straight_part_is_not_called_a_coefficient():
+    found = bad("GAG ~ s(Age)", dataset("MASS", "GAGurine")).finding
+    assert "the trend along Age" in found["spread"] and "more flexible" in found["shape"]
+
+
+def test_enough_collinear_predictors_are_dropped():
+    crime = dataset("MASS", "UScrime").drop(columns="rownames")
+    remedy = bad("y ~ .", crime).remedy["collinearity"]
+    assert refitted(remedy, data=crime).diagnose().verdict["collinearity"] == "good"
+
+
+def test_a_remedy_that_must_drop_the_prior_says_so():
+    found = bad("value ~ time", dataset("datasets", "lh"), prior=tr.Laplace(1)).loc[
+        "autocorrelation"
+    ]
+    assert "prior=" not in found.remedy and "takes the default one" in found.finding
+
+
+def test_a_small_pull_is_not_said_to_exceed_the_uncertainty():
+    data = dataset("nlme", "Machines")
+    found = bad("score ~ Machine + (1 | Worker)", data, noise=tr.AR1("rownames")).finding
+    assert "Row 33 moves the fit" in found["influence"] and "(0." not in found["influence"]
+
+
 def test_a_measurement_or_a_copy_of_the_response_is_no_cluster():
     data = study.table(study.GOOD["200 rows"], 0)
     copies = {"high": data.y > 3, "band": pd.qcut(data.y, 8).astype(str), "rounded": data.y.round()}
@@ -111,7 +153,7 @@ def test_four_giant_stars_hide_each_other():
 def test_the_last_day_of_stack_loss_pulls_a_coefficient():
     days = dataset("datasets", "stackloss").drop(columns="rownames")
     finding = bad("stack.loss ~ .", days, prior=tr.Flat()).finding["influence"]
-    assert "Row 20 moves Water.Temp from 0.82 to 1.30" in finding
+    assert "Row 20 moves the coefficient of Water.Temp from 0.82 to 1.30" in finding
 
 
 def test_uneven_spread_is_judged_by_what_it_does_to_the_effect():

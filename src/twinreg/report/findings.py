@@ -176,4 +176,5 @@ def about_others(post: SolvedModel, names: list[str]) -> list[str]:
         if some := [name for name in names if (name in clear) == which]:
             words = words if clear.intersection(names) else "No coefficient is clear for"
             found.append(f"{words} {joined(some, 12)}.")
-    return [" ".join([*found, "Among many predictors, some look clear by chance."])]
+    found += ["Among many predictors, some look clear by chance."] * bool(clear & {*names})
+    return [" ".join(found)]

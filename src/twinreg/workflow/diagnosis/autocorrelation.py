@@ -9,7 +9,7 @@ import numpy as np
 
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
-from twinreg.problem.noise.ar1 import in_time_order
+from twinreg.problem.noise.ar1 import RHO, in_time_order
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy, literal, quoted
 from twinreg.workflow.diagnosis.sample import Sample
@@ -22,6 +22,7 @@ _TIME_WORDS = re.compile(
 )
 _ROW_ORDER = "the order of the rows"
 _MIN_PAIRS = 7
+_MIN_IN_RUNS = 0.6
 
 
 class Series(NamedTuple):
@@ -95,6 +96,11 @@ def _all_series(sample: Sample) -> Iterator[Series]:
             yield series
     along = Along(_ROW_ORDER, rows.source_positions.astype(float))
     series, steps = Series.of(None, None, along, zeros), np.diff(rows.response)
+    for by in (by for by in groupings if by in repeated):
+        codes = sample.category(by).values.astype(np.int64)
+        if np.mean(np.diff(codes) == 0) >= _MIN_IN_RUNS:  # Each level is a series of its own.
+            series = Series.of(None, by, along, codes)
+            break
     # A table that is sorted by its response has alike neighbours under any model.
     is_sorted = (steps >= 0).all() or (steps <= 0).all()
     if series and not is_sorted:
@@ -144,7 +150,7 @@ def _remedy(sample: Sample, series: Series) -> Remedy | None:
     post, time = sample.post, series.time
     call = remedies.multilevel(post)
     if time is not None and time == post.design.noise_time:
-        if "rho=None" not in call.options["noise"]:
+        if RHO not in post.problem.hyperparameter_names:
             return call.with_options(noise=_ar1(time, series.by))
         own = [quoted(time)] if time in post.design.predictors else []
         trend = remedies.with_term(call, f"s({quoted(time)})", own)

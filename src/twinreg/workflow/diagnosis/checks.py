@@ -14,7 +14,7 @@ from twinreg.workflow.diagnosis.influence import influence
 from twinreg.workflow.diagnosis.residuals import Diagnostics, diagnose
 from twinreg.workflow.diagnosis.sample import Sample
 from twinreg.workflow.diagnosis.spread import spread
-from twinreg.workflow.diagnosis.verdicts import TITLES, Check
+from twinreg.workflow.diagnosis.verdicts import TITLES, Check, joined
 from twinreg.workflow.diagnosis.working_model import WorkingModel
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -70,39 +70,49 @@ def _of_rows(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> list[Ch
         reason = "A binary response cannot have Normal residuals, so this would only say so again."
         skipped = (Check(key, "not run", reason) for key in _OF_NORMALITY)
         return [response, *_disentangled(sample, checks)[0], *skipped]
-    found, mended = _disentangled(
-        sample, checks | {"influence": influence(sample, diagnostics, data)}
-    )
+    checks["influence"] = influence(sample, diagnostics, data)
+    found, mended, faults = _disentangled(sample, checks)
     return [
         response,
         *found,
-        spread(sample, mended),
+        _allowing_for(faults, spread(sample, mended)),
         predictive.predictive(sample, diagnostics.sample.rows),
         predictive.calibration(diagnostics.sample),
     ]
 
 
-def _disentangled(sample: Sample, checks: dict[str, Check]) -> tuple[list[Check], WorkingModel]:
-    """Allow for one fault, and look for its rivals again.
+def _disentangled(
+    sample: Sample, checks: dict[str, Check]
+) -> tuple[list[Check], WorkingModel, list[str]]:
+    """Allow for one fault, and look for its rivals again. It ends with a model that allows for all.
 
     Rows that stand apart go first, and then the fault whose remedy has the lowest BIC.
     """
-    model, checks = sample.model, dict(checks)
+    model, checks, faults = sample.model, dict(checks), []
     while suspected := {key: x.mended for key, x in checks.items() if x.mended}:
         key = min(suspected, key=lambda key: (key in _RIVALS, suspected[key].bic))
         model, cause = suspected.pop(key), checks[key]
         checks[key] = replace(cause, mended=None)
+        faults.append(_FAULTS[key])
         for other in suspected:
             first, again = checks[other], _RIVALS[other](sample, model)
             if again.mended:
-                checks[other] = again
+                checks[other] = _allowing_for(faults, again)
             elif other == "clustering" and first.along and first.along.name == cause.within:
                 # Series that drift apart are still clusters, and either remedy may serve.
                 checks[other] = replace(first, mended=None)
             else:
                 text = f"What looks like {_FAULTS[other]} is explained by the {_FAULTS[key]}."
                 checks[other] = Check(other, "good", text, first.along, pairs=first.pairs)
-    return list(checks.values()), model
+    return list(checks.values()), model, faults
+
+
+def _allowing_for(faults: list[str], check: Check) -> Check:
+    """Its figures are not those of the fit's own residuals, so the text says whose they are."""
+    if not faults or check.verdict == "not run":
+        return check
+    text = f"Allowing for the {joined(faults)}, {check.text[0].lower()}{check.text[1:]}"
+    return replace(check, text=text)
 
 
 def _with_causes(checks: list[Check]) -> list[Check]:
@@ -114,6 +124,8 @@ def _with_causes(checks: list[Check]) -> list[Check]:
         if check.verdict == "bad" and (check.key in _SYMPTOMS or outlying) and causes:
             text = f"{check.text} This may follow from “{causes[0].title}”, so mend that first."
             check = replace(check, text=text, remedy=causes[0].remedy)
+        elif check.remedy and check.remedy.caveat:
+            check = replace(check, text=f"{check.text} {check.remedy.caveat}")
         found.append(check)
     return found
 

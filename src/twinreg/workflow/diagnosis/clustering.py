@@ -21,15 +21,19 @@ _MAX_SLOPES = 3
 
 
 class Clusters(NamedTuple):
-    """Effects that the model lacks: one for each level, on the intercept or on a `slope`."""
+    """Effects that the model lacks: one for each level, on the intercept or on a `slope`.
+
+    With `crossed`, there is one for each level of that predictor too, as in a split plot.
+    """
 
     along: Along
     G: Any
     slope: str | None = None
+    crossed: str | None = None
 
 
 def _candidates(sample: Sample) -> Iterator[Clusters]:
-    design, ones = sample.post.design, np.ones((len(sample), 1))
+    design, numbers = sample.post.design, {x.name for x in sample.numbers}
     varying = {
         formula.name: (columns_in(*formula.factors), grouping.has_intercept)
         for formula, grouping in zip(design.group_formulas, design.groupings, strict=True)
@@ -41,18 +45,27 @@ def _candidates(sample: Sample) -> Iterator[Clusters]:
             continue
         along = sample.category(name)
         codes = along.values.astype(np.int64)
-        shared = (codes >= 0) & (np.bincount(codes + 1)[codes + 1] > 1)
-        if shared.sum() < len(sample) / 10 or _restates(codes, sample.residuals.rows.response):
+        if not (shared := _shared(codes)).any() or _restates(codes, sample.residuals.rows.response):
             continue
         columns, has_intercept = varying.get(name, ((), False))
         if not has_intercept:
-            yield Clusters(along, by_level(GroupRows(codes, ones * shared[:, None], 0)))
+            yield Clusters(along, by_level(GroupRows(codes, shared, 0)))
             continue
         for x in [x for x in sample.numbers if x.name not in columns][:_MAX_SLOPES]:
             within = x.values - pd.Series(x.values).groupby(codes).transform("mean").to_numpy()
             if within.std() > 1e-6 * x.values.std():
-                Z = (within / within.std() * shared)[:, None]
+                Z = (within / within.std())[:, None] * shared
                 yield Clusters(along, by_level(GroupRows(codes, Z, 0)), x.name)
+        for other in [x for x in sample.predictors if x not in {*numbers, *columns}][:_MAX_SLOPES]:
+            cells = pd.factorize(codes * sample.counts[other] + sample.category(other).values)[0]
+            if cells.max() > codes.max() and (Z := _shared(cells)).any():
+                yield Clusters(along, by_level(GroupRows(cells, Z, 0)), crossed=other)
+
+
+def _shared(codes: np.ndarray) -> Array:
+    """A column with 1 for each row whose level has another. All 0 if under a tenth do."""
+    shared = (codes >= 0) & (np.bincount(codes + 1)[codes + 1] > 1)
+    return (shared * float(shared.mean() >= 0.1))[:, None]
 
 
 def _is_measurement(sample: Sample, name: str) -> bool:
@@ -94,7 +107,8 @@ def _share(model: WorkingModel, G: Any) -> tuple[float, float, float]:
 def _without_trend(sample: Sample, model: WorkingModel, clusters: Clusters) -> WorkingModel:
     """A number that merely predicts the residuals, as a measurement can, names no groups."""
     name = clusters.along.name
-    if sample.table[name].dtype.kind != "f" or clusters.slope or sample.counts[name] < 3:
+    in_model = clusters.slope or clusters.crossed
+    if sample.table[name].dtype.kind != "f" or in_model or sample.counts[name] < 3:
         return model
     x = ranks(clusters.along.values) / len(sample) - 0.5
     return model.with_columns(x[:, None] ** np.arange(1, 2 if sample.counts[name] < 8 else 4))
@@ -127,20 +141,21 @@ def _judged(
     lengths = G.power(2).sum(axis=0)
     F = share / (1 - share) * (1 - by_chance) / by_chance
     gamma, inflation = max(F - 1, 0.0) / lengths[lengths > 0].mean(), (1 - by_chance) / (1 - share)
-    few, first = sample.counts[name] < MIN_GROUPS, int(post.problem.has_intercept)
-    kept = np.flatnonzero(~post.is_basis)[first * few :]
+    few = sample.counts[name] < MIN_GROUPS
+    kept = np.flatnonzero(~post.is_basis)[few and post.problem.has_intercept :]
     B = model.loadings[:, [0] if sample.is_wide else kept]
     extra = np.sum((G.T @ B[: len(model)]) ** 2, axis=0) / np.maximum(np.sum(B**2, axis=0), 1e-300)
     factors = np.append(np.sqrt((1 + gamma * extra) / inflation), 1.0)
     text = f"Rows that share a value of {name} have alike residuals"
     if clusters.slope:
         text = f"The slope along {clusters.slope} differs between the levels of {name}"
+    elif clusters.crossed:
+        text = f"Rows that share both {name} and {clusters.crossed} have alike residuals"
     text += f", which accounts for {max(1 - 1 / inflation, 0.01):.0%} of the residual variance"
-    along = None if clusters.slope else clusters.along
+    along = None if clusters.slope or clusters.crossed else clusters.along
     if factors.max() < MIN_SD_ERROR:
         return Check("clustering", "good", f"{text}: {SLIGHT}", along)
-    j = 0 if sample.is_wide else kept[factors.argmax()]
-    what = "the mean" if j < first or sample.is_wide else post.problem.coef_names[j]
+    what = "the mean" if sample.is_wide else sample.coefficient(int(kept[factors.argmax()]))
     text += (
         f". The rows are not independent, so the interval for {what} should be about "
         f"{factors.max():.1f} times as wide."
@@ -152,6 +167,8 @@ def _judged(
 def _remedy(sample: Sample, clusters: Clusters, few: bool) -> Remedy:
     post, name = sample.post, clusters.along.name
     g, call = quoted(name), remedies.multilevel(post)
+    if clusters.crossed is not None:
+        return remedies.with_term(call, f"(1 | {g}:{quoted(clusters.crossed)})")
     if clusters.slope is not None:
         x = quoted(clusters.slope)
         both = remedies.with_term(call, f"(1 + {x} | {g})", [f"(1 | {g})"])

@@ -100,11 +100,10 @@ def shape(sample: Sample, model: WorkingModel) -> Check:
     large = [x for x in found if x.test.share >= (MIN_INTERACTION if x.pair else MIN_CURVE)]
     # A term in the user's own columns comes first, since it has a remedy.
     best = max(large or found, key=lambda x: (bool(x.pair) or x.along.name != FITTED, x.test.gain))
-    what = (
-        f"An interaction of {' with '.join(best.pair)}"
-        if best.pair
-        else f"A curve along {best.along.name}"
-    )
+    what = f"A {'more flexible ' * (best.along.name in sample.smoothed.values())}curve"
+    what += f" along {best.along.name}"
+    if best.pair:
+        what = f"An interaction of {' with '.join(best.pair)}"
     text = f"{what} would explain {best.test.share:.0%} of the residual variance"
     if not large:
         return Check("shape", "good", f"{text}: {SLIGHT}", best.along)
@@ -129,7 +128,7 @@ def _remedy(
         and (log := remedies.logged(post))
         and model.bic - model.bic_of_log > gain
     ):
-        return " The response’s logarithm is nearer to a straight line.", log
+        return " The model suits the response’s logarithm better.", log
     if best is None or not (gain or best is found):
         return " Try a transform of the response, or further terms.", None
     if best.pair is None:

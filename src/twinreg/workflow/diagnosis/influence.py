@@ -6,7 +6,6 @@ import numpy as np
 from scipy import linalg, special
 
 from twinreg.common.types import Array
-from twinreg.formula.expressions import columns_in
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier_limit
@@ -48,19 +47,15 @@ def cooks_distances(diagnostics: Diagnostics, n: int) -> tuple[Array, float]:
 class _Slopes:
     """Turns a change in the least-squares slopes into one in the posterior's."""
 
-    def __init__(self, post: SolvedModel, sds: Array) -> None:
+    def __init__(self, sample: Sample, sds: Array) -> None:
         """`sds` are those of least squares, over σ. A prior damps changes as it does variances."""
-        first = int(post.problem.has_intercept)
-        low, self.medians, high = post.solution.coefficients.quantiles([0.025, 0.5, 0.975])[
-            :, first:
-        ]
+        post = sample.post
+        quantiles = post.solution.coefficients.quantiles([0.025, 0.5, 0.975])
+        low, self.medians, high = quantiles[:, int(post.problem.has_intercept) :]
         self.names, self.sds = post.problem.names, (high - low) / (2 * 1.96)
         ratios = self.sds / np.maximum(sds * post.solution.sigma.median(), 1e-300)
         self.damping = np.minimum(ratios, 1.0) ** 2
-        curved = {name for curve, *_ in post.design.smooths.values() for name in columns_in(curve)}
-        for term, reads in post.design.term_predictors.items():
-            if curved.intersection(reads):  # No one coefficient of a smooth means anything.
-                self.damping[post.design.term_columns[term]] = 0.0
+        self.damping[list(sample.smoothed)] = 0.0
 
     def sizes(self, shifts: Array) -> Array:
         return np.abs(np.nan_to_num(shifts) * self.damping / self.sds)
@@ -70,12 +65,13 @@ class _Slopes:
         j = int(sizes.argmax())
         ends = self.medians[j] - self.damping[j] * shift[j], self.medians[j]
         without, now = (rounded(value, self.sds[j]) for value in ends)
-        return _Pull(sizes[j], f"{self.names[j]} from {without} to {now} ({sizes[j]:.1f} sd)")
+        change = f"from {without} to {now} ({sizes[j]:.1f} sd)"
+        return _Pull(sizes[j], f"the coefficient of {self.names[j]} {change}")
 
 
 def _shifts(sample: Sample, rows: Residuals) -> tuple[Array, _Slopes] | None:
     """As (row, slope), what each row adds to the estimates: b·e/(1 − h), for its loadings b."""
-    post, problem = sample.post, sample.post.problem
+    problem = sample.post.problem
     if sample.is_wide or not problem.names:
         return None
     if np.isfinite(rows.z).sum() == len(sample) and len(rows) == problem.stats.n:
@@ -89,7 +85,7 @@ def _shifts(sample: Sample, rows: Residuals) -> tuple[Array, _Slopes] | None:
         H = rows.rows.H - problem.has_intercept * problem.stats.x_mean
         loadings = np.sqrt(rows.rows.w)[:, None] * H @ inverse @ inverse.T
         sds = np.linalg.norm(inverse, axis=1)
-    return loadings * (rows.errors / np.sqrt(1 - rows.leverage))[:, None], _Slopes(post, sds)
+    return loadings * (rows.errors / np.sqrt(1 - rows.leverage))[:, None], _Slopes(sample, sds)
 
 
 def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
@@ -108,7 +104,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
     # A row can move its own level's effect, or the end of a smooth, and leave the slopes alone.
     local, distant = bool(post.problem.groups or post.design.smooths), distances > limit
     heavy_tails, strong = bool(faults), distant & (diagnostics.is_outlier | (not local))
-    dropped, mended = [*positions[strong]], None
+    dropped, mended, described = [*positions[strong]], None, 0
     if (found := _shifts(sample, rows)) is not None:
         shifts, slopes = found
         robust, sizes = robust_fit(sample.model), slopes.sizes(shifts).max(axis=1)
@@ -121,8 +117,9 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         strong |= (suspect | distant) & (sizes >= MIN_PULL)
         dropped, i = [*positions[strong]], int(np.argmax(sizes * (strong if strong.any() else 1)))
         moves = f"{named(positions[[i]], '')} moves {slopes.pull(shifts[i]).words}"
-        if strong.any():
+        if strong[i] and sizes[i] >= MIN_PULL:
             faults.append(f"{moves}, which is more than its uncertainty.")
+            described = 1
         elif sizes[i] >= MIN_PULL / 2:
             notes.append(f"{moves}, which is the most, and within chance.")
         if robust and (masked := robust.masked):
@@ -136,9 +133,9 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
                     f"{named(examined[masked.rows], 'Rows')} lie off the line of the others "
                     f"together, so that each hides the rest. They move {pull.words}."
                 )
-    if strong.sum() > (found is not None):
+    if strong.sum() > described:
         which = named(positions[order[strong[order]]], "Each of rows")
-        faults.append(f"{which} moves a coefficient by more than its uncertainty.")
+        faults.append(f"{which} moves the fit by more than its uncertainty.")
     if (alone := np.isnan(rows.z)).any():
         dropped += [*positions[alone]]
         which = named(positions[alone], "Each of rows")
@@ -154,7 +151,7 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
     if 0 < len(dropped) <= _MAX_DROPPED and not (
         heavy_tails and diagnostics.outliers > len(dropped)
     ):
-        remedy, advice = remedies.without_rows(post, dropped), "the fit without them"
+        remedy, advice = remedies.without_rows(post, dropped), "a fit that leaves them out"
     text = " ".join([*faults, f"Look for errors in such rows, and compare with {advice}."])
     return Check("influence", "bad", text, table=table, remedy=remedy, mended=mended)
 

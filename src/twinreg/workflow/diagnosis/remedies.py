@@ -24,6 +24,7 @@ class Remedy:
     Attributes:
         likelihood: a line of PyMC, if the remedy is to replace the Normal.
         flags: the change for `twinreg fit`, in words, if it can be made there.
+        caveat: a sentence on any second change that the first one needs.
     """
 
     formula: str
@@ -31,6 +32,7 @@ class Remedy:
     options: dict[str, str] = field(default_factory=dict)
     likelihood: str = ""
     flags: str = ""
+    caveat: str = ""
 
     @staticmethod
     def unchanged(post: SolvedModel) -> "Remedy":
@@ -101,7 +103,8 @@ def multilevel(post: SolvedModel) -> Remedy:
     """The call, without any prior that groups, smooths and noise models refuse."""
     allowed = post.problem.family in (FLAT, GAUSSIAN) and not post.model.stated.maximises_evidence
     call = Remedy.unchanged(post)
-    return call if allowed else call.with_options(prior=None)
+    caveat = "The remedy cannot be combined with this prior, so it takes the default one."
+    return call if allowed else replace(call.with_options(prior=None), caveat=caveat)
 
 
 def _sides(formula: str) -> tuple[str, list[str]]:

@@ -101,6 +101,27 @@ class Sample:
         varies = len(np.unique(self.fitted.values)) > 2
         return [self.fitted] * (several and varies) + self.numbers
 
+    @cached_property
+    def smoothed(self) -> dict[int, str]:
+        """For each slope that is part of a smooth, and so means nothing alone, its column."""
+        design = self.post.design
+        curved = {name for curve, *_ in design.smooths.values() for name in columns_in(curve)}
+        return {
+            j: name
+            for term, reads in design.term_predictors.items()
+            for name in reads
+            if name in curved
+            for j in design.term_columns[term]
+        }
+
+    def coefficient(self, j: int) -> str:
+        """What a coefficient measures, in words. Any intercept is the first, and is centred."""
+        if (slope := j - self.post.problem.has_intercept) < 0:
+            return "the mean"
+        if slope in self.smoothed:
+            return f"the trend along {self.smoothed[slope]}"
+        return f"the coefficient of {self.post.problem.names[slope]}"
+
 
 def clearest_predictors(post: SolvedModel) -> list[str]:
     """All the predictors, by the signal to noise ratio of the clearest column made from each."""

@@ -82,7 +82,7 @@ def _judged(sample: Sample, model: WorkingModel, errors: Array, fit: _Variances)
     text += ". Intervals for a new observation are too narrow in some places and too wide in others"
     if wrong:
         change = f"{abs(factor - 1):.0%} {'wider' if factor > 1 else 'narrower'}"
-        text += f", and that of the coefficient of {name} should be about {change}"
+        text += f", and that for {name} should be about {change}"
     remedy, mended = (
         fit.remedy,
         model.with_whitening(sparse.diags_array(fit.values**-0.5), fit.size),
@@ -103,7 +103,7 @@ def _worst_sd(sample: Sample, model: WorkingModel, variances: Array) -> tuple[st
         1 + (variances - 1) @ squares[: len(model)] / np.maximum(squares.sum(0), 1e-300)
     )
     worst = int(np.abs(np.log(factors)).argmax())
-    return post.problem.coef_names[slopes[worst]], float(factors[worst])
+    return sample.coefficient(int(slopes[worst])), float(factors[worst])
 
 
 def _p_along(along: Along, places: Array) -> float:

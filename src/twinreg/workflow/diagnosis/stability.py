@@ -22,7 +22,7 @@ MAX_SHIFT = 0.5
 MAX_WIDENING = 1.5
 # A coefficient this many widths of its interval from 0 is known to within a tenth.
 _WELL_DETERMINED = 5.0
-_ROWS_SHOWN = 5
+_ROWS_SHOWN, _MAX_DROPPED = 5, 6
 _LEVELS = (0.025, 0.5, 0.975)
 
 
@@ -93,17 +93,29 @@ def collinearity(post: SolvedModel) -> Check:
     if problem.noise_free or all(strength[groups[name]].min() > _WELL_DETERMINED for name in high):
         text = f"Intervals are up to {times}, but the rows settle those coefficients even so."
         return Check("collinearity", "good", text, table=table)
+    dropped = _redundant(root, groups, strength, high)
     text = (
         f"The other predictors nearly determine {joined(high)}, so the data alone give intervals "
         f"up to {times}. The intervals allow for this and predictions are unharmed, but an "
-        "unclear coefficient here does not show that its predictor is unimportant. If the others "
-        "need no adjustment for it, drop the least clear."
+        "unclear coefficient here does not show that its predictor is unimportant. Drop "
+        f"{joined(dropped)}, unless the others need that adjustment."
     )
-    weakest = min(high, key=lambda name: strength[groups[name]].max())
-    terms = [term for term, reads in post.design.term_predictors.items() if weakest in reads]
+    terms = [term for term, reads in post.design.term_predictors.items() if {*dropped} & {*reads}]
     return Check(
         "collinearity", "bad", text, table=table, remedy=remedies.without_terms(post, terms)
     )
+
+
+def _redundant(
+    root: Array, groups: dict[str, list[int]], strength: Array, high: list[str]
+) -> list[str]:
+    """The least clear of the inflated predictors, one after another until none is inflated."""
+    kept, dropped = dict(groups), list[str]()
+    while high and len(dropped) < _MAX_DROPPED:
+        dropped.append(min(high, key=lambda name: strength[groups[name]].max()))
+        del kept[dropped[-1]]
+        high = [name for name, x in _inflation(root, kept).items() if x > MAX_INFLATION]
+    return dropped
 
 
 def _widened(problem: Problem, factor: float) -> Problem:
