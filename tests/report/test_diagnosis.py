@@ -117,6 +117,16 @@ def test_a_remedy_that_must_drop_the_prior_says_so():
     assert "prior=" not in found.remedy and "takes the default one" in found.finding
 
 
+def test_sensitivity_widens_the_slab_too():
+    prior, data = tr.ElasticNet(scale=50, sd=0.05), dataset("datasets", "swiss")
+    assert "sensitivity" in bad("Fertility ~ Education", data, prior=prior).index
+
+
+def test_a_wrong_known_rho_is_learned_instead():
+    found = bad("value ~ time", dataset("datasets", "lh"), noise=tr.AR1("time", rho=-0.2))
+    assert found.remedy["autocorrelation"].endswith('data, noise=tr.AR1("time"))')
+
+
 def test_a_small_pull_is_not_said_to_exceed_the_uncertainty():
     data = dataset("nlme", "Machines")
     found = bad("score ~ Machine + (1 | Worker)", data, noise=tr.AR1("rownames")).finding

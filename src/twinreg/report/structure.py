@@ -69,12 +69,14 @@ def _noise(post: SolvedModel) -> str:
             for x, level in levels
         ]
         return f"{opening} {joined(each)}."
-    sigma = _value(post, SIGMA) + ", which was given and not estimated" * post.problem.sigma.known
+    given = ", which was given and not estimated"
+    sigma = _value(post, SIGMA) + given * post.problem.sigma.known
     if not noise:
         return f"{opening} {sigma}."
     within = f" within each {design.noise_by}" * (design.noise_by is not None)
+    rho = _value(post, RHO) + given * (noise.stated.rho is not None)
     return (
         f"Noise one step of {design.noise_time} apart{within} has a correlation of "
-        f"{_value(post, RHO)}, which the intervals allow for. Each step adds new noise with a "
+        f"{rho}. The intervals allow for that. Each step adds new noise with a "
         f"standard deviation in {design.response} of {sigma}."
     )

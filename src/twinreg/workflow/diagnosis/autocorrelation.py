@@ -9,7 +9,7 @@ import numpy as np
 
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
-from twinreg.problem.noise.ar1 import RHO, in_time_order
+from twinreg.problem.noise.ar1 import Autocorrelation, in_time_order
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy, literal, quoted
 from twinreg.workflow.diagnosis.sample import Sample
@@ -149,8 +149,8 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
 def _remedy(sample: Sample, series: Series) -> Remedy | None:
     post, time = sample.post, series.time
     call = remedies.multilevel(post)
-    if time is not None and time == post.design.noise_time:
-        if RHO not in post.problem.hyperparameter_names:
+    if time is not None and isinstance(noise := post.problem.noise, Autocorrelation):
+        if noise.stated.rho is not None:
             return call.with_options(noise=_ar1(time, series.by))
         own = [quoted(time)] if time in post.design.predictors else []
         trend = remedies.with_term(call, f"s({quoted(time)})", own)

@@ -12,7 +12,14 @@ from twinreg.formula.expressions import columns_in
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy, quoted
 from twinreg.workflow.diagnosis.sample import Sample, ranks
-from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, MIN_SD_ERROR, SLIGHT, Along, Check
+from twinreg.workflow.diagnosis.verdicts import (
+    FALSE_ALARM_RATE,
+    MIN_SD_ERROR,
+    SLIGHT,
+    Along,
+    Check,
+    joined,
+)
 from twinreg.workflow.diagnosis.working_model import WorkingModel, by_level, tails
 
 # With fewer levels, a column is an omitted predictor and not a sample of groups.
@@ -128,7 +135,7 @@ def clustering(sample: Sample, model: WorkingModel) -> Check:
     if bad := [check for check in judged if check.mended]:
         return min(bad, key=lambda check: check.mended.bic if check.mended else 0.0)
     names = [*dict.fromkeys(test[0].along.name for test in tests)]
-    which = names[0] if len(names) == 1 else f"any of {len(names)} columns"
+    which = names[0] if len(names) == 1 else f"any of {joined(names, 3)}"
     text = f"Rows that share a value of {which} are no more alike than chance allows."
     return judged[0] if judged else Check("clustering", "good", text)
 

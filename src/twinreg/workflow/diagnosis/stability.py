@@ -9,7 +9,7 @@ from twinreg.analytic import solve
 from twinreg.analytic.solution import Combinations
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.problem import Problem
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy
@@ -119,9 +119,11 @@ def _redundant(
 
 
 def _widened(problem: Problem, factor: float) -> Problem:
-    return problem.with_proper_blocks(
-        lambda block: replace(block, shape=block.shape.scaled(factor))
-    )
+    def widen(block: Block) -> Block:
+        slab = block.slab and block.slab._replace(widths=factor * block.slab.widths)
+        return replace(block, shape=block.shape.scaled(factor), slab=slab)
+
+    return problem.with_proper_blocks(widen)
 
 
 def _quantiles_under(post: SolvedModel, factor: float) -> Array | None:
