@@ -117,6 +117,17 @@ def test_a_remedy_that_must_drop_the_prior_says_so():
     assert "prior=" not in found.remedy and "takes the default one" in found.finding
 
 
+def test_a_remedy_that_must_drop_the_noise_model_says_so():
+    data = dataset("datasets", "lh").assign(half=lambda x: x.time > 24)
+    found = bad("value ~ time", data, noise=tr.SigmaBy("half"))
+    assert "drops SigmaBy" in found.finding["autocorrelation"]
+
+
+def test_series_that_ar1_leaves_apart_get_a_level_each():
+    data, noise = dataset("datasets", "Theoph"), tr.AR1("Time", by="Subject")
+    assert "(1 | Subject)" in bad("conc ~ s(Time)", data, noise=noise).remedy["autocorrelation"]
+
+
 def test_sensitivity_widens_the_slab_too():
     prior, data = tr.ElasticNet(scale=50, sd=0.05), dataset("datasets", "swiss")
     assert "sensitivity" in bad("Fertility ~ Education", data, prior=prior).index

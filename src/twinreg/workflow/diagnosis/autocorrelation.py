@@ -151,16 +151,19 @@ def _remedy(sample: Sample, series: Series) -> Remedy | None:
     call = remedies.multilevel(post)
     if time is not None and isinstance(noise := post.problem.noise, Autocorrelation):
         if noise.stated.rho is not None:
-            return call.with_options(noise=_ar1(time, series.by))
+            return call.with_noise(_ar1(time, series.by))
         own = [quoted(time)] if time in post.design.predictors else []
-        trend = remedies.with_term(call, f"s({quoted(time)})", own)
-        return None if trend.formula == call.formula else trend
+        # What AR(1) leaves is slower: a trend, or a level for each series.
+        slower = [remedies.with_term(call, f"s({quoted(time)})", own)]
+        if series.by and series.by not in {grouping.name for grouping in post.design.groupings}:
+            slower.append(remedies.with_term(call, f"(1 | {quoted(series.by)})"))
+        return next((x for x in slower if x.formula != call.formula), None)
     if time is None:
         time = next(x for k in range(99) if (x := "row" + "_" * k) not in {*post.design.kinds})
         formula = call.formula + f" - {time}" * bool(post.design.dot)
         length = "len(y)" if post.design.formula is None else "len(data)"
         call = replace(call, formula=formula, data=f"{call.data}.assign({time}=range({length}))")
-    return call.with_options(noise=_ar1(time, series.by))
+    return call.with_noise(_ar1(time, series.by))
 
 
 def _ar1(time: str, by: str | None) -> str:

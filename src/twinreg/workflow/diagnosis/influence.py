@@ -145,7 +145,6 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         text = " ".join(["No row, or group of rows, lies far enough out to matter.", *notes])
         return Check("influence", "good", text, table=table)
     remedy, advice = remedies.student_t(post), "a fit with heavy tails"
-    advice += ", which has no noise model" * bool(post.problem.noise)
     dropped = sorted({*map(int, dropped)})
     # Heavy tails do not tame a row of high leverage, and suit better where outliers are many.
     if 0 < len(dropped) <= _MAX_DROPPED and not (

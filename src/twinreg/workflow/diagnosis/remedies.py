@@ -24,7 +24,7 @@ class Remedy:
     Attributes:
         likelihood: a line of PyMC, if the remedy is to replace the Normal.
         flags: the change for `twinreg fit`, in words, if it can be made there.
-        caveat: a sentence on any second change that the first one needs.
+        caveat: sentences on any further changes that the first one needs.
     """
 
     formula: str
@@ -75,6 +75,16 @@ class Remedy:
         possible = self.data == "data" and changes.get("weights") is None
         words = " and ".join(filter(None, [self.flags, *flags])) * possible
         return replace(self, options=options, flags=words)
+
+    def with_noise(self, noise: str | None) -> "Remedy":
+        """In the place of a noise model of another kind, since a fit has only one."""
+        old, changed = self.options.get("noise", "").split("(")[0], self.with_options(noise=noise)
+        if (noise or "").startswith(old):
+            return changed
+        lost = (
+            f"The remedy drops {old.removeprefix('tr.')}, so its intervals do not allow for that."
+        )
+        return replace(changed, caveat=f"{self.caveat} {lost}".lstrip())
 
     def with_formula(self, formula: str) -> "Remedy":
         words = " and ".join(filter(None, [f"the formula {shlex.quote(formula)}", self.flags]))
@@ -190,7 +200,7 @@ def student_t(post: SolvedModel) -> Remedy:
     if post.problem.sigma.known:
         sigma = sigma.replace('m["sigma"]', f"{post.problem.sigma.typical:g}")
     line = f'pm.StudentT("y", nu=4, mu=m["mu"], sigma={sigma}, observed=m["response"], dims="obs")'
-    return replace(Remedy.unchanged(post).with_options(noise=None), likelihood=line, flags="")
+    return replace(Remedy.unchanged(post).with_noise(None), likelihood=line, flags="")
 
 
 def through_link(post: SolvedModel, likelihood: str) -> Remedy:
