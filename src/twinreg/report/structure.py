@@ -71,7 +71,7 @@ def _noise(post: SolvedModel) -> str:
         return f"{opening} {joined(each)}."
     given = ", which was given and not estimated"
     sigma = _value(post, SIGMA) + given * post.problem.sigma.known
-    if not noise:
+    if not isinstance(noise, Autocorrelation):
         return f"{opening} {sigma}."
     within = f" within each {design.noise_by}" * (design.noise_by is not None)
     rho = _value(post, RHO) + given * (noise.stated.rho is not None)
