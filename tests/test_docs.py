@@ -21,7 +21,7 @@ MANUAL = sorted({*ROOT.glob("docs/*.md")} - {ROOT / "docs" / "gallery.md"})
 PAGES = [page for page in [ROOT / "README.md", *MANUAL] if blocks(page, "python")]
 
 
-@pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning")
+@pytest.mark.filterwarnings("ignore::twinreg.TwinregWarning", "error:χ² is")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

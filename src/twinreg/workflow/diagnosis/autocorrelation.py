@@ -9,7 +9,7 @@ import numpy as np
 
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
-from twinreg.problem.noise.ar1 import in_time_order
+from twinreg.problem.noise.ar1 import Autocorrelation, in_time_order
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy, literal, quoted
 from twinreg.workflow.diagnosis.sample import Sample
@@ -22,6 +22,7 @@ _TIME_WORDS = re.compile(
 )
 _ROW_ORDER = "the order of the rows"
 _MIN_PAIRS = 7
+_MIN_IN_RUNS = 0.6
 
 
 class Series(NamedTuple):
@@ -95,6 +96,11 @@ def _all_series(sample: Sample) -> Iterator[Series]:
             yield series
     along = Along(_ROW_ORDER, rows.source_positions.astype(float))
     series, steps = Series.of(None, None, along, zeros), np.diff(rows.response)
+    for by in (by for by in groupings if by in repeated):
+        codes = sample.category(by).values.astype(np.int64)
+        if np.mean(np.diff(codes) == 0) >= _MIN_IN_RUNS:  # Each level is a series of its own.
+            series = Series.of(None, by, along, codes)
+            break
     # A table that is sorted by its response has alike neighbours under any model.
     is_sorted = (steps >= 0).all() or (steps <= 0).all()
     if series and not is_sorted:
@@ -143,18 +149,21 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
 def _remedy(sample: Sample, series: Series) -> Remedy | None:
     post, time = sample.post, series.time
     call = remedies.multilevel(post)
-    if time is not None and time == post.design.noise_time:
-        if "rho=None" not in call.options["noise"]:
-            return call.with_options(noise=_ar1(time, series.by))
+    if time is not None and isinstance(noise := post.problem.noise, Autocorrelation):
+        if noise.stated.rho is not None:
+            return call.with_noise(_ar1(time, series.by))
         own = [quoted(time)] if time in post.design.predictors else []
-        trend = remedies.with_term(call, f"s({quoted(time)})", own)
-        return None if trend.formula == call.formula else trend
+        # What AR(1) leaves is slower: a trend, or a level for each series.
+        slower = [remedies.with_term(call, f"s({quoted(time)})", own)]
+        if series.by and series.by not in {grouping.name for grouping in post.design.groupings}:
+            slower.append(remedies.with_term(call, f"(1 | {quoted(series.by)})"))
+        return next((x for x in slower if x.formula != call.formula), None)
     if time is None:
         time = next(x for k in range(99) if (x := "row" + "_" * k) not in {*post.design.kinds})
         formula = call.formula + f" - {time}" * bool(post.design.dot)
         length = "len(y)" if post.design.formula is None else "len(data)"
         call = replace(call, formula=formula, data=f"{call.data}.assign({time}=range({length}))")
-    return call.with_options(noise=_ar1(time, series.by))
+    return call.with_noise(_ar1(time, series.by))
 
 
 def _ar1(time: str, by: str | None) -> str:

@@ -24,6 +24,7 @@ class Remedy:
     Attributes:
         likelihood: a line of PyMC, if the remedy is to replace the Normal.
         flags: the change for `twinreg fit`, in words, if it can be made there.
+        caveat: sentences on any further changes that the first one needs.
     """
 
     formula: str
@@ -31,6 +32,7 @@ class Remedy:
     options: dict[str, str] = field(default_factory=dict)
     likelihood: str = ""
     flags: str = ""
+    caveat: str = ""
 
     @staticmethod
     def unchanged(post: SolvedModel) -> "Remedy":
@@ -74,6 +76,16 @@ class Remedy:
         words = " and ".join(filter(None, [self.flags, *flags])) * possible
         return replace(self, options=options, flags=words)
 
+    def with_noise(self, noise: str | None) -> "Remedy":
+        """In the place of a noise model of another kind, since a fit has only one."""
+        old, changed = self.options.get("noise", "").split("(")[0], self.with_options(noise=noise)
+        if (noise or "").startswith(old):
+            return changed
+        lost = (
+            f"The remedy drops {old.removeprefix('tr.')}, so its intervals do not allow for that."
+        )
+        return replace(changed, caveat=f"{self.caveat} {lost}".lstrip())
+
     def with_formula(self, formula: str) -> "Remedy":
         words = " and ".join(filter(None, [f"the formula {shlex.quote(formula)}", self.flags]))
         return replace(self, formula=formula, flags=words)
@@ -101,7 +113,8 @@ def multilevel(post: SolvedModel) -> Remedy:
     """The call, without any prior that groups, smooths and noise models refuse."""
     allowed = post.problem.family in (FLAT, GAUSSIAN) and not post.model.stated.maximises_evidence
     call = Remedy.unchanged(post)
-    return call if allowed else call.with_options(prior=None)
+    caveat = "The remedy cannot be combined with this prior, so it takes the default one."
+    return call if allowed else replace(call.with_options(prior=None), caveat=caveat)
 
 
 def _sides(formula: str) -> tuple[str, list[str]]:
@@ -187,7 +200,7 @@ def student_t(post: SolvedModel) -> Remedy:
     if post.problem.sigma.known:
         sigma = sigma.replace('m["sigma"]', f"{post.problem.sigma.typical:g}")
     line = f'pm.StudentT("y", nu=4, mu=m["mu"], sigma={sigma}, observed=m["response"], dims="obs")'
-    return replace(Remedy.unchanged(post).with_options(noise=None), likelihood=line, flags="")
+    return replace(Remedy.unchanged(post).with_noise(None), likelihood=line, flags="")
 
 
 def through_link(post: SolvedModel, likelihood: str) -> Remedy:
