@@ -74,7 +74,7 @@ def in_r(package, call, answer, table):
         Path(folder, "job.R").write_text(script)
         subprocess.run(["Rscript", "job.R"], cwd=folder, check=True, capture_output=True)
         seconds, sigma = np.fromfile(Path(folder, "answer"))
-    return Timed(sigma, seconds)
+    return Timed(float(sigma), float(seconds))
 
 
 def bambi_nutpie(formula, table):
