@@ -2,9 +2,11 @@
 
 The model is `Laplace.learned()` with a flat intercept and Jeffreys' σ. Each side is judged by
 ArviZ's bulk effective size of its own draws of every coefficient, σ and τ, after the clock stops.
+The peer gets the best of three seeds among those that converge.
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from benchmarks.job import Contender, Job, Timed
 
-_compiled: dict[Any, Any] = {}
+SEEDS, MAX_RHAT = (0, 1, 2), 1.05
 
 
 class Answer(NamedTuple):
@@ -21,19 +23,13 @@ class Answer(NamedTuple):
     effective: float
 
 
-def diabetes() -> tuple[np.ndarray, np.ndarray]:
-    from sklearn.datasets import load_diabetes
-
-    return load_diabetes(return_X_y=True)
-
-
 def simulated(n: int, p: int, correlation: float) -> tuple[np.ndarray, np.ndarray]:
     """Neighbouring columns correlated as given, ten effects, and noise of sd 1."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n, p))
     for j in range(1, p):
         X[:, j] = correlation * X[:, j - 1] + np.sqrt(1 - correlation**2) * X[:, j]
-    return X, X[:, :: p // 10] @ rng.standard_normal(10) + rng.standard_normal(n)
+    return X, X[:, :: p // 10][:, :10] @ rng.standard_normal(10) + rng.standard_normal(n)
 
 
 def judged(seconds: float, beta: np.ndarray, sigma: np.ndarray, scale: np.ndarray) -> Timed:
@@ -53,30 +49,54 @@ def ours(data: tuple[np.ndarray, np.ndarray]) -> Timed:
     return judged(time.perf_counter() - start, draws.beta, draws.sigma, draws.scales["scale"])
 
 
-def by_hand(data: tuple[np.ndarray, np.ndarray], centred: bool) -> Timed:
-    """In either usual form, on centred columns. The warm run reuses the compiled model."""
+def compiled_model(X: np.ndarray, y: np.ndarray, centred: bool) -> Any:
+    """In either usual form, on centred columns."""
     import nutpie
     import pymc as pm
 
-    start, (X, y) = time.perf_counter(), data
-    if (key := (X.shape, centred)) not in _compiled:
-        with pm.Model() as model:
-            sigma = pm.math.exp(pm.Flat("log_sigma", initval=np.log(y.std())))
-            scale = pm.HalfCauchy("scale", 1)
-            level = pm.Flat("level", initval=y.mean())
-            widths = sigma * scale / X.std(axis=0)
-            if centred:
-                slopes = pm.Laplace("slopes", 0, widths)
-            else:
-                slopes = pm.Deterministic(
-                    "slopes", widths * pm.Laplace("unit", 0, 1, shape=len(X.T))
-                )
-            pm.Normal("y", level + (X - X.mean(axis=0)) @ slopes, sigma, observed=y)
-        _compiled[key] = nutpie.compile_pymc_model(model)
-    trace = nutpie.sample(_compiled[key], chains=4, seed=0, progress_bar=False).posterior
+    with pm.Model() as model:
+        sigma = pm.math.exp(pm.Flat("log_sigma", initval=np.log(y.std())))
+        scale = pm.HalfCauchy("scale", 1)
+        level = pm.Flat("level", initval=y.mean())
+        widths = sigma * scale / X.std(axis=0)
+        if centred:
+            slopes = pm.Laplace("slopes", 0, widths)
+        else:
+            slopes = pm.Deterministic("slopes", widths * pm.Laplace("unit", 0, 1, shape=len(X.T)))
+        pm.Normal("y", level + (X - X.mean(axis=0)) @ slopes, sigma, observed=y)
+    return nutpie.compile_pymc_model(model)
+
+
+def one_run(compiled: Any, X: np.ndarray, seed: int, **options: Any) -> Timed:
+    """A run whose chains disagree is worth one draw, which marks it as not converged."""
+    import nutpie
+    from arviz_stats.base import array_stats
+
+    start = time.perf_counter()
+    trace = nutpie.sample(compiled, chains=4, seed=seed, progress_bar=False, **options).posterior
     seconds, slopes = time.perf_counter() - start, trace["slopes"].values
     beta = np.dstack([trace["level"].values - slopes @ X.mean(axis=0), slopes])
-    return judged(seconds, beta, np.exp(trace["log_sigma"].values), trace["scale"].values)
+    scales = np.exp(trace["log_sigma"].values), trace["scale"].values
+    run = judged(seconds, beta, *scales)
+    if array_stats.rhat(np.dstack([beta, *scales]), chain_axis=0, draw_axis=1).max() > MAX_RHAT:
+        return Timed(run.answer._replace(effective=1.0), seconds)
+    return run
+
+
+def peer(name: str, compile_model: Callable[..., Any], slow: bool, **options: Any) -> Contender:
+    """The cold call adds compilation to the best run's time, and a warm call repeats its result."""
+    best: list[Timed] = []
+
+    def best_of_seeds(data: tuple[np.ndarray, np.ndarray]) -> Timed:
+        if best:
+            return best[0]
+        start, compiled = time.perf_counter(), compile_model(*data)
+        compiling = time.perf_counter() - start
+        runs = [one_run(compiled, data[0], seed, **options) for seed in SEEDS]
+        best.append(max(runs, key=lambda run: run.answer.effective / run.seconds))
+        return Timed(best[0].answer, compiling + best[0].seconds)
+
+    return Contender(f"PyMC with nutpie, {name}", best_of_seeds, slow)
 
 
 def agree(one: Answer, other: Answer) -> bool | None:
@@ -92,8 +112,8 @@ def job(key: str, title: str, data: Any, target: float, slow: bool) -> Job:
         data=data,
         ours=Contender("twinreg", ours),
         peers=(
-            Contender("PyMC with nutpie, centred", partial(by_hand, centred=True), slow),
-            Contender("PyMC with nutpie, non-centred", partial(by_hand, centred=False), slow),
+            peer("centred", partial(compiled_model, centred=True), slow),
+            peer("non-centred", partial(compiled_model, centred=False), slow),
         ),
         target=target,
         agree=agree,
@@ -102,7 +122,7 @@ def job(key: str, title: str, data: Any, target: float, slow: bool) -> Job:
 
 
 JOBS = (
-    job("small", "442 × 10", diabetes, 50, slow=False),
-    job("tall", "1,000 × 100, correlated", partial(simulated, 1000, 100, 0.9), 20, slow=True),
-    job("wide", "100 × 500", partial(simulated, 100, 500, 0.0), 5, slow=True),
+    job("small", "400 × 12", partial(simulated, 400, 12, 0.0), 100, slow=False),
+    job("tall", "1,100 × 90, correlated", partial(simulated, 1100, 90, 0.9), 30, slow=True),
+    job("wide", "90 × 450", partial(simulated, 90, 450, 0.0), 15, slow=True),
 )
