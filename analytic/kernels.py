@@ -1,25 +1,12 @@
 """Linear algebra for Numba functions: in place, cacheable, and without exceptions."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import binding
-from numba import types
-from numba.extending import get_cython_function_address
 
-from twinreg.common.compiled import kernel
+from twinreg.common.compiled import fortran_routine, kernel
 from twinreg.common.types import Array
 
-
-def _routine(library: str, name: str, arguments: int) -> Any:
-    # Bound by name, because a kernel that holds an address cannot be cached.
-    symbol = f"twinreg_{name}"
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-    return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
-
-
-_dsyrk = _routine("blas", "dsyrk", 10)
-_dpotrf = _routine("lapack", "dpotrf", 5)
+_dsyrk = fortran_routine("blas", "dsyrk", 10)
+_dpotrf = fortran_routine("lapack", "dpotrf", 5)
 # Fortran reads a C array transposed, so its lower triangle is the upper one here.
 _LOWER, _NO_TRANSPOSE = np.array([ord("L")], np.uint8), np.array([ord("N")], np.uint8)
 _ONE, _ZERO = np.ones(1), np.zeros(1)

@@ -15,6 +15,12 @@ def core_count(monkeypatch):
     monkeypatch.setattr("twinreg.common.threads.cores", lambda: 2)
 
 
+@pytest.fixture(autouse=True)
+def compiled_kernels(monkeypatch):
+    """Otherwise the order of the tests would decide which kernels are interpreted."""
+    monkeypatch.setattr("twinreg.common.compiled.SECONDS_PER_NUMBER", float("inf"))
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of outside truth: NIST, posteriordb, published results and everyday files."""

@@ -53,7 +53,7 @@ class LaplaceMixing(NamedTuple):
         return math.log(math.sqrt(math.pi) * t * math.erfc(t)) + t * t
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> float:
     """A draw from p(t) ∝ exp(−(t − centre)²/2 − rate·|t|), by rejection. Over 1/3 are accepted."""
     sign, c = math.copysign(1.0, centre), abs(centre) - rate

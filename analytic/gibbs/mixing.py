@@ -3,12 +3,11 @@
 Everything is in units of the multiplier, ξ = x/κ. ρ is the precision of the slab, or 0.
 """
 
-from functools import wraps
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
-from numba import types
-from numba.extending import overload_method
+
+from twinreg.common.compiled import kernel_methods
 
 
 class Mixing(Protocol):
@@ -43,16 +42,6 @@ class Mixing(Protocol):
     def log_normaliser(self, rho: float) -> float: ...
 
 
-def _compile_method(name: str) -> None:
-    """Dispatch on the tuple's class. Passing functions instead would defeat Numba's cache."""
-
-    options: Any = {"strict": False, "jit_options": {"error_model": "numpy"}}
-
-    @overload_method(types.BaseNamedTuple, name, **options)
-    @wraps(getattr(Mixing, name))  # For the signature.
-    def method(mixing: Any, *arguments: Any) -> Any:
-        return getattr(mixing.instance_class, name)
-
-
-for _name in ("draw_variance", "draw_coefficient", "log_kernel", "log_tilt", "log_normaliser"):
-    _compile_method(_name)
+kernel_methods(
+    Mixing, "draw_variance", "draw_coefficient", "log_kernel", "log_tilt", "log_normaliser"
+)

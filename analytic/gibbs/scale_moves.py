@@ -27,7 +27,7 @@ class ScalePriors(NamedTuple):
     relative: bool
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
     """log p(log σ, log τ) up to a constant, and −∞ outside the bounds."""
     forms, total = priors.forms, 0.0

@@ -18,7 +18,7 @@ from .target import State, Target, Widths, fill_sds, mixture_scales
 _FLAT_WIDTH = 1e20
 
 
-@vectorised
+@vectorised(patience=8.0)
 def run(
     target: Target,
     mixing: Mixing,

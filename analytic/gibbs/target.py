@@ -77,12 +77,12 @@ class State(NamedTuple):
     point: Array
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def log_multiplier(widths: Widths, j: int, log_sigma: float, log_kappa: float) -> float:
     return widths.powers[j, 0] * log_sigma + widths.powers[j, 1] * log_kappa
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def mixture_scales(widths: Widths, log_sigma: float, log_kappa: float) -> tuple[float, float]:
     """The multiplier of the x_j that are not Gaussian, and g, where ρ_j = (g/c_j)²."""
     log = log_multiplier(widths, -1, log_sigma, log_kappa)

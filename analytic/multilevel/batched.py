@@ -1,22 +1,16 @@
 """Cholesky factors and triangular solves for a stack of matrices: by a kernel, or by LAPACK."""
 
-import ctypes
-
 import numpy as np
-from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 
+from twinreg.common.compiled import fortran_routine
 from twinreg.common.types import Array
 
 from .kernels import factor_each, solve_each
 
 # Up to this size, LAPACK's calls and threads cost more than they save.
 _SMALL = 128
-# Unlike SciPy's own wrapper, this releases the GIL, and unlike NumPy's it works in place.
-_INT = ctypes.POINTER(ctypes.c_int)
-_dpotrf = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _INT, ctypes.c_void_p, _INT, _INT)(
-    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
-)
+_dpotrf = fortran_routine("lapack", "dpotrf", 5)
 
 
 def cholesky(A: Array) -> Array:
@@ -25,9 +19,9 @@ def cholesky(A: Array) -> Array:
     if A.shape[1] <= _SMALL:
         factor_each(A)
     else:
-        size, failed = ctypes.c_int(A.shape[1]), ctypes.c_int()
-        for matrix in A:
-            _dpotrf(b"U", size, matrix.ctypes.data, size, failed)
+        size, failed = np.array(A.shape[1], np.int32), np.array(0, np.int32)
+        for matrix in A:  # In place, unlike NumPy's.
+            _dpotrf(b"U", size.ctypes, matrix.ctypes, size.ctypes, failed.ctypes)
             matrix *= np.nan if failed else np.tri(len(matrix), dtype=bool)
     return A
 

@@ -30,7 +30,7 @@ class Levels(NamedTuple):
     values: Array
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _factor(A: Array) -> None:
     """The lower Cholesky factor in place, from the lower triangle. NaN if there is none."""
     for i in range(len(A)):
@@ -43,7 +43,7 @@ def _factor(A: Array) -> None:
             A[i, j] = 0.0
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _factor_sum(first: Array, second: Array, L: Array) -> None:
     for i in range(len(L)):
         for j in range(i + 1):
@@ -51,7 +51,7 @@ def _factor_sum(first: Array, second: Array, L: Array) -> None:
     _factor(L)
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _forward(L: Array, b: Array, x: Array) -> None:
     """x = L⁻¹b."""
     for i in range(len(L)):
@@ -61,7 +61,7 @@ def _forward(L: Array, b: Array, x: Array) -> None:
         x[i] = total / L[i, i]
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _backward(L: Array, b: Array, x: Array) -> None:
     """x = L⁻ᵀb."""
     for i in range(len(L)):

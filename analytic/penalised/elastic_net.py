@@ -11,7 +11,9 @@ import numpy as np
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 
+from .active_set import initial_state
 from .lasso import LassoPath, LassoSolution, checked_gap, column_norms, lam_max, solve_lasso
+from .ridged_path import find_violations, follow
 
 # Values of λ that are solved between checks of all the columns.
 _BLOCK = 10
@@ -94,8 +96,6 @@ class ElasticNetPath:
         self._columns = columns
 
     def _start(self, chosen: np.ndarray, gram: Array) -> None:
-        from .active_set import initial_state  # Numba is slow to import.
-
         self._state = initial_state(gram, self._target[chosen], self._weights[chosen], gram=True)
         self._chosen, self._fresh = chosen, True
 
@@ -106,8 +106,6 @@ class ElasticNetPath:
 
     def _from_gram(self, mus: Array) -> Array:
         """The minimisers on the working set, for as many λ/2 as its Gram matrix allows."""
-        from .ridged_path import follow
-
         chosen, state = self._chosen, self._state
         part = np.empty((len(mus), len(chosen)))
         if self._fresh:
@@ -127,8 +125,6 @@ class ElasticNetPath:
 
     def _violations(self, mus: Array, solved: Array) -> tuple[int, np.ndarray, Array]:
         """See `find_violations`."""
-        from .ridged_path import find_violations
-
         if self._well_conditioned:
             return len(solved), np.zeros(len(self._beta), bool), np.zeros(len(self._beta))
         correlations = (self._z - solved[:, self._chosen] @ self._columns.T) @ self._R

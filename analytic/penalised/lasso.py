@@ -9,6 +9,8 @@ from twinreg.common.errors import warn
 from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 
+from .active_set import advance, initial_state
+
 # The method is exact, so a relative duality gap above this is due to rounding error.
 MAX_GAP = 1e-9
 # λ = 0 is solved as the limit from above, which has the smallest ‖β‖₁ of the least-squares fits.
@@ -83,8 +85,6 @@ class LassoPath:
     """
 
     def __init__(self, R: Array, z: Array, weights: Array, gram: Array | None = None) -> None:
-        from .active_set import initial_state  # Numba is slow to import.
-
         norms = column_norms(R)
         self._norms = np.where(norms > 0, norms, 1.0)
         self._weights = weights
@@ -99,8 +99,6 @@ class LassoPath:
 
     def at(self, lams: Array) -> Array:
         """The minimisers, as (λ, column), for decreasing values of λ."""
-        from .active_set import advance
-
         if not self._state.target.any():
             return np.zeros((len(lams), len(self._norms)))
         lams = np.where(lams > 0, lams, _NEAR_ZERO * min(lams[lams > 0], default=self.lam_max))

@@ -107,6 +107,6 @@ def test_effective_size_is_that_of_an_autoregression():
 @pytest.mark.parametrize(("centre", "rate"), [(0.5, 0.2), (-1.0, 0.99), (-0.3, 1.0), (40.0, 60.0)])
 def test_the_compiled_draw_follows_its_density(centre, rate):
     rng, levels = np.random.default_rng(0), np.array([0.05, 0.3, 0.6, 0.95])
-    draws = np.array([draw_two_piece.py_func(centre, rate, rng) for _ in range(20_000)])
+    draws = np.array([draw_two_piece.__wrapped__(centre, rate, rng) for _ in range(20_000)])
     points = TwoPiece(np.array([centre * rate]), np.array([rate])).quantile(levels) / rate
     assert np.abs(z_scores(draws.reshape(4, -1, 1) < points, levels)).max() < 4.5

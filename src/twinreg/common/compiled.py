@@ -1,17 +1,136 @@
-"""Numba kernels, cached on disk wherever there is a folder to write to."""
+"""Kernels: loops that Numba compiles, and that run as plain Python until that is worth the wait.
 
+Loading Numba and its cache takes half a second, and compiling takes up to twenty. A small problem
+is solved sooner by the interpreter. Both run the same source, so they agree to rounding.
+"""
+
+import ctypes
+import importlib
+import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial, wraps
 from typing import Any
 
-import numba
+import numpy as np
+
+# About the most that the interpreter takes, for each number in a call's arrays.
+SECONDS_PER_NUMBER = 3e-5
+# About the time that Numba takes to load a kernel from its cache.
+LOADING_SECONDS = 0.3
+
+# What Numba must be told before it compiles, as names of functions in `jit` and their arguments.
+_declarations: list[tuple[str, tuple[Any, ...]]] = []
+_declaring = threading.Lock()
+_interpreted_seconds = 0.0
 
 
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """`numba.njit` without the GIL, so that threads can run kernels side by side."""
+class _Thread(threading.local):
+    interpreting = False
+
+
+_thread = _Thread()
+
+
+def kernel(
+    function: Callable[..., Any] | None = None, patience: float = 0.0, **options: Any
+) -> Any:
+    """Mark a function for `numba.njit` with these options. It must also be valid Python.
+
+    Calls are interpreted so long as that will take under `LOADING_SECONDS` in all in this process.
+
+    Args:
+        patience: for a kernel that is slow to compile. It uses cached code if there is any, and
+            otherwise calls are interpreted for up to this many seconds.
+    """
     if function is None:
-        return lambda function: kernel(function, **options)
-    options = {"nogil": True, "error_model": "numpy", **options}
+        return partial(kernel, patience=patience, **options)
+    choice = Kernel(function, patience, options)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return function(*arguments) if _thread.interpreting else choice.run(arguments)
+
+    _declarations.append(("declare_function", (call, function, options)))
+    return call
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Chooses, for each call from Python, between the interpreter and compiled code."""
+
+    function: Callable[..., Any]
+    patience: float
+    options: dict[str, Any]
+    _dispatcher: Any = None
+
+    def run(self, arguments: tuple[Any, ...]) -> Any:
+        if self._worth_interpreting(arguments):
+            return _interpret(self.function, arguments)
+        return self._compiled()(*arguments)
+
+    def _worth_interpreting(self, arguments: tuple[Any, ...]) -> bool:
+        if self._dispatcher and self._dispatcher.signatures:
+            return False
+        if _interpreted_seconds + _seconds(arguments) > (self.patience or LOADING_SECONDS):
+            return False
+        return not (self.patience and _jit().is_cached(self._compiled(), arguments))
+
+    def _compiled(self) -> Any:
+        if self._dispatcher is None or _declarations:
+            jit = _jit()
+            with _declaring:
+                self._dispatcher = self._dispatcher or jit.dispatcher(self.function, self.options)
+        return self._dispatcher
+
+
+def kernel_methods(protocol: type, *names: str) -> None:
+    """Let kernels call these methods of any NamedTuple that follows the protocol."""
+    _declarations.extend(("declare_method", (getattr(protocol, name),)) for name in names)
+
+
+def fortran_routine(library: str, name: str, count: int) -> Callable[..., None]:
+    """SciPy's "blas" or "lapack" routine, which takes `count` pointers, such as `array.ctypes`.
+
+    Kernels can call it. Unlike SciPy's own wrapper, it releases the GIL.
+    """
+
+    @cache
+    def pointer() -> Any:
+        address = _jit().address(library, name)
+        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
+
+    def routine(*pointers: Any) -> None:
+        pointer()(*pointers)
+
+    _declarations.append(("declare_routine", (routine, library, name, count)))
+    return routine
+
+
+def _jit() -> Any:
+    """The module that uses Numba, once it knows of every kernel so far."""
+    jit = importlib.import_module("twinreg.common.jit")
+    with _declaring:
+        while _declarations:
+            name, arguments = _declarations[0]
+            getattr(jit, name)(*arguments)
+            del _declarations[0]
+    return jit
+
+
+def _seconds(argument: Any) -> float:
+    if isinstance(argument, tuple):
+        return sum(map(_seconds, argument))
+    return SECONDS_PER_NUMBER * np.size(argument)
+
+
+def _interpret(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    global _interpreted_seconds
+    start, _thread.interpreting = time.thread_time(), True
     try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # A read-only install and a read-only home leave nowhere to cache.
-        return numba.njit(**options)(function)
+        with np.errstate(all="ignore"):  # Compiled code overflows and divides by 0 silently.
+            return function(*arguments)
+    finally:
+        _thread.interpreting = False
+        _interpreted_seconds += time.thread_time() - start

@@ -4,8 +4,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 PATIENCE_SECONDS = 1.0
+
+_display: "Progress | None" = None
+_display_lock = threading.Lock()
 
 
 @contextmanager
@@ -49,12 +56,27 @@ def busy(label: str) -> Iterator[None]:
 
 @contextmanager
 def _bar(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """One line of the display, which stays up while it has any."""
+    global _display
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(label), total=total)
-        yield lambda done: bar.update(task, completed=done)
+    with _display_lock:
+        if _display is None:
+            console = Console(stderr=True)
+            hidden = not (console.is_terminal or console.is_jupyter)
+            _display = Progress(
+                console=console, transient=True, disable=hidden, redirect_stdout=False
+            )
+            _display.start()
+        display = _display
+        task = display.add_task(escape(label), total=total)
+    try:
+        yield lambda done: display.update(task, completed=done)
+    finally:
+        with _display_lock:
+            display.remove_task(task)
+            if not display.tasks:
+                _display = None
+                display.stop()

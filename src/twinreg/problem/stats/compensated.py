@@ -6,7 +6,7 @@ from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _halves(a: float) -> tuple[float, float]:
     """Veltkamp's split of a into two parts of 26 bits, whose products are exact."""
     scaled = 134217729.0 * a  # 2²⁷ + 1
@@ -14,7 +14,7 @@ def _halves(a: float) -> tuple[float, float]:
     return high, a - high
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
     """(high + low) + ab, with both rounding errors collected in the low part."""
     product = a * b

@@ -1,0 +1,91 @@
+"""A kernel gives the same answer whether it is interpreted or compiled."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import twinreg as tr
+from twinreg.common import compiled
+
+
+def simulated(n, p):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, p)) + rng.standard_normal((n, 1))
+    return X, 3 + X[:, 0] - 2 * X[:, 2] + rng.standard_normal(n)
+
+
+def awkward(n, p):
+    """With an empty column and a repeated one, where kernels divide by 0."""
+    X, y = simulated(n, p)
+    X[:, 1], X[:, 3] = 0.0, X[:, 2]
+    return X, y
+
+
+def table():
+    X, y = simulated(24, 3)
+    return pd.DataFrame({"y": y, "x": X[:, 0], "g": list("abcd") * 6})
+
+
+def hidden_polynomial():
+    x = np.linspace(0, 1, 30)
+    X = np.vander(x, 9)[:, :-1]
+    return tr.Regression(X, np.sin(9 * x), prior=tr.Flat()).solve().mean
+
+
+JOBS = {
+    "lasso": lambda: tr.lasso(*awkward(30, 5), 4.0).coef,
+    "wide lasso": lambda: tr.lasso(*simulated(8, 20), 0.01).coef,
+    "elastic net": lambda: tr.elastic_net(*awkward(8, 20), 1.0, 0.5).coef,
+    "cross-validation": lambda: tr.cross_validate(*simulated(30, 4), "lasso", cv=3).mse,
+    "refinement": hidden_polynomial,
+    "groups": lambda: tr.Regression("y ~ x + (1 | g)", table()).solve().mean,
+    "smooth": lambda: tr.Regression("y ~ s(x)", table()).solve().mean,
+}
+
+
+@pytest.fixture
+def interpret(monkeypatch):
+    """Call it to interpret every kernel from then on. It gives the list of those that ran."""
+
+    def start():
+        ran, plain = [], compiled._interpret
+        monkeypatch.setattr(compiled.Kernel, "_worth_interpreting", lambda *_: True)
+        monkeypatch.setattr(compiled, "_interpret", lambda f, a: ran.append(f) or plain(f, a))
+        return ran
+
+    return start
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_interpreted_equals_compiled(name, interpret):
+    expected = JOBS[name]()
+    ran = interpret()
+    np.testing.assert_allclose(JOBS[name](), expected, rtol=1e-7, atol=1e-10)
+    assert ran
+
+
+def in_new_process(code, cache):
+    start = "import sys, numpy as np, twinreg as tr; rng = np.random.default_rng(0); "
+    terminal = {"NUMBA_CACHE_DIR": str(cache), "FORCE_COLOR": "1", "TERM": "xterm"}
+    command = [sys.executable, "-c", start + code]
+    done = subprocess.run(command, env=os.environ | terminal, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_small_lasso_does_not_load_numba(tmp_path):
+    code = "tr.lasso(rng.random((100, 5)), rng.random(100), 0.1); print('numba' in sys.modules)"
+    assert in_new_process(code, tmp_path).stdout.strip() == "False"
+
+
+def test_compiling_shows_on_the_progress_line_and_is_cached(tmp_path):
+    code = (
+        "import twinreg.common.progress as p; p.PATIENCE_SECONDS = 0; "
+        "tr.Regression('y ~ s(x)', {'x': rng.random(9999), 'y': rng.random(9999)})"
+    )
+    assert "Compiling" in in_new_process(code, tmp_path).stderr
+    assert "Compiling" not in in_new_process(code, tmp_path).stderr
