@@ -33,7 +33,7 @@ class HorseshoeMixing(NamedTuple):
     keeps_variances: bool = True
     log_concave: bool = False
 
-    def draw_variance(self, xi: float, v: float, rng: np.random.Generator) -> float:
+    def draw_variance(self, xi: float, v: float, alpha: float, rng: np.random.Generator) -> float:
         """It stays, since `draw_coefficient` moves it further than a step given ξ could."""
         return v
 
@@ -55,7 +55,7 @@ class HorseshoeMixing(NamedTuple):
         forth = 1 + math.sqrt(size) * (1 + proposed) / (size + proposed)
         gain = centre**2 / (noise + old) * (new - old) / (noise + new) / 2
         ratio = back / forth * math.sqrt((noise + old) / (noise + new))
-        if rng.random() < ratio * math.exp(gain) and 0 < proposed < math.inf:
+        if rng.random() < ratio * np.exp(gain) and 0 < proposed < math.inf:
             v, old = proposed, new
         kept = old / (noise + old)
         return kept * centre + width * math.sqrt(kept) * rng.standard_normal(), v
@@ -89,8 +89,9 @@ class HorseshoeGibbs(Gibbs):
         factors = 1 / (1 + (signal * np.exp(-trace.points[..., :1])) ** 2)
         return factors.mean(axis=(0, 1))[reduced.n_gaussian :]
 
-    def _draws(self, trace: Trace, rng: np.random.Generator) -> Draws:
-        draws, local = super()._draws(trace, rng), np.sqrt(trace.v[..., self.reduced.n_gaussian :])
+    def _draws(self, trace: Trace, rng: np.random.Generator, relaxation: float = 0.0) -> Draws:
+        draws = super()._draws(trace, rng, relaxation)
+        local = np.sqrt(trace.v[..., self.reduced.n_gaussian :])
         return replace(draws, scales={**draws.scales, LOCAL_SCALE: local})
 
 

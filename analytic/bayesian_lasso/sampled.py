@@ -12,6 +12,7 @@ from twinreg.problem.priors.blocks import Scales
 
 from ..gibbs.chains import Trace
 from ..gibbs.converge import converge
+from ..gibbs.overrelaxation import relax
 from ..gibbs.posterior import Gibbs
 from ..gibbs.reduced import Reduced
 from . import two_piece
@@ -20,6 +21,7 @@ from .mode import mode
 from .scale_modes import stratify_by_mode
 
 _latent_variance = kernel(two_piece.latent_variance)
+_LARGE = 0.5
 
 
 class LaplaceMixing(NamedTuple):
@@ -28,8 +30,17 @@ class LaplaceMixing(NamedTuple):
     keeps_variances: bool = False
     log_concave: bool = True
 
-    def draw_variance(self, xi: float, v: float, rng: np.random.Generator) -> float:
-        return _latent_variance(abs(xi), rng.standard_normal(), rng.random())
+    def draw_variance(self, xi: float, v: float, alpha: float, rng: np.random.Generator) -> float:
+        """p(t) ∝ exp(t/2 − |ξ|·cosh t) for t = log(v/|ξ|), which for a large ξ is nearly normal."""
+        size = abs(xi)
+        if not (alpha and size > _LARGE and v > 0):
+            return _latent_variance(size, rng.standard_normal(), rng.random())
+        sd = 1 / math.sqrt(size + 0.5)
+        old = math.log(v / size) / sd - sd / 2
+        new = relax(old, alpha, rng)
+        moved = v * np.exp(sd * (new - old))
+        gain = (new - old) * (sd + new + old) + (v - moved) * (1 - size / v * size / moved)
+        return moved if gain > -2 * rng.standard_exponential() else v
 
     def draw_coefficient(
         self, centre: float, width: float, v: float, rho: float, rng: np.random.Generator
@@ -38,7 +49,7 @@ class LaplaceMixing(NamedTuple):
         if rho:
             kept = 1 / (1 + rho * width**2)
             centre, width = centre * kept, width * math.sqrt(kept)
-        return width * draw_two_piece(centre / width, width, rng), v
+        return width * draw_two_piece(centre / width, width, rng), math.nan
 
     def log_kernel(self, xi: float, v: float, rho: float) -> float:
         return -abs(xi) - rho * xi * xi / 2

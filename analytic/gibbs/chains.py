@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,6 +88,18 @@ class Sampler:
     chains: Sequence[Sequence[Chain]]
     mode_weights: Sequence[float] = (1.0,)
     weight_error: float = 0.0
+
+    @property
+    def target(self) -> Target:
+        """The one that every chain has."""
+        return self.chains[0][0].target
+
+    def retarget(self, **changes: Any) -> None:
+        """Change these fields of it."""
+        target = self.target._replace(**changes)
+        for by_mode in self.chains:
+            for chain in by_mode:
+                chain.target = target
 
     def sample(self, draws: int, thin: int = 1) -> Trace:
         """Draws by chain. Each is taken from a mode chosen with its posterior probability."""

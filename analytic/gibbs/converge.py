@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .effective_size import effective_size
 from .mixing import Mixing
 from .reduced import Reduced
 from .slow_directions import find_slow_directions
-from .warm_up import CHAINS, Stratify, warm_up
+from .warm_up import CHAINS, Stratify, overrelax, warm_up
 
 TARGET_ESS = 4000
 # Estimators of the ESS differ, and the others should reach the target too.
@@ -24,7 +23,7 @@ _MAX_WORK = 5e11
 # This much work costs no more than the overheads, so small problems may exceed the target.
 _CHEAP_WORK = 2.5e8
 _MIN_ESS_PER_DRAW = 0.1
-_MAX_RETUNINGS = 3
+_MAX_RETUNINGS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +46,13 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
     length, thin = min(max_length, int(np.clip(_CHEAP_WORK / work, 1300, 5000))), 1
     for retunings in range(_MAX_RETUNINGS + 1):
         trace = sampler.sample(length)
-        ess = _smallest_ess(reduced, trace)
+        ess = _smallest_ess(reduced, sampler, trace)
         if ess > _MIN_ESS_PER_DRAW * CHAINS * length or retunings == _MAX_RETUNINGS:
             break
         if not _retune(reduced, mixing, sampler, trace):
             break
+    if sampler.target.relaxation and ess < required_ess * _MARGIN:
+        overrelax(reduced, sampler, trace)
     while ess < required_ess * _MARGIN and length * thin < max_sweeps:
         growth = np.clip(1.05 * required_ess * _MARGIN / ess, 1.1, 8)
         wanted = min(math.ceil(growth * length), max_sweeps // thin + 1)
@@ -60,7 +61,7 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
         length = math.ceil(wanted / skip)
         more = sampler.sample(length - trace.x.shape[1], thin)
         trace = Trace(*(np.hstack(parts) for parts in zip(trace, more, strict=True)))
-        ess = _smallest_ess(reduced, trace)
+        ess = _smallest_ess(reduced, sampler, trace)
     if not ess >= required_ess:
         cause = "Some columns may explain the same effect, and the chains have not weighed each."
         if mixing.log_concave:
@@ -80,26 +81,30 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
 
 def _retune(reduced: Reduced, mixing: Mixing, sampler: Sampler, trace: Trace) -> bool:
     """Adapt the moves of chains that mix slowly, from their draws. False if none changes."""
-    target = sampler.chains[0][0].target
-    changes: dict[str, Any] = {"collapsed_variances": True}
-    if not mixing.keeps_variances:
-        x, points = np.concatenate(trace.x), np.concatenate(trace.points)
-        changes = {"slow_directions": (found := find_slow_directions(reduced, x, points))}
-        if set(found.members) == set(target.slow_directions.members):
+    if sampler.target.relaxation:
+        sampler.retarget(passes=1.0, references=np.empty((0, 3)), relaxation=0.0)
+    elif mixing.keeps_variances:
+        if sampler.target.collapsed_variances:
             return False
-    elif target.collapsed_variances:
-        return False
-    for by_mode in sampler.chains:
-        for chain in by_mode:
-            chain.target = chain.target._replace(**changes)
+        sampler.retarget(collapsed_variances=True)
+    else:
+        found = find_slow_directions(reduced, np.concatenate(trace.x), np.concatenate(trace.points))
+        if set(found.members) == set(sampler.target.slow_directions.members):
+            return False
+        sampler.retarget(slow_directions=found)
     sampler.sample(trace.x.shape[1] // 10)
     return True
 
 
-def _smallest_ess(reduced: Reduced, trace: Trace) -> float:
-    """The smallest ESS of the coefficients, σ and τ; of their ranks if tails are heavy."""
+def _smallest_ess(reduced: Reduced, sampler: Sampler, trace: Trace) -> float:
+    """The smallest ESS of the coefficients, σ and τ; of their ranks if tails are heavy.
+
+    Over-relaxation helps their means at the cost of their spreads, so then those count too.
+    """
     tails, (k, q) = reduced.problem.tails, reduced.A.shape
     heavy = min(tails.sigma, tails.identified, tails.unidentified if k < q else math.inf) <= 8
     free = (trace.x - trace.x[0, 0]) @ reduced.coupling.T
     scales = reduced.log_scales(trace.points)[..., reduced.unknown]
-    return float(effective_size(np.dstack([trace.x, free, scales]), heavy).min())
+    folded = bool(sampler.target.relaxation)
+    parts = trace.x, np.dstack([free, scales])
+    return float(min(effective_size(x, heavy, folded).min() for x in parts if x.size))

@@ -1,7 +1,7 @@
 """The Gibbs step for the coefficients x, which are Gaussian given their latent variances v.
 
 Both forms write the conditional mean to `mean` and a draw to x. If the Cholesky factorisation
-fails, they leave both unchanged, which is also a valid move given v.
+fails, they leave both unchanged, which is also a valid move given v. Both can over-relax.
 """
 
 import math
@@ -13,7 +13,8 @@ from twinreg.common.types import Array
 
 from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
 from .mixing import Mixing
-from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
+from .overrelaxation import propose, relax
+from .scale_moves import MAX_SHRINKS, SLICE, ScalePriors, log_prior, move_scales
 from .target import State, Target, Widths, fill_sds, log_normalisers, mixture_scales
 
 # Where a prior variance exceeds the likelihood's by more, a rank-one update loses too many digits.
@@ -47,7 +48,7 @@ def draw_by_precision(
         solve_upper_transposed(U, work)
         for i in range(q):
             mean[i] = work[i]
-            work[i] += sigma * rng.standard_normal()
+            work[i] += sigma * relax(-work[i] / sigma, target.relaxation, rng)
         solve_upper(U, mean)
         solve_upper(U, work)
         for i in range(q):
@@ -68,45 +69,41 @@ def draw_by_rows(
 ) -> None:
     """Draw x in O(k²q) for A of shape (k, q), after updating σ and κ with x integrated out.
 
-    With B = A·diag(sds)/σ, z/σ is N(0, I + BBᵀ), so no q × q matrix is needed.
+    With B = A·diag(sds)/σ, z/σ = Bξ + e for standard normal ξ and e. So it is N(0, I + BBᵀ), and
+    no q × q matrix is needed.
     """
     (x, v, point), (B, K, U), (q, k) = state, buffers, target.columns.shape
-    sds, xi, data, work = np.empty(q), np.empty(q), np.empty(k), np.empty(k)
-    log_det, quadratic = _factor_at(target, widths, v, point[0], point[1], sds, buffers, work)
+    sds, xi, noise, data = np.empty(q), np.zeros(q), np.zeros(k), np.empty(k)
+    log_det, quadratic = _factor_at(target, widths, v, point[0], point[1], sds, buffers, data)
     if not math.isfinite(log_det + quadratic):
         return
     ratio, log_kappa = 1.0, point[1]
+    if target.relaxation:
+        _uncondition(target, state, sds, B, U, xi, noise, rng)
     if target.proportional:
         if len(target.collapsed_moves):
             ratio, quadratic = _sample_ratio(
-                target, priors, point, K, U, work, log_det, quadratic, rng
+                target, priors, point, K, U, data, log_det, quadratic, rng
             )
         if target.learn_sigma and (target.learn_scale or priors.relative):
-            collapsed, squares = State(x[:0], v[:0], point), (quadratic, 0.0, 0.0)
-            slice_scales(
-                mixing,
-                widths,
-                priors,
-                collapsed,
-                (1, 1),
-                np.zeros(0, np.intp),
-                target.df,
-                squares,
-                rng,
+            collapsed, none = State(x[:0], v[:0], point), np.zeros(0, np.intp)
+            squares = quadratic, 0.0, 0.0
+            move_scales(
+                mixing, widths, priors, collapsed, (1, 1), none, target.df, squares, SLICE, rng
             )
     elif len(target.collapsed_moves):
         log_likelihood = -log_det - quadratic / 2
         _sample_scales(target, mixing, widths, priors, state, sds, buffers, log_likelihood, rng)
         log_kappa = point[1]
     sigma, growth = math.exp(point[0]), math.exp(point[1] - log_kappa)
-    for noisy in range(2):  # The conditional mean, then a draw.
-        for j in range(q):
-            xi[j] = rng.standard_normal() if noisy else 0.0
-        for i in range(k):
-            data[i] = target.z[i] / sigma + (rng.standard_normal() if noisy else 0.0)
-        _condition(B, ratio, U, data, xi, work)
-        for j in range(q):
-            mean[j], x[j] = x[j], xi[j] * sds[j] * growth
+    for j in range(q):
+        xi[j], mean[j] = relax(xi[j], target.relaxation, rng), 0.0
+    for i in range(k):
+        noise[i], data[i] = relax(noise[i], target.relaxation, rng), target.z[i] / sigma
+    _condition(B, ratio, U, data, xi, noise)
+    _condition(B, ratio, U, data, mean, np.zeros(k))
+    for j in range(q):
+        x[j], mean[j] = xi[j] * sds[j] * growth, mean[j] * sds[j] * growth
 
 
 @vectorised
@@ -200,33 +197,52 @@ def _factor(
 
 
 @vectorised
-def _condition(B: Array, ratio: float, U: Array, data: Array, xi: Array, work: Array) -> None:
-    """ξ += Cᵀ(I + CCᵀ)⁻¹(data − Cξ) for C = ratio·B. `data` is overwritten.
+def _condition(B: Array, ratio: float, U: Array, data: Array, xi: Array, noise: Array) -> None:
+    """Project ξ and e, which is `noise`, onto the plane Cξ + e = data, where C = ratio·B.
 
-    From a prior draw and perturbed data, that is a posterior draw (Bhattacharya, Chakraborty and
-    Mallick). It loses accuracy where the data dominate the prior, so it is refined iteratively.
+    From a prior draw, that is a posterior draw (Bhattacharya, Chakraborty and Mallick). It loses
+    accuracy where the data dominate the prior, so it is refined iteratively.
     """
-    q, k = B.shape
-    largest_pivot = 1.0
+    (q, k), largest_pivot = B.shape, 1.0
     for i in range(k):
         largest_pivot = max(largest_pivot, U[i, i])
     for _ in range(1 + int(math.log10(largest_pivot) / 5)):
+        gap = np.dot(xi, B)
         for i in range(k):
-            work[i] = data[i]
-        for j in range(q):
-            weight = ratio * xi[j]
-            if weight != 0:
-                for i in range(k):
-                    work[i] -= weight * B[j, i]
-        solve_upper_transposed(U, work)
-        solve_upper(U, work)
+            gap[i] = data[i] - noise[i] - ratio * gap[i]
+        solve_upper_transposed(U, gap)
+        solve_upper(U, gap)
+        step = np.dot(B, gap)
         for i in range(k):
-            data[i] -= work[i]
+            noise[i] += gap[i]
         for j in range(q):
-            total = 0.0
-            for i in range(k):
-                total += B[j, i] * work[i]
-            xi[j] += ratio * total
+            xi[j] += ratio * step[j]
+
+
+@vectorised
+def _uncondition(
+    target: Target,
+    state: State,
+    sds: Array,
+    B: Array,
+    U: Array,
+    xi: Array,
+    noise: Array,
+    rng: np.random.Generator,
+) -> None:
+    """Fill ξ and e with a prior draw that `_condition` would take to x.
+
+    It is x conditioned on data drawn afresh. So it is independent of the scales, and can be kept
+    while they move.
+    """
+    for j in range(len(xi)):
+        xi[j] = state.x[j] / sds[j]
+    fit, data, sigma = np.dot(xi, B), np.zeros(len(U)), math.exp(state.point[0])
+    for i in range(len(U)):
+        noise[i], normal = target.z[i] / sigma - fit[i], rng.standard_normal()
+        for j in range(np.uint64(i), np.uint64(len(U))):
+            data[j] += normal * U[i, j]
+    _condition(B, 1.0, U, data, xi, noise)
 
 
 @kernel
@@ -241,21 +257,25 @@ def _sample_ratio(
     quadratic: float,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """Slice-sample κ/σ given v alone. Returns the factor by which it grew, and the new quadratic.
+    """Sample κ/σ given v alone. Returns the factor by which it grew, and the new quadratic.
 
     If both are unknown, σ usually moves too, keeping (zᵀM⁻¹z + rss)/σ² constant, since wide data
-    leave the posterior nearly flat in that direction. One step in ten fixes σ instead, and one
-    fixes κ, which suits a concentrated prior on either.
+    leave the posterior nearly flat in that direction. One slice step in ten fixes σ instead, and
+    one fixes κ, which suits a concentrated prior on either.
     """
-    sigma, choice = math.exp(point[0]), rng.random()
+    sigma, choice, proposal = math.exp(point[0]), rng.random(), SLICE
+    slicing = not len(target.references) or rng.random() < target.passes
+    if not slicing:
+        choice = 0.5
+        proposal = propose(point[1] - point[0], target.references, 0, target.relaxation, rng)
     fix_sigma = not target.learn_sigma or (target.learn_scale and choice < 0.1)
     fix_kappa = not target.learn_scale or choice > 0.9
     level = log_prior(priors, point[0], point[1]) - log_det - quadratic / 2
-    level -= rng.standard_exponential()
+    level -= rng.standard_exponential() + proposal[1]
     low = -target.collapsed_moves[0, 2] * rng.random()
     high = low + target.collapsed_moves[0, 2]
-    for _ in range(MAX_SHRINKS):
-        step = low + (high - low) * rng.random()
+    for _ in range(MAX_SHRINKS if slicing else 1):
+        step = low + (high - low) * rng.random() if slicing else proposal[0]
         new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
         shift = (
             0.0 if fix_sigma else -step if fix_kappa else math.log(new_quadratic / quadratic) / 2

@@ -13,8 +13,8 @@ from twinreg.common.compiled import kernel_methods
 class Mixing(Protocol):
     """A NamedTuple, whose methods Numba compiles into the sweep.
 
-    The moves given ξ either integrate v out, and then `draw_variance` draws it afresh, or they
-    keep v as part of the state.
+    The moves given ξ either keep v as part of the state, or they integrate it out. It is then NaN
+    until `draw_variance` draws it afresh.
     """
 
     @property
@@ -25,8 +25,8 @@ class Mixing(Protocol):
     def log_concave(self) -> bool:
         """Whether p(ξ) is. If not, the posterior may have a mode for each of two like columns."""
 
-    def draw_variance(self, xi: float, v: float, rng: np.random.Generator) -> float:
-        """Update v given ξ."""
+    def draw_variance(self, xi: float, v: float, alpha: float, rng: np.random.Generator) -> float:
+        """Update v given ξ. It may be over-relaxed by α."""
 
     def draw_coefficient(
         self, centre: float, width: float, v: float, rho: float, rng: np.random.Generator

@@ -25,6 +25,8 @@ _MAX_INVERTED = 64
 _MAX_COMPRESSED = 1000
 _BAND_DRAWS = 4096
 _MAX_THINNING = 200
+# Over-relaxed draws that are closer than this are correlated.
+_MIN_STRIDE = 3
 _BLOCK_CELLS = 1 << 20
 _BLOCK_COMBINATIONS = 64
 
@@ -122,14 +124,22 @@ class Gibbs(ReducedSolution):
 
     @cached_property
     def chains(self) -> Draws:
-        return self._draws(self.run.trace, np.random.default_rng([self.seed, 2]))
+        rng = np.random.default_rng([self.seed, 2])
+        return self._draws(self.run.trace, rng, self.run.sampler.target.relaxation)
 
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
-        """New chains, thinned until their draws are nearly independent."""
-        thin = min(math.ceil(self.run.sweeps / self.run.ess), _MAX_THINNING)
-        sampler = self.run.sampler.fork(chains, seed)
+        """Chains thinned until their draws are nearly independent: the fit's own, if they serve."""
+        run, rng = self.run, np.random.default_rng([seed, 3])
+        count, length = run.trace.x.shape[:2]
+        stride = length // draws
+        if seed == self.seed and chains <= count <= run.ess / draws and stride >= _MIN_STRIDE:
+            kept = np.s_[:chains, : stride * draws : stride]
+            return self._draws(Trace(*(part[kept] for part in run.trace)), rng)
+        thin = min(math.ceil(run.sweeps / run.ess), _MAX_THINNING)
+        sampler = run.sampler.fork(chains, seed)
+        sampler.retarget(relaxation=sampler.target.relaxation * (thin >= _MIN_STRIDE))
         sampler.sample(1, 10 * thin)
-        return self._draws(sampler.sample(draws, thin), np.random.default_rng([seed, 3]))
+        return self._draws(sampler.sample(draws, thin), rng)
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
@@ -146,9 +156,10 @@ class Gibbs(ReducedSolution):
             for (name, prior), log in zip(self.problem.scale_priors.items(), logs, strict=False)
         }
 
-    def _draws(self, trace: Trace, rng: np.random.Generator) -> Draws:
+    def _draws(self, trace: Trace, rng: np.random.Generator, relaxation: float = 0.0) -> Draws:
         scales = self._scales(trace)
-        return Draws(self.reduced.draw_coefficients(trace.x, scales[SIGMA], rng), scales)
+        beta = self.reduced.draw_coefficients(trace.x, scales[SIGMA], rng, relaxation)
+        return Draws(beta, scales)
 
 
 def _conditional_root(reduced: Reduced, points: Array, v: Array) -> Array:

@@ -185,22 +185,27 @@ class Reduced:
 
     def join(self, shrunk: Array, free: Array) -> Array:
         """One array over all the coefficients, along the last axis."""
-        joined = np.empty((*shrunk.shape[:-1], len(self.shrunk) + len(self.free)))
-        joined[..., self.shrunk], joined[..., self.free] = shrunk, free
-        return joined
+        joined, columns = np.concatenate([free, shrunk], axis=-1), np.r_[self.free, self.shrunk]
+        return joined if (np.diff(columns) > 0).all() else joined[..., np.argsort(columns)]
 
     def change(self, x: Array) -> Array:
         """The change in E[β | x] for a given change in x."""
-        return self.join(self.shape.apply(x), -x @ self.coupling.T)
+        return self.join(self.shape.apply(x), x @ -self.coupling.T)
 
     def coefficients(self, x: Array) -> Array:
         """E[β | x]."""
-        return self.join(self.mean, self.fit) + self.change(x)
+        beta = self.change(x)
+        beta += self.join(self.mean, self.fit)
+        return beta
 
-    def draw_coefficients(self, x: Array, sigma: Array, rng: np.random.Generator) -> Array:
-        """β given each x and σ."""
+    def draw_coefficients(
+        self, x: Array, sigma: Array, rng: np.random.Generator, relaxation: float = 0.0
+    ) -> Array:
+        """β given each x and σ, by chain and draw. With `relaxation`, e is a moving average."""
         beta = self.coefficients(x)
         normal = rng.standard_normal((*sigma.shape, len(self.free)))
+        if relaxation:
+            normal = (normal + relaxation * np.roll(normal, 1, axis=1)) / math.hypot(1, relaxation)
         beta[..., self.free] += sigma[..., None] * (normal @ self.noise.T)
         return beta
 

@@ -1,4 +1,4 @@
-"""Compiled slice sampling of σ and τ. A point is (log σ, log κ)."""
+"""Slice sampling and Metropolis steps for σ and τ. A point is (log σ, log κ)."""
 
 import math
 from typing import NamedTuple
@@ -17,6 +17,8 @@ MAX_SHRINKS = 100
 # log σ has an sd of about 1/√(2·df). Most brackets span this many sds, and so shrink less often.
 _SIGMA_BRACKET = 8.0
 _WIDE_SHARE = 0.2
+# In place of a Metropolis proposal, this asks for slice sampling.
+SLICE = (math.nan, 0.0)
 
 
 class ScalePriors(NamedTuple):
@@ -45,7 +47,7 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
 
 
 @kernel  # Its loops are often too short to gain from SIMD.
-def slice_scales(
+def move_scales(
     mixing: Mixing,
     widths: Widths,
     priors: ScalePriors,
@@ -54,15 +56,17 @@ def slice_scales(
     stretched: np.ndarray,
     df: float,
     squares: tuple[float, float, float],
+    proposal: tuple[float, float],
     rng: np.random.Generator,
 ) -> None:
-    """Slice sample the log of a factor c on σ, κ or both, as `direction` says, and on some x_j.
+    """Sample the log of a factor c on σ, κ or both, as `direction` says, and on some x_j.
 
     Each v_j moves as ξ_j² does. An empty x stands for one that is integrated out.
 
     Args:
         stretched: 1 for each x_j that c multiplies, as it must their multiplier, and otherwise 0.
         squares: the coefficients of RSS/σ², at the current σ, as a polynomial in c − 1.
+        proposal: log c and the log of its Hastings ratio, or `SLICE`.
     """
     (of_sigma, of_kappa), (x, v, point), inverse_slabs = direction, state, widths.inverse_slabs
     first = min(widths.n_gaussian, len(x))
@@ -76,11 +80,11 @@ def slice_scales(
     multiplier, g = 1.0, 1.0
     if xi_moves or slab_moves:
         multiplier, g = mixture_scales(widths, point[0], point[1])
-    rate, bracket = 1 / multiplier, BRACKET
-    if of_sigma and rng.random() > _WIDE_SHARE:
+    rate, bracket, slicing = 1 / multiplier, BRACKET, math.isnan(proposal[0])
+    if slicing and of_sigma and rng.random() > _WIDE_SHARE:
         bracket = min(BRACKET, _SIGMA_BRACKET / math.sqrt(1 + 2 * df))
     level, low, high, step, factor = 0.0, 0.0, 0.0, 0.0, 1.0
-    for attempt in range(MAX_SHRINKS):  # The first evaluates the current point.
+    for attempt in range(MAX_SHRINKS if slicing else 2):  # The first evaluates the current point.
         log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
         inverse, stretch = 1 / factor, factor - 1
         rss = squares[0] + stretch * (squares[1] + stretch * squares[2])
@@ -98,7 +102,8 @@ def slice_scales(
             kernels += mixing.log_kernel(x[j] * rate * growth, v[j] * growth**2, rho)
         total += kernels - held_count * of_multiplier * step
         if attempt == 0:
-            level, low = total - rng.standard_exponential(), -bracket * rng.random()
+            level = total - rng.standard_exponential() - proposal[1]
+            low = -bracket * rng.random() if slicing else 0.0
             high = low + bracket
         elif total >= level:
             point[0], point[1] = log_sigma, log_kappa
@@ -108,5 +113,5 @@ def slice_scales(
             return
         else:
             low, high = (step, high) if step < 0 else (low, step)
-        step = low + (high - low) * rng.random()
+        step = low + (high - low) * rng.random() if slicing else proposal[0]
         factor = math.exp(step)

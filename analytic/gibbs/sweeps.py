@@ -9,8 +9,9 @@ from twinreg.common.types import Array
 from ..kernels import vectorised
 from .gaussian_step import draw_by_precision, draw_by_rows, move_variances
 from .mixing import Mixing
+from .overrelaxation import propose
 from .rivals import swap_rivals
-from .scale_moves import ScalePriors, slice_scales
+from .scale_moves import SLICE, ScalePriors, move_scales
 from .slow_directions import move_along
 from .target import State, Target, Widths, fill_sds, mixture_scales
 
@@ -40,14 +41,14 @@ def run(
     for j in range(q):
         for i in range(k):
             errors[j] += target.columns[j, i] ** 2
-        errors[j] = 1 / math.sqrt(errors[j])  # The standard error given the others, over σ.
+        errors[j] = 1 / np.sqrt(errors[j])  # The standard error given the others, over σ.
     buffers = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
     sds, mean, residual = np.empty(q), np.empty(q), np.empty(k)
-    scratch, (x, v, point) = (np.empty(q, np.intp), np.empty(k)), state
+    scratch, held, (x, v, point) = (np.empty(q, np.intp), np.empty(k)), np.zeros(q, np.intp), state
     for sweep in range(len(draws)):
         rate = 1 / mixture_scales(widths, point[0], point[1])[0]
         for j in range(len(x)):
-            v[j], mean[j] = mixing.draw_variance(x[j] * rate, v[j], rng), x[j]
+            v[j], mean[j] = mixing.draw_variance(x[j] * rate, v[j], target.relaxation, rng), x[j]
         if target.collapsed_variances:
             move_variances(target, mixing, widths, state, buffers, rng)
         if len(target.gram) and not len(target.collapsed_moves):
@@ -61,13 +62,53 @@ def run(
             variances[sweep, j] = v[j]
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
-        for _ in range(target.passes):
+        passes = int(target.passes + rng.random())
+        if not passes and len(target.references) == 2:
+            _overrelax_scales(target, mixing, widths, priors, state, residual, held, rng)
+        for _ in range(passes):
+            _fill_residual(target, x, residual)
             _move_each(target, mixing, widths, errors, state, residual, rng)
             if len(target.slow_directions.members):
                 move_along(target.slow_directions, mixing, widths, state, residual, rng)
             if len(target.rivals):
                 swap_rivals(target.rivals, target.columns, mixing, widths, state, residual, rng)
             _move_scales(target, mixing, widths, priors, errors, state, residual, scratch, rng)
+
+
+@vectorised
+def _fill_residual(target: Target, x: Array, residual: Array) -> None:
+    np.dot(x, target.columns, residual)
+    for i in range(len(residual)):
+        residual[i] = target.z[i] - residual[i]
+
+
+@vectorised
+def _overrelax_scales(
+    target: Target,
+    mixing: Mixing,
+    widths: Widths,
+    priors: ScalePriors,
+    state: State,
+    residual: Array,
+    held: np.ndarray,
+    rng: np.random.Generator,
+) -> None:
+    """Update σ and τ given x alone. The references are for log(σ/√RSS) and log(κ/‖x‖₁)."""
+    (x, v, point), rss, size = state, target.rss, 0.0
+    _fill_residual(target, x, residual)
+    for i in range(len(residual)):
+        rss += residual[i] ** 2
+    for j in range(widths.n_gaussian, len(x)):
+        size, v[j] = size + abs(x[j]), math.nan
+    tied = 1 if priors.relative and not target.learn_scale else 0
+    for axis in range(2):
+        if target.learn_scale if axis else target.learn_sigma:
+            pivot = point[axis] - (np.log(size) if axis else np.log(rss) / 2)
+            proposal = propose(pivot, target.references, axis, target.relaxation, rng)
+            direction, terms = (1 - axis, axis or tied), (rss * math.exp(-2 * point[0]), 0.0, 0.0)
+            move_scales(
+                mixing, widths, priors, state, direction, held, target.df, terms, proposal, rng
+            )
 
 
 @vectorised
@@ -80,7 +121,7 @@ def _move_each(
     residual: Array,
     rng: np.random.Generator,
 ) -> None:
-    """Update each x_j and v_j together, given the others. Sets `residual` to z − Ax.
+    """Update each x_j and v_j together, given the others. Updates z − Ax too.
 
     Where p(x | v) is very narrow, only this step moves x.
     """
@@ -88,12 +129,6 @@ def _move_each(
     sigma, (q, k) = math.exp(point[0]), columns.shape
     multiplier, g = mixture_scales(widths, point[0], point[1])
     rate = 1 / multiplier
-    for i in range(k):
-        residual[i] = target.z[i]
-    for j in range(q):
-        old = x[j]
-        for i in range(k):
-            residual[i] -= old * columns[j, i]
     for j in range(widths.n_gaussian, q):
         centre, width = 0.0, _FLAT_WIDTH
         if errors[j] < math.inf:
@@ -132,19 +167,11 @@ def _move_scales(
         rss, fit[i] = rss + residual[i] ** 2, target.z[i] - residual[i]
     for j in range(len(x)):
         stretched[j] = 0
-    for of_sigma, of_kappa in ((1, tied), (0, 1)):
-        if target.learn_sigma if of_sigma else target.learn_scale and mixing.log_concave:
+    for direction in ((1, tied), (0, 1)):
+        if target.learn_sigma if direction[0] else target.learn_scale and mixing.log_concave:
             terms = (rss * math.exp(-2 * point[0]), 0.0, 0.0)
-            slice_scales(
-                mixing,
-                widths,
-                priors,
-                state,
-                (of_sigma, of_kappa),
-                stretched,
-                target.df,
-                terms,
-                rng,
+            move_scales(
+                mixing, widths, priors, state, direction, stretched, target.df, terms, SLICE, rng
             )
     if not (target.learn_sigma if tied else target.learn_scale):
         return
@@ -161,4 +188,4 @@ def _move_scales(
     for i in range(len(fit)):
         cross, fitted = cross + fit[i] * residual[i], fitted + fit[i] ** 2
     terms = (rss * precision, -2 * cross * precision, fitted * precision)
-    slice_scales(mixing, widths, priors, state, (tied, 1), stretched, target.df, terms, rng)
+    move_scales(mixing, widths, priors, state, (tied, 1), stretched, target.df, terms, SLICE, rng)

@@ -50,7 +50,10 @@ class Target(NamedTuple):
             which each sweep moves with x integrated out. If `proportional`, the step is adapted.
         collapsed_variances: whether each sweep updates every v_j with x integrated out.
         rivals: pairs of columns that may explain the same effect.
-        passes: how often a sweep makes the moves that need no factorisation.
+        passes: how often a sweep makes the moves that need no factorisation, on average.
+        references: by row, for the over-relaxed moves of the scales: one for κ/σ if there are
+            `collapsed_moves`, and otherwise one each for σ and κ. With none, they are not made.
+        relaxation: α for those moves and for x, where 0 gives independent steps.
     """
 
     columns: Array
@@ -66,7 +69,9 @@ class Target(NamedTuple):
     collapsed_variances: bool
     slow_directions: SlowDirections
     rivals: np.ndarray
-    passes: int
+    passes: float
+    references: Array
+    relaxation: float
 
 
 class State(NamedTuple):

@@ -14,6 +14,7 @@ from twinreg.problem.stats.gram import well_conditioned
 from .chains import Chain, Sampler, Trace, each_chain
 from .effective_size import effective_size
 from .mixing import Mixing
+from .overrelaxation import RELAXATION, fit_reference
 from .reduced import Reduced
 from .rivals import find_rivals
 from .scale_moves import ScalePriors
@@ -21,12 +22,14 @@ from .slow_directions import find_slow_directions
 from .target import State, Target, Widths
 
 CHAINS = 4
-_SWEEPS = 150
+_SWEEPS, _SETTLED = 150, 30
 _NEGLIGIBLE = 20.0
 # A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
 _MAX_INFLATION = 1e9
 # Moving between a spike and its tails is the slow part, and a pass is cheap beside a factorisation.
 _MIN_PASSES, _MAX_PASSES = 3, 8
+# Passes undo over-relaxation, but a few are kept for what its references miss.
+_RELAXED_PASSES = 0.1
 
 # From the warmed chains, their trace and a seed, to a sampler for each mode if there are several.
 type Stratify = Callable[[Reduced, list[Chain], Trace, int], Sampler | None]
@@ -50,7 +53,9 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
         collapsed_variances=False,
         slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty((0, 2))),
         rivals=np.empty((0, 2), np.intp) if mixing.log_concave else find_rivals(reduced),
-        passes=1 if mixing.log_concave else int(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),
+        passes=1.0 if mixing.log_concave else float(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),
+        references=np.empty((0, 3)),
+        relaxation=0.0,
     )
     widths = Widths(reduced.n_gaussian, reduced.powers, reduced.inverse_slabs, reduced.slab_power)
     forms = np.array([prior.form for prior in reduced.priors])
@@ -93,8 +98,28 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
                 chain.target = target._replace(collapsed_moves=moves)
     if mixing.keeps_variances:
         _leave_negligible_modes(reduced, chains, trace)
-    stratified = stratify and stratify(reduced, chains, trace, seed)
-    return stratified or Sampler([[chain] for chain in chains])
+    if stratify and (stratified := stratify(reduced, chains, trace, seed)):
+        return stratified
+    sampler = Sampler([[chain] for chain in chains])
+    if mixing.log_concave and not len(sampler.target.collapsed_moves):
+        overrelax(reduced, sampler, Trace(*(part[:, _SETTLED:] for part in trace)))
+    elif mixing.log_concave and reduced.proportional:
+        overrelax(reduced, sampler, sampler.sample(_SWEEPS))  # Now that its slices are tuned.
+    return sampler
+
+
+def overrelax(reduced: Reduced, sampler: Sampler, trace: Trace) -> None:
+    """Switch to the over-relaxed moves, with references that are fitted to these draws."""
+    target, x, points, pivots = sampler.target, trace.x, trace.points, []
+    with np.errstate(all="ignore"):  # A reference that is not finite proposes nothing.
+        if len(target.collapsed_moves):
+            pivots = [np.diff(points)]
+        elif reduced.unknown.any():
+            rss = reduced.rss + np.sum((reduced.z - x @ target.columns) ** 2, axis=-1)
+            size = np.abs(x[..., reduced.n_gaussian :]).sum(axis=-1)
+            pivots = [points[..., 0] - np.log(rss) / 2, points[..., 1] - np.log(size)]
+        references = np.array(list(map(fit_reference, pivots))).reshape(-1, 3)
+    sampler.retarget(passes=_RELAXED_PASSES, references=references, relaxation=RELAXATION)
 
 
 def _leave_negligible_modes(reduced: Reduced, chains: list[Chain], trace: Trace) -> None:
