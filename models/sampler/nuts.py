@@ -1,7 +1,7 @@
 """Running NUTS, by nutpie, on either form of the model."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import nutpie
 import pymc as pm
+import pytensor
 from nutpie.compiled_pyfunc import from_pyfunc
+from pytensor.graph import graph_replace
 
 from twinreg.common.progress import busy, progress
 from twinreg.common.threads import all_cores
@@ -17,10 +19,15 @@ from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
 from .coordinates import AnyCoordinates, Point
+from .likelihood import Inputs
+
+type WithGradient = Callable[[Array], tuple[float, Array]]
 
 TUNE = 400
 # The step of a finite difference, in coordinates whose posterior sd is about 1.
 _DIFFERENCE = 1e-3
+# Beyond this many coordinates, chains on all cores gain more than nutpie's compiling costs.
+_MAX_SIZE_THROUGH_PYTHON = 64
 # ArviZ's name for each of nutpie's statistics.
 _STATISTICS = {
     "diverging": "diverging",
@@ -32,16 +39,19 @@ _STATISTICS = {
     "n_steps": "n_steps",
     "reached_max_treedepth": "maxdepth_reached",
 }
-_compiled: dict[tuple[str, int], Any] = {}
+_compiled: dict[tuple[str, int, bool], Any] = {}
 _compiling = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Settings:
+    """`once` is for a run that is unlikely to be repeated, where compiling costs the most."""
+
     draws: int
     chains: int
     tune: int
     seed: int
+    once: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +71,20 @@ def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> 
     """`form` is a module such as `gaussian_form`. It is compiled once for each of a few sizes."""
     coordinates = form.coordinates(problem)
     data, size = form.fast_data(problem, coordinates), _padded(coordinates.size)
+    through_python = settings.once and size <= _MAX_SIZE_THROUGH_PYTHON
     with _compiling:
-        if (key := (form.__name__, size)) not in _compiled:
+        if (key := (form.__name__, size, through_python)) not in _compiled:
             # PyTensor would take an axis of length 1 for a fact about every later problem.
             generic = {
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
             }
-            _compiled[key] = _compile(form.fast_model(generic, size))
-    u, statistics = _run(_compiled[key].with_data(**data), coordinates, settings)
+            model = form.fast_model(generic, size)
+            _compiled[key] = _gradient(model, data) if through_python else _compile(model)
+    if through_python:
+        u, statistics = _run_through_python(_compiled[key](data), size, coordinates, settings)
+    else:
+        u, statistics = _run(_compiled[key].with_data(**data), coordinates, settings)
     return Run(coordinates.point(form.unrotate(coordinates, u)), statistics)
 
 
@@ -105,6 +120,39 @@ def draw_from_density(
         values = log_density(u + steps)
         return float(values[0]), (values[1:] - values[0]) / _DIFFERENCE
 
+    return _run_through_python(with_gradient, size, coordinates, settings)
+
+
+def _gradient(model: pm.Model, names: Iterable[str]) -> Callable[[Inputs], WithGradient]:
+    """From values for the model's named data, to its log density and gradient.
+
+    PyTensor keeps this code on disk. nutpie's wrapper for it takes seconds in every new process.
+    """
+    (u,), inputs = model.value_vars, {model[name]: model[name].type() for name in names}
+    log_density = graph_replace(model.logp(), inputs, strict=False)
+    outputs, lock = [log_density, pytensor.grad(log_density, u)], threading.Lock()
+    with busy("Compiling"):
+        function = pytensor.function(
+            [u, *inputs.values()], outputs, mode="NUMBA", on_unused_input="ignore", trust_input=True
+        )
+
+    def given(data: Inputs) -> WithGradient:
+        values = [np.array(data[x.name], x.dtype, order="C") for x in inputs]
+
+        def with_gradient(u: Array) -> tuple[float, Array]:
+            with lock:  # The function stores its inputs.
+                return tuple(function(u, *values))
+
+        with busy("Compiling"):  # Numba waits for the first call.
+            with_gradient(np.zeros(u.type.shape))
+        return with_gradient
+
+    return given
+
+
+def _run_through_python(
+    with_gradient: WithGradient, size: int, coordinates: AnyCoordinates, settings: Settings
+) -> tuple[Array, dict[str, np.ndarray]]:
     model = from_pyfunc(
         size,
         lambda: with_gradient,

@@ -49,7 +49,7 @@ def check(model: ModelAndData, *, seed: int = 0, **options: Any) -> Agreement:
     """
     require_checkable(model.problem)
     post = SolvedModel(model, whole("seed", seed, least=0))
-    options = {"groups": (), "seed": seed, **options}
+    options = {"groups": (), "seed": seed, "once": True, **options}
     tree, run = _sample(model, **options)
     result = agree(post, tree)
     if result.ess < MIN_ESS and "draws" not in options:
@@ -80,12 +80,14 @@ def _sample(
     seed: int = 0,
     form: str = "summary",
     groups: Any = None,
+    once: bool = False,
 ) -> tuple[xr.DataTree, nuts.Run]:
     settings = nuts.Settings(
         whole("draws", draws),
         whole("chains", chains),
         nuts.TUNE if tune is None else whole("tune", tune),
         whole("seed", seed, least=0),
+        once,
     )
     if (total := chains * (draws + settings.tune)) > MAX_NUTS_DRAWS:
         raise InputError(
