@@ -33,3 +33,10 @@ def centre(rows: Array, weights: Array) -> tuple[Array, Array]:
 def compress(rows: Array) -> Array:
     """A matrix with the Gram matrix of `rows` and no more rows than columns."""
     return np.linalg.qr(rows, mode="r") if rows.shape[0] > rows.shape[1] else rows
+
+
+def subtract_row(A: Array, row: Array, out: Array | None = None) -> Array:
+    """A − row. NumPy would first copy A's runs into its buffer, at up to four times the cost."""
+    with np.errstate():  # It restores the buffer's size.
+        np.setbufsize(256)
+        return np.subtract(A, row, out=out)

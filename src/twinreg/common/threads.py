@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
@@ -70,3 +71,15 @@ def stop_if_abandoned() -> None:
     """Raise if `in_parallel` was interrupted. Long tasks call this often, so Ctrl-C is prompt."""
     if (abandoned := getattr(_worker, "abandoned", None)) is not None and abandoned.is_set():
         raise CancelledError
+
+
+def in_pipeline[T, U](work: Callable[[T], U], items: Iterable[T]) -> Generator[U]:
+    """map(work, items), with the work on other threads while this one makes the next item."""
+    with all_cores() as workers, ThreadPoolExecutor(workers) as pool:
+        running: deque[Future[U]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) >= workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

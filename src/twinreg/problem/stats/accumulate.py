@@ -9,7 +9,7 @@ import numpy as np
 from twinreg.common.errors import InputError, NotFiniteError
 from twinreg.common.indicators import Indicators, dense, is_sparse
 from twinreg.common.limits import MAX_ORDERS
-from twinreg.common.linear_algebra import centre, compress
+from twinreg.common.linear_algebra import centre, compress, subtract_row
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
@@ -96,7 +96,7 @@ def _approximate_mean(rows: Rows) -> Array:
 
 def _shifted(rows: Rows, shift: Array, out: Array | None = None) -> Array:
     out = np.empty((len(rows), len(shift))) if out is None else out
-    np.subtract(rows.H, shift[:-1], out=out[:, :-1])
+    subtract_row(rows.H, shift[:-1], out=out[:, :-1])
     np.subtract(rows.y, shift[-1], out=out[:, -1])
     return out
 

@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, filterfalse, pairwise
 from pathlib import Path
@@ -17,18 +17,19 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from twinreg.common.errors import InputError, warn
-from twinreg.common.threads import cores
+from twinreg.common.threads import cores, in_pipeline
 from twinreg.tables.chunk import Chunk
 from twinreg.tables.columns import repeated_header
 from twinreg.tables.numerals import MISSING, matches
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.dialect import Dialect, cell_reader
 from twinreg.tables.sources.header import HEAD_ROWS, Wanted, decimal_in, refuse_totals
-from twinreg.tables.sources.source import Advance, Partition, Source, require_few_columns
+from twinreg.tables.sources.source import Advance, Partition, Source, merged, require_few_columns
 
 SMALL_BYTES = 1 << 25
 SEGMENT_CHARACTERS = 1 << 23
 _HEAD_CHARACTERS = 1 << 22
+_SCANNED_BYTES = 1 << 20
 _LONGEST_ROW = 1 << 26
 # Without "ascii", chardet names some plain files as Windows-1252, and the fit would print that.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
@@ -46,8 +47,11 @@ class Delimited(Source):
     def __init__(self, path: Path, wanted: Wanted, options: ReadOptions) -> None:
         self.path = path
         with self._bytes() as stream:
-            blocks = iter(lambda: stream.read(SMALL_BYTES) + stream.readline(_HEAD_CHARACTERS), b"")
-            start = next(blocks, b"")
+
+            def whole_lines(size: int) -> bytes:
+                return stream.read(size) + stream.readline(_HEAD_CHARACTERS)
+
+            start, blocks = whole_lines(SMALL_BYTES), iter(lambda: whole_lines(_SCANNED_BYTES), b"")
             # The first accent, which is what shows the encoding, may come late.
             accented = filterfalse(bytes.isascii, chain([start], blocks))
             self.encoding = options.encoding or self._encoding_of(next(accented, start))
@@ -68,6 +72,12 @@ class Delimited(Source):
 
     def partitions(self, names: list[str]) -> Sequence[Partition]:
         return [partial(self._read, names)]
+
+    def map_reduce[T](
+        self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
+    ) -> T | None:
+        with closing(in_pipeline(compute, self.chunks(names))) as results:
+            return merged(results, merge)
 
     @contextmanager
     def _bytes(self) -> Iterator[BinaryIO]:
@@ -108,7 +118,7 @@ class Delimited(Source):
                 text.readline()
             while segment := text.read(size) + text.readline():
                 # Ending outside quotes, as far as their count tells, lets Arrow parse the part.
-                parts, quotes = [segment], segment.count('"')
+                parts, quotes = [segment], '"' in segment and segment.count('"')
                 while quotes % 2 and len(parts) < 1000 and (line := text.readline()):
                     parts.append(line)
                     quotes += line.count('"')
@@ -187,9 +197,9 @@ class Delimited(Source):
                     column_names=schema.names, block_size=half, use_threads=cores() > 1
                 ),
                 arrow_csv.ParseOptions(
-                    delimiter=mark, newlines_in_values=True, ignore_empty_lines=False
+                    delimiter=mark, newlines_in_values=quoted, ignore_empty_lines=False
                 ),
-                arrow_csv.ConvertOptions(column_types=schema),
+                arrow_csv.ConvertOptions(column_types=schema, check_utf8=False),
             )
         except pa.ArrowInvalid:
             return None

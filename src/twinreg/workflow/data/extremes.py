@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from twinreg.common.indicators import CentredProduct, Indicators, dense, is_sparse
-from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.linear_algebra import subtract_row, triangular_inverse
 from twinreg.common.rows import Rows
 from twinreg.common.threads import all_cores, in_parallel
 from twinreg.common.types import Array
@@ -61,7 +61,7 @@ def _distances(rows: Rows, stats: SufficientStats, intercept: bool) -> Array:
 
     def of_block(start: int) -> Array:
         H = rows.H[start : start + size]
-        whitened = product(H).T if product else np.dot(whiten.T, (H - centre).T)
+        whitened = product(H).T if product else np.dot(whiten.T, subtract_row(H, centre).T)
         return np.einsum("ji,ji->i", whitened, whitened)
 
     return np.concatenate(in_parallel(of_block, range(0, len(rows), size)))
