@@ -16,7 +16,7 @@ from nbformat.v4 import new_code_cell
 from traitlets.config import Config
 
 FOLDER = Path(__file__).resolve().parent
-MAX_BYTES = 1_000_000
+MAX_BYTES = 1_500_000
 CELL_SECONDS = 300
 KERNEL = Config(KernelManager=Config(transport_encryption="auto"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
