@@ -6,10 +6,12 @@ theme:
   name: material
   font: false
   features: [navigation.sections, content.code.copy]
+extra_css: [style.css]
 hooks:
   - docs/hooks/course.py
   - docs/hooks/explorer.py
   - docs/hooks/gallery.py
+  - docs/hooks/github.py
   - docs/hooks/mathml.py
 watch: [notebooks]
 plugins:
@@ -73,6 +75,7 @@ nav:
       - saved-fits.md
   - Reference:
       - command-line.md
+      - scikit-learn.md
       - coming-from.md
       - limits.md
       - api.md
@@ -80,6 +83,8 @@ nav:
       - gaussian.md
       - laplace.md
       - hyperparameters.md
+      - penalised-fits.md
+      - nuts.md
   - The project:
       - verification.md
       - performance.md

@@ -40,3 +40,10 @@ def test_command_line_examples(tmp_path, monkeypatch):
     assert len(lines) > 5
     for line in lines:
         assert main(shlex.split(line)[1:]) == 0, line
+
+
+def test_bars_in_table_code_are_escaped():
+    """GitHub ends the cell at a bare bar. The site does not, so its build cannot tell."""
+    rows = re.findall(r"^\|.*", "".join(page.read_text() for page in MANUAL), re.MULTILINE)
+    spans = [span for row in rows for span in re.findall(r"`[^`]*`", row)]
+    assert not [span for span in spans if re.search(r"(?<!\\)\|", span)]

@@ -11,12 +11,6 @@ from mkdocs.structure.files import File, Files
 from nbformat import NotebookNode
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
-STYLE = """<style>
-.output { overflow-x: auto; margin: 1em 0; }
-.output table { font-size: 0.64rem; border: 0; border-collapse: collapse; white-space: nowrap; }
-.output :is(th, td) { padding: 0.2em 0.8em; border: 0; text-align: right; }
-.output tr { border-bottom: 1px solid #ddd; }
-</style>"""
 
 
 def page(notebook: NotebookNode, name: str) -> tuple[str, dict[str, bytes]]:
@@ -46,7 +40,7 @@ def page(notebook: NotebookNode, name: str) -> tuple[str, dict[str, bytes]]:
             parts.append(cell.source)
     download = f'<a href="{name}.ipynb" download>Download this notebook</a>, and put '
     download += '<a href="checks.py" download>checks.py</a> beside it.'
-    return "\n\n".join([*parts, download, STYLE]), pictures
+    return "\n\n".join([*parts, download]), pictures
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -59,9 +53,3 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     for name, content in made.items():
         files.append(File.generated(config, f"notebooks/{name}", content=content))
     return files
-
-
-def on_page_markdown(markdown: str, **_: object) -> str:
-    """Links are written for the repository, where notebooks/ is beside docs/ and not inside it."""
-    markdown = markdown.replace("](../notebooks/", "](notebooks/").replace("](../docs/", "](../")
-    return re.sub(r"(\]\([\w./-]+)\.ipynb\)", r"\1.md)", markdown)

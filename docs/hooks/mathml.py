@@ -6,13 +6,21 @@ import re
 from latex2mathml.converter import convert
 
 _EQUATION = re.compile(r'<(span|div) class="arithmatex">\s*\\[(\[](.*?)\\[)\]]\s*</\1>', re.DOTALL)
+# The converter sets these as letters or as stretchy bars, which browsers space badly.
+_SPACING = {
+    "<mi>&#x0007E;</mi>": "<mo>&#x0223C;</mo>",
+    "<mi>log</mi>": '<mo lspace="0.1em" rspace="0.17em">log</mo>',
+    "<mo>&#x02016;</mo>": "<mi mathvariant='normal'>&#x02016;</mi>",
+}
+
+
+def _mathml(match: re.Match[str]) -> str:
+    inline = match[1] == "span"
+    math = convert(html.unescape(match[2]), display="inline" if inline else "block")
+    for converted, spaced in _SPACING.items():
+        math = math.replace(converted, spaced)
+    return math if inline else f'<div class="equation">{math}</div>'
 
 
 def on_page_content(content: str, **_: object) -> str:
-    def mathml(match: re.Match[str]) -> str:
-        if match[1] == "span":
-            return convert(html.unescape(match[2]))
-        block = convert(html.unescape(match[2]), display="block")
-        return f'<div style="overflow:auto hidden;padding:0.3em 0;font-size:1.1em">{block}</div>'
-
-    return _EQUATION.sub(mathml, content)
+    return _EQUATION.sub(_mathml, content)
