@@ -203,7 +203,11 @@ class Solution(ABC):
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
     ) -> LeftOut:
-        """For the fitted rows. Where it is costly, `LeftOut.pit` is NaN unless `pit` is set."""
+        """For the fitted rows. Where it is costly, the mean and PIT are NaN without `pit`."""
+
+    def quantiles_if_wider(self, factor: float, levels: Sequence[float]) -> Array | None:
+        """The coefficients' under a prior this much wider, or None if that needs a new solve."""
+        return None
 
     @abstractmethod
     def draw(self, chains: int, draws: int, seed: int) -> Draws: ...

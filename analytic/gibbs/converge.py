@@ -82,7 +82,7 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
 def _retune(reduced: Reduced, mixing: Mixing, sampler: Sampler, trace: Trace) -> bool:
     """Adapt the moves of chains that mix slowly, from their draws. False if none changes."""
     if sampler.target.relaxation:
-        sampler.retarget(passes=1.0, references=np.empty((0, 3)), relaxation=0.0)
+        sampler.retarget(pass_chance=1.0, references=np.empty((0, 3)), relaxation=0.0)
     elif mixing.keeps_variances:
         if sampler.target.collapsed_variances:
             return False

@@ -264,7 +264,7 @@ def _sample_ratio(
     one fixes κ, which suits a concentrated prior on either.
     """
     sigma, choice, proposal = math.exp(point[0]), rng.random(), SLICE
-    slicing = not len(target.references) or rng.random() < target.passes
+    slicing = not len(target.references) or rng.random() < target.pass_chance
     if not slicing:
         choice = 0.5
         proposal = propose(point[1] - point[0], target.references, 0, target.relaxation, rng)

@@ -1,16 +1,17 @@
 """The posterior as the Gibbs sampler gives it, with Rao-Blackwellised moments."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from twinreg.common.linear_algebra import compress
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
-from twinreg.problem.priors.blocks import SIGMA
+from twinreg.problem.priors.blocks import SCALE, SIGMA
 
 from ..marginals import Marginal, PointMass, Sampled
 from ..solution import Draws
@@ -27,6 +28,7 @@ _BAND_DRAWS = 4096
 _MAX_THINNING = 200
 # Over-relaxed draws that are closer than this are correlated.
 _MIN_STRIDE = 3
+_MIN_WEIGHT_EFFICIENCY = 0.5
 _BLOCK_CELLS = 1 << 20
 _BLOCK_COMBINATIONS = 64
 
@@ -100,6 +102,20 @@ class Gibbs(ReducedSolution):
             return (C[some] @ beta.T - moments.centre[some, None]) / units[some]
 
         return replace(moments, standardised=standardised, draws=self.chains.sigma.size)
+
+    def quantiles_if_wider(self, factor: float, levels: Sequence[float]) -> Array | None:
+        """Where that changes only τ's prior, by resampling the draws with importance weights."""
+        prior, blocks = self.problem.scale, self.problem.proper_blocks
+        if prior.known or any(block.slab or SCALE not in block.scale_names for block in blocks):
+            return None
+        logs = self.reduced.log_scales(self.run.trace.points)[..., 1].ravel()
+        gain = prior.log_density_of_log(logs - math.log(factor)) - prior.log_density_of_log(logs)
+        weights, now = special.softmax(gain), self.coefficients
+        if not 1 / np.sum(weights**2) > _MIN_WEIGHT_EFFICIENCY * now.draws:
+            return None
+        kept = np.searchsorted(np.cumsum(weights), (np.arange(now.draws) + 0.5) / now.draws)
+        wider = replace(now, standardised=lambda some: now.standardised(some).take(kept, axis=1))
+        return wider.quantiles(levels)
 
     @cached_property
     def mcse(self) -> Array:

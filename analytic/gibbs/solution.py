@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,11 +15,14 @@ from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
-from ..psis import reweigh
+from ..order_statistics import places_of_ranks
+from ..psis import reweigh, scaled_draws
 from ..solution import LOO_DRAWS, LeftOut, Solution, without_missing_moments
 from .reduced import Reduced
 
 _BLOCK_CELLS = 1 << 18
+# Fewer draws than this, over all the quantities, are sorted in less time than Numba takes to load.
+_MAX_SORTED = 1 << 23
 _LOO_CHAINS = 4
 
 
@@ -37,6 +40,7 @@ class Empirical:
     tail: Array
     standardised: Callable[[slice], np.ndarray]
     draws: int
+    _quantiles: dict[float, Array] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def mean(self) -> Array:
@@ -47,13 +51,23 @@ class Empirical:
         return np.where(self.tail > 2, self.width, np.inf)
 
     def quantiles(self, levels: Sequence[float]) -> Array:
+        if new := [level for level in levels if level not in self._quantiles]:
+            self._quantiles.update(zip(new, self._read_quantiles(new), strict=True))
+        return np.array([self._quantiles[level] for level in levels])
+
+    def _read_quantiles(self, levels: Sequence[float]) -> Array:
         places = np.clip(np.asarray(levels) * self.draws - 0.5, 0, self.draws - 1)
-        below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+        neighbours = np.array([np.floor(places), np.ceil(places)], np.intp)
+        ranks = np.unique(neighbours)
+        below, above = np.searchsorted(ranks, neighbours)
 
         def of_block(some: slice) -> Array:
             values = self.standardised(some)
-            values.sort()  # Vectorised, and so quicker than a partition.
-            return values[:, below] + (places - below) * (values[:, above] - values[:, below])
+            if self.draws * len(self.centre) > _MAX_SORTED:
+                values = np.take_along_axis(values, places_of_ranks(values, ranks), axis=1)
+            else:
+                values = np.sort(values)[:, ranks]
+            return values[:, below] + places % 1 * (values[:, above] - values[:, below])
 
         return self.centre + self.width * self._by_block(of_block).T
 
@@ -116,14 +130,12 @@ class ReducedSolution(Solution):
     ) -> LeftOut:
         """By Pareto-smoothed importance sampling."""
         draws, parts = self.draw(_LOO_CHAINS, LOO_DRAWS // _LOO_CHAINS, seed), []
-        beta = draws.beta.reshape(LOO_DRAWS, -1).T
-        beta = np.ascontiguousarray(
-            np.pad(beta, [(int(not self.problem.has_intercept), 0), (0, 0)])
-        )
-        work = partial(reweigh, beta, draws.sigma.ravel(), calibration=pit)
+        beta = draws.beta.reshape(LOO_DRAWS, -1)
+        beta = np.pad(beta, [(0, 0), (int(not self.problem.has_intercept), 0)])
+        work = partial(reweigh, scaled_draws(beta, draws.sigma.ravel()), calibration=pit)
         with progress("Leaving out each row", self.problem.stats.n) as advance:
-            for batch in (batch for chunk in chunks() for batch in chunk.blocks(2048)):
-                parts += in_parallel(work, batch.blocks(32))
+            for batch in (batch for chunk in chunks() for batch in chunk.blocks(8192)):
+                parts += in_parallel(work, batch.blocks(128))
                 advance(len(batch))
         return LeftOut(*np.concatenate(parts, axis=1))
 

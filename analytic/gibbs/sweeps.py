@@ -62,7 +62,7 @@ def run(
             variances[sweep, j] = v[j]
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
-        passes = int(target.passes + rng.random())
+        passes = target.passes if rng.random() < target.pass_chance else 0
         if not passes and len(target.references) == 2:
             _overrelax_scales(target, mixing, widths, priors, state, residual, held, rng)
         for _ in range(passes):

@@ -50,7 +50,8 @@ class Target(NamedTuple):
             which each sweep moves with x integrated out. If `proportional`, the step is adapted.
         collapsed_variances: whether each sweep updates every v_j with x integrated out.
         rivals: pairs of columns that may explain the same effect.
-        passes: how often a sweep makes the moves that need no factorisation, on average.
+        passes: how often a sweep makes the moves that need no factorisation.
+        pass_chance: the chance that it makes them at all.
         references: by row, for the over-relaxed moves of the scales: one for κ/σ if there are
             `collapsed_moves`, and otherwise one each for σ and κ. With none, they are not made.
         relaxation: α for those moves and for x, where 0 gives independent steps.
@@ -69,7 +70,8 @@ class Target(NamedTuple):
     collapsed_variances: bool
     slow_directions: SlowDirections
     rivals: np.ndarray
-    passes: float
+    passes: int
+    pass_chance: float
     references: Array
     relaxation: float
 

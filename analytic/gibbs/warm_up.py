@@ -29,7 +29,7 @@ _MAX_INFLATION = 1e9
 # Moving between a spike and its tails is the slow part, and a pass is cheap beside a factorisation.
 _MIN_PASSES, _MAX_PASSES = 3, 8
 # Passes undo over-relaxation, but a few are kept for what its references miss.
-_RELAXED_PASSES = 0.1
+_RELAXED_PASS_CHANCE = 0.1
 
 # From the warmed chains, their trace and a seed, to a sampler for each mode if there are several.
 type Stratify = Callable[[Reduced, list[Chain], Trace, int], Sampler | None]
@@ -53,7 +53,8 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
         collapsed_variances=False,
         slow_directions=find_slow_directions(reduced, np.empty((0, q)), np.empty((0, 2))),
         rivals=np.empty((0, 2), np.intp) if mixing.log_concave else find_rivals(reduced),
-        passes=1.0 if mixing.log_concave else float(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),
+        passes=1 if mixing.log_concave else int(np.clip(q // 12, _MIN_PASSES, _MAX_PASSES)),
+        pass_chance=1.0,
         references=np.empty((0, 3)),
         relaxation=0.0,
     )
@@ -119,7 +120,7 @@ def overrelax(reduced: Reduced, sampler: Sampler, trace: Trace) -> None:
             size = np.abs(x[..., reduced.n_gaussian :]).sum(axis=-1)
             pivots = [points[..., 0] - np.log(rss) / 2, points[..., 1] - np.log(size)]
         references = np.array(list(map(fit_reference, pivots))).reshape(-1, 3)
-    sampler.retarget(passes=_RELAXED_PASSES, references=references, relaxation=RELAXATION)
+    sampler.retarget(pass_chance=_RELAXED_PASS_CHANCE, references=references, relaxation=RELAXATION)
 
 
 def _leave_negligible_modes(reduced: Reduced, chains: list[Chain], trace: Trace) -> None:

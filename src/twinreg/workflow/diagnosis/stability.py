@@ -136,6 +136,8 @@ def _quantiles_under(post: SolvedModel, factor: float) -> Array | None:
     if not problem.multilevel:
         if problem.flat.all():
             return None
+        if (reweighted := post.solution.quantiles_if_wider(factor, _LEVELS)) is not None:
+            return reweighted
         return solve(_widened(problem, factor), post.seed).coefficients.quantiles(_LEVELS)
     learned, scales = {*problem.unknown_scales} - {SIGMA}, post.solution.median_scales
     identity = np.eye(len(problem.flat))
