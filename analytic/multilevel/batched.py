@@ -3,14 +3,13 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from twinreg.common.compiled import fortran_routine
+from twinreg.common.linear_algebra import dpotrf
 from twinreg.common.types import Array
 
 from .kernels import factor_each, solve_each
 
 # Up to this size, LAPACK's calls and threads cost more than they save.
 _SMALL = 128
-_dpotrf = fortran_routine("lapack", "dpotrf", 5)
 
 
 def cholesky(A: Array) -> Array:
@@ -21,7 +20,7 @@ def cholesky(A: Array) -> Array:
     else:
         size, failed = np.array(A.shape[1], np.int32), np.array(0, np.int32)
         for matrix in A:  # In place, unlike NumPy's.
-            _dpotrf(b"U", size.ctypes, matrix.ctypes, size.ctypes, failed.ctypes)
+            dpotrf(b"U", size.ctypes, matrix.ctypes, size.ctypes, failed.ctypes)
             matrix *= np.nan if failed else np.tri(len(matrix), dtype=bool)
     return A
 

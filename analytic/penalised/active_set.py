@@ -17,12 +17,13 @@ import numpy as np
 from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
-from ..kernels import solve_upper, solve_upper_transposed, vectorised
+from ..kernels import solve_rows_upper_transposed, solve_upper, solve_upper_transposed, vectorised
 
 _EPS = float(np.finfo(float).eps)
 _MAX_ADDED = 64
+_BATCH = 16
 # Columns whose correlation was above this fraction of μw_j are checked first.
-SCREEN = 0.85
+_SCREEN = 0.85
 # Multiplications between returns to Python, which handles Ctrl-C.
 _WORK_PER_CALL = 3e8
 
@@ -37,6 +38,8 @@ class ActiveSet(NamedTuple):
         active: the columns in S, in the order of the factorisation.
         Q: the orthonormal basis of their span, as rows.
         correlations: Aᵀr, as last computed for each column.
+        dual: r/μ, when all the columns were last checked.
+        margins: lower bounds on w_j − |A_jᵀ·dual|. A column with a positive one needs no check.
         size: the size of S, in an array so that it can be updated in place.
         iterations: the number spent on the current μ (with a ridge, on the factor), likewise.
     """
@@ -47,6 +50,8 @@ class ActiveSet(NamedTuple):
     ridge: Array
     beta: Array
     correlations: Array
+    dual: Array
+    margins: Array
     is_active: Any
     active: Any
     signs: Array
@@ -68,6 +73,8 @@ def initial_state(columns: Array, target: Array, weights: Array, gram: bool) -> 
         ridge=np.zeros(p),
         beta=np.zeros(p),
         correlations=np.zeros(p),
+        dual=np.zeros(0 if gram else m),
+        margins=np.zeros(p),
         is_active=np.zeros(p, np.bool_),
         active=np.zeros(capacity, np.int64),
         signs=np.zeros(capacity),
@@ -91,7 +98,7 @@ def advance(s: ActiveSet, mus: Array, path: Array, position: int) -> int:
         s.iterations[0] += 1
         work += s.columns.size + _MAX_ADDED * s.size[0] * len(s.target)
         residual = _residual(s, mu)
-        improved = add_violators(s, mu, residual, SCREEN) or add_violators(s, mu, residual, -1.0)
+        improved = add_violators(s, mu, residual, True) or add_violators(s, mu, residual, False)
         # Only rounding can make the method cycle. The caller checks the duality gap.
         if not improved or s.iterations[0] > 100 + 50 * len(s.u):
             for j in range(len(s.beta)):
@@ -117,44 +124,102 @@ def _residual(s: ActiveSet, mu: float) -> Array:
 
 
 @kernel
-def add_violators(s: ActiveSet, mu: float, residual: Array, screen: float) -> bool:
-    """Add the worst violators of those last seen above screen·μw_j. True if any stays in S."""
-    p = len(s.beta)
-    violators, excess, count = np.empty(p, np.int64), np.empty(p), 0
-    for j in range(p):
-        bound = mu * s.weights[j]
-        if not s.is_active[j] and abs(s.correlations[j]) >= screen * bound:
-            product = _dot(s.columns[j], residual)
-            s.correlations[j] = product if s.Q.shape[1] else s.target[j] - product
-            if abs(s.correlations[j]) > bound:
-                violators[count], excess[count] = j, abs(s.correlations[j]) - bound
-                count += 1
-    before, was_active, added = s.size[0], s.is_active.copy(), 0
-    for _ in range(count):
-        worst = 0
-        for i in range(count):
-            if excess[i] > excess[worst]:
-                worst = i
-        excess[worst] = -1.0
-        _add_column(s, violators[worst], mu, s.size[0] == before)
-        k = s.size[0]
-        added += k > before
-        if added and (added == _MAX_ADDED or k >= len(s.target) or s.T[k - 1, k - 1] == 0):
-            break
-    if added:
+def add_violators(s: ActiveSet, mu: float, residual: Array, screened: bool) -> bool:
+    """Add the worst violators, of all or only of those near their bound. True if any stays in S."""
+    p, k, gram = len(s.beta), s.size[0], s.Q.shape[1] == 0
+    excess = np.zeros(p)
+    if gram and not screened and k < p - k:  # S has fewer rows of AᵀA to read than the rest.
+        s.correlations.fill(0.0)
+        _subtract(s.correlations, -1.0, s.target)
+        for i in range(k):
+            _subtract(s.correlations, s.beta[s.active[i]], s.columns[s.active[i]])
+        for j in range(p):
+            excess[j] = 0.0 if s.is_active[j] else abs(s.correlations[j]) - mu * s.weights[j]
+    else:
+        moved = np.inf if gram or screened else _move_dual(s, mu, residual)
+        for j in range(p):
+            bound = mu * s.weights[j]
+            if screened:
+                doubtful = abs(s.correlations[j]) >= _SCREEN * bound
+            else:
+                s.margins[j] -= moved
+                doubtful = not s.margins[j] > 0
+            if doubtful and not s.is_active[j]:
+                product = _dot(s.columns[j], residual)
+                s.correlations[j] = s.target[j] - product if gram else product
+                excess[j] = abs(s.correlations[j]) - bound
+                if not screened:
+                    s.margins[j] = -excess[j] / mu
+    before, was_active = s.size[0], s.is_active.copy()
+    while _add_batch(s, _largest(excess), mu, before):
+        pass
+    if s.size[0] > before:
         minimise(s, mu)
     return s.size[0] > 0 and not was_active[s.active[s.size[0] - 1]]
 
 
 @kernel
-def _add_column(s: ActiveSet, j: int, mu: float, first: bool) -> None:
-    """Add column j to the factorisation, if it violates its bound at the minimiser on S."""
+def _move_dual(s: ActiveSet, mu: float, residual: Array) -> float:
+    """Set it to r/μ. Returns the distance moved, which bounds the change in every A_jᵀ·dual."""
+    squares = 0.0
+    for i in range(len(residual)):
+        squares += (residual[i] / mu - s.dual[i]) ** 2
+        s.dual[i] = residual[i] / mu
+    return np.sqrt(squares)
+
+
+@kernel
+def _largest(excess: Array) -> Any:
+    """The positions of up to `_BATCH` of the largest positive entries, in order. They become 0."""
+    found, count = np.empty(_BATCH + 1, np.int64), 0
+    for j in range(len(excess)):
+        if excess[j] > 0:
+            place = count
+            while place > 0 and excess[j] > excess[found[place - 1]]:
+                found[place] = found[place - 1]
+                place -= 1
+            found[place], count = j, min(count + 1, _BATCH)
+    for i in range(count):
+        excess[found[i]] = 0.0
+    return found[:count]
+
+
+@kernel
+def _add_batch(s: ActiveSet, columns: Any, mu: float, before: int) -> bool:
+    """Add those of the columns that still violate their bounds. False if no more can follow."""
+    known = s.size[0] if s.Q.shape[1] == 0 else 0
+    projections = np.zeros((len(columns), s.size[0] + len(columns)))
+    for c in range(len(columns)):
+        for i in range(known):
+            projections[c, i] = s.columns[columns[c], s.active[i]]
+    solve_rows_upper_transposed(s.T, projections, known)  # Together, so that T is read once.
+    for c in range(len(columns)):
+        _add_column(s, columns[c], projections[c, : s.size[0]], known, mu, s.size[0] == before)
+        k = s.size[0]
+        if k > before and (
+            k - before == _MAX_ADDED or k >= len(s.target) or s.T[k - 1, k - 1] == 0
+        ):
+            return False
+    return len(columns) == _BATCH
+
+
+@kernel
+def _add_column(
+    s: ActiveSet, j: int, projection: Array, known: int, mu: float, first: bool
+) -> None:
+    """Add column j to the factorisation, if it violates its bound at the minimiser on S.
+
+    `projection` becomes the new column of T, above its diagonal. Its first entries are `known`.
+    """
     k = s.size[0]
-    projection = np.zeros(k)  # The new column of T, above its diagonal.
     if s.Q.shape[1] == 0:
-        for i in range(k):
+        for i in range(known, k):
             projection[i] = s.columns[j, s.active[i]]
-        solve_upper_transposed(s.T, projection)
+        for i in range(k):
+            if i >= known:
+                projection[i] /= s.T[i, i]
+            for later in range(max(i + 1, known), k):
+                projection[later] -= projection[i] * s.T[i, later]
         diagonal = np.sqrt(1 + s.ridge[j] - _dot(projection, projection))
         u_new = (s.target[j] - _dot(projection, s.u)) / diagonal
     else:

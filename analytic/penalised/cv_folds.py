@@ -14,6 +14,8 @@ from twinreg.problem.stats.sufficient import SufficientStats
 # With fewer columns, QR is quick enough.
 MIN_GRAM_COLUMNS = 64
 _MAX_FOLDS_PER_BATCH = 32
+# Up to this size in all, the parts' Gram matrices are kept, and not computed again for each fold.
+_MAX_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,16 @@ class Partition:
     def __init__(self, parts: Sequence[SufficientStats]) -> None:
         self._parts = list(parts)
         self._within_gram: Array | None = None
+        self._grams: dict[int, Array] = {}
         p = parts[0].p
         if p >= MIN_GRAM_COLUMNS and sum(part.n for part in parts) > 1.25 * p:
-            halves = filter(None, [parts[::2], parts[1::2]])
-            self._within_gram = np.sum(
-                in_parallel(lambda half: sum(map(_gram, half)), halves), axis=0
-            )
+            if len(parts) * p * p <= _MAX_KEPT_CELLS:
+                self._grams = dict(enumerate(in_parallel(_gram, parts)))
+            halves = [range(start, len(parts), 2) for start in (0, 1)]
+            self._within_gram = sum(in_parallel(lambda half: sum(map(self._gram, half)), halves))
+
+    def _gram(self, part: int) -> Array:
+        return self._grams[part] if self._grams else _gram(self._parts[part])
 
     def merged(self, without: int | None = None) -> SufficientStats:
         """The statistics of all the parts but number `without`."""
@@ -58,7 +64,7 @@ class Partition:
         gram += self._within_gram
         squares = np.diag(gram).copy()
         if without is not None:
-            gram -= _gram(self._parts[without])
+            gram -= self._gram(without)
         if between.n <= len(gram) or (factor := gram_factor(gram, squares)) is None:
             return SufficientStats.merge(parts)
         totals = (between.n, between.sum_log_weights, between.total_weight)

@@ -11,7 +11,7 @@ from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
 from ..kernels import cholesky, solve_upper_transposed
-from .active_set import SCREEN, ActiveSet, add_violators, minimise
+from .active_set import ActiveSet, add_violators, minimise
 
 # The repetition stops when it changes no correlation by more than this fraction of the largest β_j.
 _TOLERANCE = 1e-12
@@ -50,10 +50,10 @@ def follow(s: ActiveSet, target: Array, mus: Array, ridge: Array, path: Array, f
                 s.iterations[0] += repeats > _USUAL_REPEATS
                 minimise(s, mu)
                 # Most of the new columns enter now, so that the repetitions are done only once.
-                for screen in (SCREEN, SCREEN, -1.0):
+                for screened in (True, True, False):
                     if attempt == 0 and stale:
-                        add_violators(s, mu, s.beta, screen)
-            elif not (add_violators(s, mu, s.beta, SCREEN) or add_violators(s, mu, s.beta, -1.0)):
+                        add_violators(s, mu, s.beta, screened)
+            elif not (add_violators(s, mu, s.beta, True) or add_violators(s, mu, s.beta, False)):
                 settled = True
                 break
         for i in range(s.size[0]):

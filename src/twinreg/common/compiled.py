@@ -10,16 +10,20 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
+from scipy import LowLevelCallable
 
 # About the most that the interpreter takes, for each number in a call's arrays.
 SECONDS_PER_NUMBER = 3e-5
 # About the time that Numba takes to load a kernel from its cache.
 LOADING_SECONDS = 0.3
 
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 # What Numba must be told before it compiles, as names of functions in `jit` and their arguments.
 _declarations: list[tuple[str, tuple[Any, ...]]] = []
 _declaring = threading.Lock()
@@ -95,16 +99,15 @@ def fortran_routine(library: str, name: str, count: int) -> Callable[..., None]:
 
     Kernels can call it. Unlike SciPy's own wrapper, it releases the GIL.
     """
-
-    @cache
-    def pointer() -> Any:
-        address = _jit().address(library, name)
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
+    module = importlib.import_module(f"scipy.linalg.cython_{library}")
+    exported = LowLevelCallable.from_cython(module, name)
+    address = _capsule_pointer(exported.function, exported.signature.encode())
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
 
     def routine(*pointers: Any) -> None:
-        pointer()(*pointers)
+        function(*pointers)
 
-    _declarations.append(("declare_routine", (routine, library, name, count)))
+    _declarations.append(("declare_routine", (routine, name, address, count)))
     return routine
 
 

@@ -83,12 +83,8 @@ def declare_method(method: Callable[..., Any]) -> None:
         return getattr(self.instance_class, method.__name__)
 
 
-def declare_routine(routine: Callable[..., None], library: str, name: str, count: int) -> None:
+def declare_routine(routine: Callable[..., None], name: str, address: int, count: int) -> None:
     """Bind it by name, because a kernel that holds an address cannot be cached."""
-    binding.add_symbol(f"twinreg_{name}", address(library, name))
+    binding.add_symbol(f"twinreg_{name}", address)
     external = types.ExternalFunction(f"twinreg_{name}", types.void(*[types.voidptr] * count))
     extending.overload(routine)(lambda *pointers: lambda *pointers: external(*pointers))
-
-
-def address(library: str, name: str) -> int:
-    return extending.get_cython_function_address(f"scipy.linalg.cython_{library}", name)

@@ -3,7 +3,10 @@
 import numpy as np
 from scipy import linalg
 
+from twinreg.common.compiled import fortran_routine
 from twinreg.common.types import Array
+
+dpotrf = fortran_routine("lapack", "dpotrf", 5)
 
 
 def triangular_inverse(R: Array) -> Array:
@@ -40,3 +43,15 @@ def subtract_row(A: Array, row: Array, out: Array | None = None) -> Array:
     with np.errstate():  # It restores the buffer's size.
         np.setbufsize(256)
         return np.subtract(A, row, out=out)
+
+
+def cholesky_in_place(A: Array) -> bool:
+    """Overwrite a symmetric, C-ordered A with upper triangular R, where RᵀR = A. False if none is.
+
+    It makes no copy, unlike NumPy's, and releases the GIL, unlike SciPy's.
+    """
+    size, failed = np.array(len(A), np.int32), np.array(0, np.int32)
+    if len(A):  # Fortran reads A transposed, so its lower triangle is the upper one here.
+        dpotrf(b"L", size.ctypes, A.ctypes, size.ctypes, failed.ctypes)
+    A[np.tri(len(A), k=-1, dtype=bool)] = 0.0
+    return not failed

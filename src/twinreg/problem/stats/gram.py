@@ -7,7 +7,7 @@ inflation factor of column j. Unlike the condition number, that does not depend 
 import numpy as np
 from scipy import linalg
 
-from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.linear_algebra import cholesky_in_place, triangular_inverse
 from twinreg.common.types import Array
 
 # Leaves ten of the sixteen digits.
@@ -56,13 +56,13 @@ def _factor(gram: Array) -> Array | None:
 def _factor_of_difference(gram: Array, squares: Array) -> Array | None:
     """The same test, with `squares` in place of ‖A_j‖², tuned for many folds on threads.
 
-    NumPy's Cholesky releases the GIL, and an O(p²) estimate of ‖(RᵀR)⁻¹‖₁ decides clear cases.
+    An O(p²) estimate of ‖(RᵀR)⁻¹‖₁ decides clear cases.
     """
-    try:
-        R = np.linalg.cholesky(gram).T
-    except np.linalg.LinAlgError:
+    if not cholesky_in_place(R := gram.copy()):
         return None
     scaled = R / np.sqrt(squares)
-    if len(R) == 0 or linalg.lapack.dpocon(scaled, 1.0)[0] * MAX_INFLATION > 10 * np.sqrt(len(R)):
+    if len(R) == 0:
+        return R
+    if linalg.lapack.dpocon(scaled.T, 1.0, "L")[0] * MAX_INFLATION > 10 * np.sqrt(len(R)):
         return R
     return R if np.sum(triangular_inverse(scaled) ** 2) <= MAX_INFLATION else None
