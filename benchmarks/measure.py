@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import pkgutil
 import resource
+import subprocess
 import sys
 import time
 import warnings
@@ -59,3 +60,11 @@ def _measure_here(key: str, contender: int) -> Measurement:
 
 def peak_mb(who: int = resource.RUSAGE_SELF) -> float:
     return resource.getrusage(who).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def process(*arguments: Any) -> Timed:
+    """Run a program. The answer is what it prints."""
+    start = time.perf_counter()
+    output = subprocess.run(arguments, capture_output=True, check=True, text=True).stdout
+    seconds = time.perf_counter() - start
+    return Timed(output, seconds, peak_mb(resource.RUSAGE_CHILDREN))

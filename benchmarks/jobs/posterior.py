@@ -1,18 +1,15 @@
 """The default posterior and its summary, from arrays, a formula and the command line."""
 
 import json
-import resource
-import subprocess
 import sys
-import time
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.job import Contender, Job, Timed
-from benchmarks.measure import peak_mb
+from benchmarks.job import Contender, Job
+from benchmarks.measure import process
 
 PENGUINS = "body_mass_g ~ flipper_length_mm + species + sex"
 BAMBI_SCRIPT = f"""
@@ -65,13 +62,6 @@ def statsmodels(data):
 def bare_gram(data):
     X, _ = data
     return len(X.T @ X)
-
-
-def process(*arguments):
-    start = time.perf_counter()
-    output = subprocess.run(arguments, capture_output=True, check=True, text=True).stdout
-    seconds = time.perf_counter() - start
-    return Timed(output, seconds, peak_mb(resource.RUSAGE_CHILDREN))
 
 
 def command_line(path):
