@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 from twinreg.common.errors import InputError
 from twinreg.formula.design import Design
-from twinreg.formula.expressions import FUNCTIONS, TRANSFORMS
+from twinreg.formula.expression_parser import FUNCTIONS, TRANSFORMS
 from twinreg.formula.new_rows import encode
 from twinreg.workflow.data.dataset import Dataset
 

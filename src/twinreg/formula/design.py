@@ -1,9 +1,7 @@
 """The Design: the mapping from a table's columns to the design matrix H."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -15,28 +13,22 @@ from twinreg.common.errors import InputError
 from twinreg.common.indicators import Indicators, dense
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.formula.evaluation import States, evaluate_numbers
+from twinreg.formula.evaluation import States, evaluate_numbers, levels_of
 from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_offset, is_smooth
 from twinreg.formula.fit_state import check_states
 from twinreg.formula.groups import GroupFormula, GroupLayout, group_formulas, with_new_levels
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import level_codes
 from twinreg.formula.noise import NoiseLayout
-from twinreg.formula.parser import Term, expand_formula, label_of_term, parse_formula
+from twinreg.formula.parser import expand_formula, parse_formula
+from twinreg.formula.terms import Term, label_of_term
 from twinreg.problem.formulate import Structure
 from twinreg.problem.noise.model import NoiseColumns
 from twinreg.problem.priors.groups import Grouping
-from twinreg.tables.new_data import open_new_data
-from twinreg.tables.numerals import spelled_as_missing
-from twinreg.tables.options import ReadOptions, legacy
+from twinreg.tables.options import legacy
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind, Reading
-from twinreg.tables.selection import Selection
-from twinreg.tables.sources.opening import open_table
-from twinreg.tables.sources.source import Source, rows_per_chunk
-from twinreg.tables.sources.sparse_input import kept_sparse
+from twinreg.tables.sources.source import rows_per_chunk
 from twinreg.tables.typed_chunk import TypedChunk
-
-_FILE_LAYOUT = ("delimiter", "sheet", "names")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +78,7 @@ class Design:
 
     @cached_property
     def outcome(self) -> Expression | None:
+        """The left side of the formula. `response` is its label."""
         return None if self.formula is None else parse_formula(self.formula).response
 
     @property
@@ -134,8 +127,9 @@ class Design:
             names = self.dot
         else:
             names = tuple(f.label for f in self.factors) if self.plain else self._layout.names
-        if len({*names, *["Intercept"] * self.intercept}) < len(names) + self.intercept:
-            ((name, _),) = Counter((*names, *["Intercept"] * self.intercept)).most_common(1)
+        every = [*names, *["Intercept"] * self.intercept]
+        if len({*every}) < len(every):
+            ((name, _),) = Counter(every).most_common(1)
             raise InputError(f"The design has two columns called {name!r}. Remove or rename one.")
         return names
 
@@ -153,11 +147,8 @@ class Design:
     @cached_property
     def levels(self) -> dict[str, list[str]]:
         """The levels of each categorical column, with any baseline first."""
-        levels = {}
-        for factor in [] if self.plain else self.factors:
-            if found := self.states.get(factor.label, {}).get("levels"):
-                levels[_category_name(factor)] = found
-        return levels
+        factors = [] if self.plain else self.factors
+        return {_category_name(x): found for x in factors if (found := levels_of(x, self.states))}
 
     @property
     def group_formulas(self) -> tuple[GroupFormula, ...]:
@@ -165,7 +156,7 @@ class Design:
 
     @property
     def group_factors(self) -> list[Expression]:
-        """What the group effects read. `factors` and `predictors` are the population's alone."""
+        """The factors in the group terms, which `factors` and `predictors` leave out."""
         return [factor for formula in self.group_formulas for factor in formula.factors]
 
     @cached_property
@@ -184,18 +175,18 @@ class Design:
 
     @property
     def further_factors(self) -> list[Expression]:
-        """What the group effects and the noise read."""
+        """The factors that the group terms and the noise model read."""
         return self.group_factors + (self.noise_layout.factors if self.noise_layout else [])
 
     @property
     def growing_factors(self) -> list[Call]:
-        """Those that an update may add levels to: of group effects, and of the noise."""
+        """The factors that an update may add levels to: grouping factors and the noise's `by`."""
         of_noise = self.noise_layout.level_factors if self.noise_layout else []
         return [formula.factor for formula in self.group_formulas] + of_noise
 
     @cached_property
     def smooths(self) -> dict[str, Term]:
-        """The term of each smooth's curved part, which starts with the smooth, by its label."""
+        """Each smooth's curved part, by its label: the term (smooth,) or (smooth, by)."""
         return {term[0].label: term for term in self.terms if is_smooth(term[0])}
 
     @cached_property
@@ -206,11 +197,11 @@ class Design:
         return Structure(self.groupings, smooths, noise)
 
     def with_levels_of(self, other: "Design") -> "Design":
-        """With the levels that `other` adds to each of `growing_factors`, after its own."""
+        """This design, with the levels that `other` adds to `growing_factors` after its own."""
         states = dict(self.states)
-        for label in (factor.label for factor in self.growing_factors):
-            own, found = (design.states[label]["levels"] for design in (self, other))
-            states[label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
+        for factor in self.growing_factors:
+            own, found = levels_of(factor, self.states), levels_of(factor, other.states)
+            states[factor.label] = {"levels": with_new_levels(own, found, other.reading.folds_case)}
         return replace(self, states=states) if self.growing_factors else self
 
     @cached_property
@@ -220,19 +211,19 @@ class Design:
             return {}
         coded = self._layout.reduced - self._layout.contrast_matrices.keys()
         return {
-            _category_name(factor): self.states[factor.label]["levels"][0]
+            _category_name(factor): levels[0]
             for factor in self.factors
-            if factor in coded and "levels" in self.states[factor.label]
+            if factor in coded and (levels := levels_of(factor, self.states))
         }
 
     @cached_property
     def is_sparse(self) -> bool:
-        """Whether H is mostly the zeros of indicators, and is given as CSR to those who ask."""
+        """Whether H is mostly the zeros of indicators, so that `matrix` can give it as CSR."""
         return not (self.plain or self.further_factors or self.smooths) and self._layout.is_sparse
 
     @property
     def absorbed(self) -> Indicators | None:
-        """The category whose levels the statistics keep apart."""
+        """The large category for which the sufficient statistics hold sums by level."""
         return self._layout.largest_category if self.is_sparse else None
 
     def row_cells(self, sparse: bool) -> int:
@@ -240,7 +231,7 @@ class Design:
         return self._layout.stored if sparse and self.is_sparse else len(self.names)
 
     def slices(self, typed: TypedChunk, sparse: bool = False) -> Iterator[TypedChunk]:
-        """Pieces whose `matrix` is of a bounded size."""
+        """The chunk in pieces, so that the `matrix` of each takes bounded memory."""
         cells = self.row_cells(sparse)
         if sparse and self.plain:  # A sparse X's size is its stored entries.
             cells = typed.matrix.size // max(1, len(typed))
@@ -288,54 +279,6 @@ class Design:
                 frame[name] = pd.array(levels, dtype="str")[codes]
         return frame
 
-    def open_new(
-        self,
-        new: Any,
-        also: Sequence[str],
-        read: dict[str, Any],
-        with_response: bool = False,
-        required: Sequence[str] | None = None,
-    ) -> tuple[Source, ReadOptions]:
-        """New data, and the options for it: those in `read`, and else those given to the fit.
-
-        `also` names further columns to look for, and `required` those that must be there, if not
-        all the design's. The fit's delimiter, sheet and names describe one file, so they apply
-        only if the new one does not show the columns without them.
-        """
-        wanted = list(self.kinds if with_response else self.predictors)
-        sought = {name: self.kinds.get(name) for name in (*wanted, *also)}
-        fitted, explicit = self.reading.options.given, ReadOptions.of(read)
-        given = {name: getattr(explicit, name) for name in read if read[name] is not None}
-        # A level such as "NA" was data in the fit, so it is data here.
-        levels = (level for state in self.states.values() for level in state.get("levels", ()))
-        fitted["not_na"] = (*fitted.get("not_na", ()), *spelled_as_missing(levels))
-
-        def opened(options: ReadOptions) -> tuple[Source, ReadOptions]:
-            if with_response and self.formula is not None:
-                source = open_table(new, sought, options)
-            else:
-                has_formula = self.formula is not None
-                source = open_new_data(
-                    new, wanted, sought, options, has_formula=has_formula, fit_had_names=self.named
-                )
-            source.require(wanted if required is None else required)
-            return source, options
-
-        general = {name: value for name, value in fitted.items() if name not in _FILE_LAYOUT}
-        try:
-            return opened(ReadOptions(**general | given))
-        except InputError:
-            if general != fitted and isinstance(new, str | os.PathLike):
-                with suppress(InputError):
-                    return opened(ReadOptions(**fitted | given))
-            raise
-
-    def kept_sparse(self, new: Any, read: dict[str, Any]) -> tuple[Any, Callable[..., Selection]]:
-        """`sparse_input.kept_sparse`, for new rows."""
-        if self.formula is not None:
-            return new, Selection
-        return kept_sparse(new, "na_values" in read or self.reading.options.na_values)
-
     def precision(self, by_source: dict[str, float]) -> Array | None:
         """The relative rounding error in each column of [H, y], from that of the source columns.
 
@@ -361,7 +304,7 @@ class Design:
     def from_json(saved: dict[str, Any]) -> "Design":
         """The inverse of `to_json`. The formula is checked as any other, and no code runs."""
         try:
-            if "kinds" in saved:  # Of the reading, format 1 kept only these.
+            if "kinds" in saved:  # Format 1 saved the kinds in place of the whole reading.
                 saved = dict(saved)
                 saved["reading"] = {"kinds": saved.pop("kinds")}
             design = replace(Design(**saved), dot=tuple(saved["dot"]))
@@ -377,5 +320,6 @@ class Design:
 
 
 def _category_name(factor: Expression) -> str:
+    """g for both g and C(g), and otherwise the factor's label."""
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
     return inner.name if isinstance(inner, Column) else factor.label

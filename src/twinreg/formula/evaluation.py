@@ -27,9 +27,14 @@ from twinreg.tables.typed_chunk import TypedChunk
 type States = dict[str, State]
 """The fitted state of each transform and categorical factor, by its label."""
 
-_STEP = 2.0**-500
+_COMPLEX_STEP = 2.0**-500
 # At a jump of these, the rounding of a float32 would decide the result.
 _DISCONTINUOUS = (*COMPARISONS, np.floor, np.ceil, np.sign, np.mod, np.floor_divide)
+
+
+def levels_of(factor: Expression, states: States) -> list[str]:
+    """A categorical factor's levels, and none for any other factor."""
+    return states.get(factor.label, {}).get("levels", [])
 
 
 def evaluate_numbers(expression: Expression, typed: TypedChunk, states: States) -> Array:
@@ -42,20 +47,22 @@ def evaluate_numbers(expression: Expression, typed: TypedChunk, states: States) 
 
 
 def evaluate_inputs(call: Call, typed: TypedChunk, states: States) -> Array:
+    """A transform's arguments side by side, (n, d)."""
     return np.column_stack(
         [evaluate_numbers(argument, typed, states) for argument in call.arguments]
     )
 
 
 def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd.Categorical:
-    if isinstance(factor, Call) and len(factor.arguments) > 1:
+    """Each row's label under a categorical factor."""
+    if isinstance(factor, Call) and len(factor.arguments) > 1:  # A grouping factor such as a:b.
         return joint_labels([evaluate_labels(part, typed, {}) for part in factor.arguments])
     inner = factor.arguments[0] if isinstance(factor, Call) else factor
     if isinstance(inner, Column) and isinstance(values := typed.column(inner.name), pd.Categorical):
         return values
     numbers = evaluate_numbers(inner, typed.in_decimals(columns_in(inner)), states)
-    # A saved fit may have these two levels for any expression, and must go on being read by them.
-    levels = {*states.get(factor.label, {}).get("levels", ())}
+    # Older saved fits have the levels False and True for other expressions too, such as C(k * x).
+    levels = {*levels_of(factor, states)}
     is_boolean = isinstance(inner, Call) and (
         inner.function in (*COMPARISONS, *LOGICAL) or bool(levels and levels <= {"False", "True"})
     )
@@ -64,10 +71,12 @@ def evaluate_labels(factor: Expression, typed: TypedChunk, states: States) -> pd
 
 def log_slope(expression: Expression, name: str, typed: TypedChunk, states: States) -> Array:
     """log |d expression / d column|, by a complex step, which subtracts nothing and so is exact."""
-    stepped = replace(typed, matrix_columns={}, others={name: typed.column(name) + _STEP * 1j})
+    stepped = replace(
+        typed, matrix_columns={}, others={name: typed.column(name) + _COMPLEX_STEP * 1j}
+    )
     with np.errstate(all="ignore"):
         try:
-            return np.log(np.abs(np.imag(_numeric(expression, stepped, states))) / _STEP)
+            return np.log(np.abs(np.imag(_numeric(expression, stepped, states))) / _COMPLEX_STEP)
         except (TypeError, InputError):
             return np.full(len(typed), np.nan)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeGuard, cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from twinreg.formula.expressions import (
     Column,
     Expression,
     columns_in,
+    function_of,
+    is_category_call,
     naming_errors,
     refuse_bit_masks,
     walk,
@@ -29,11 +31,11 @@ type MapReduce = Callable[[Callable[[TypedChunk], Any], Callable[[Any, Any], Any
 
 
 def stated_kinds(factors: Sequence[Expression]) -> dict[str, Kind | None]:
-    """The columns in the factors. One that appears only as C(column) is stated to be a label."""
+    """The kind of each column that the factors read: "label" if only as C(column), else None."""
     labels: dict[str, Kind | None] = {}
     others: list[str] = []
     for factor in factors:
-        if _is_category(factor) and isinstance(factor.arguments[0], Column):
+        if is_category_call(factor) and isinstance(factor.arguments[0], Column):
             labels |= dict.fromkeys(columns_in(factor), "label")
         else:
             others += columns_in(factor)
@@ -43,26 +45,23 @@ def stated_kinds(factors: Sequence[Expression]) -> dict[str, Kind | None]:
 def is_categorical(factor: Expression, kinds: dict[str, Kind]) -> bool:
     if isinstance(factor, Column):
         return kinds[factor.name] in CATEGORICAL_KINDS
-    return _is_category(factor)
+    return is_category_call(factor)
 
 
-def stateful_parts(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
+def _stateful_parts(factors: Sequence[Expression], kinds: dict[str, Kind]) -> list[Expression]:
     """The categorical factors and the calls of stateful transforms, innermost first."""
     parts: list[Expression] = []
     for factor in factors:
-        if isinstance(factor, Column):
-            parts += [factor] * is_categorical(factor, kinds)
-        else:
-            calls = (inner for inner in walk(factor) if isinstance(inner, Call))
-            parts += [call for call in calls if isinstance(call.function, Transform | Categories)]
+        parts += [x for x in walk(factor) if isinstance(function_of(x), Transform)]
+        parts += [factor] * is_categorical(factor, kinds)
     return list({part.label: part for part in parts}.values())
 
 
 def fit_states(factors: Sequence[Expression], reading: Reading, map_reduce: MapReduce) -> States:
-    """Fit every stateful part. Each pass serves all the parts whose arguments are fitted."""
+    """Fit every stateful part. Parts share a pass, unless one is an argument of the other."""
     refuse_bit_masks(*factors)
     states: States = {}
-    parts = stateful_parts(factors, reading.kinds)
+    parts = _stateful_parts(factors, reading.kinds)
     unfinished = {part: _start_fitting(part, reading) for part in parts}
     results: dict[Expression, Any] = {}
     while unfinished:
@@ -83,13 +82,13 @@ def fit_states(factors: Sequence[Expression], reading: Reading, map_reduce: MapR
                     partial(_compute, aggregations, states), partial(_merge, aggregations)
                 )
             except SinglePassError:
-                raise _needs_a_pass(next(iter(aggregations))) from None
+                raise _read_only_once(next(iter(aggregations))) from None
     return states
 
 
 def check_states(factors: Sequence[Expression], kinds: dict[str, Kind], states: States) -> None:
     """Raise an error unless these saved kinds and states fit the factors."""
-    parts = stateful_parts(factors, kinds)
+    parts = _stateful_parts(factors, kinds)
     if {*kinds.values()} - {*get_args(Kind.__value__)} or {x.label for x in parts} != {*states}:
         raise ValueError("it does not match its formula")
     for part in parts:
@@ -108,14 +107,10 @@ def _finite(part: Expression, state: State) -> State:
     return state
 
 
-def _is_category(factor: Expression) -> TypeGuard[Call]:
-    return isinstance(factor, Call) and isinstance(factor.function, Categories)
-
-
 def _start_fitting(part: Any, reading: Reading) -> Fitting:
     if isinstance(part, Column):
         return Categories().fit(part.label, reading.kinds[part.name] == "text", reading)
-    if _is_category(part):
+    if is_category_call(part):
         return cast(Categories, part.function).fit(part.label, False, reading)
     return part.function.fit(len(part.arguments))
 
@@ -125,7 +120,7 @@ def _compute(
 ) -> dict[Any, Any]:
     results = {}
     for part, (compute, _) in aggregations.items():
-        categorical = isinstance(part, Column) or _is_category(part)
+        categorical = isinstance(part, Column) or is_category_call(part)
         values = (evaluate_labels if categorical else evaluate_inputs)(part, typed, states)
         with naming_errors(part.label), np.errstate(all="ignore"):
             results[part] = compute(values)
@@ -140,9 +135,9 @@ def _merge(aggregations: dict[Any, Aggregation], first: Any, second: Any) -> dic
     return merged
 
 
-def _needs_a_pass(part: Expression) -> InputError:
+def _read_only_once(part: Expression) -> InputError:
     subject, remedy = repr(part.label), "; or state the levels, as in C(g, levels=['a', 'b'])"
-    if isinstance(part, Call) and isinstance(part.function, GroupLevels):
+    if isinstance(function_of(part), GroupLevels):
         subject, remedy = f"Grouping by {listing(columns_in(part))}", ""
     return InputError(
         f"{subject} must learn from all the rows before the fit, but an iterator can be read only "

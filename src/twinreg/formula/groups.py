@@ -11,17 +11,18 @@ import pandas as pd
 from twinreg.common.errors import InputError, listing
 from twinreg.common.limits import MAX_CELLS, MAX_CROSSED_EFFECTS, MAX_GROUP_COLUMNS
 from twinreg.common.rows import GroupRows
-from twinreg.formula.evaluation import States, evaluate_labels
-from twinreg.formula.expressions import Call, Column, Expression, columns_in
+from twinreg.formula.evaluation import States, evaluate_labels, levels_of
+from twinreg.formula.expressions import Call, Column, Expression, columns_in, is_category_call
 from twinreg.formula.layout import Layout
 from twinreg.formula.levels import GroupLevels, level_codes, level_indices
-from twinreg.formula.parser import Term, Token, expand, label_of_term, parse_formula
+from twinreg.formula.parser import parse_formula
+from twinreg.formula.terms import Term, Token, expand, label_of_term
 from twinreg.problem.priors.groups import Grouping
 from twinreg.tables.typed_chunk import TypedChunk
 
 
 class GroupTerm(NamedTuple):
-    """What stands before a bar."""
+    """The effects that vary by group: `1 + x` in (1 + x | g). A double bar is not `correlated`."""
 
     terms: tuple[Term, ...]
     intercept: bool
@@ -77,7 +78,7 @@ def _split_at_bar(tokens: Sequence[Token]) -> tuple[GroupTerm, list[Term]]:
 
 def _without_c(factor: Expression) -> Expression:
     """A grouping column is a category already."""
-    if isinstance(factor, Call) and factor.label.startswith("C("):
+    if is_category_call(factor):
         return factor.arguments[0]
     if not isinstance(factor, Column):
         raise InputError(f"Group by a column, not by {factor.label!r}. Compute it in the table.")
@@ -108,7 +109,7 @@ class GroupLayout:
                 f"{listing(sorted(repeated))} varies by {formula.name!r} in two terms. Remove it "
                 "from one: (0 + x | g) has no intercept."
             )
-        levels, intercept = states[formula.factor.label]["levels"], formula.terms[0].intercept
+        levels, intercept = levels_of(formula.factor, states), formula.terms[0].intercept
         grouping = Grouping(formula.name, levels, tuple(columns), tuple(terms), intercept)
         return GroupLayout(formula, grouping, layouts, states)
 
@@ -124,8 +125,12 @@ class GroupLayout:
 def codes_of(
     factor: Call, typed: TypedChunk, states: States, new_levels: dict[str, int] | None
 ) -> np.ndarray:
-    """Each row's level. `new_levels` numbers any unknown one, which is otherwise refused."""
-    labels, levels = evaluate_labels(factor, typed, states), states[factor.label]["levels"]
+    """The index of each row's level.
+
+    A level that the fit does not have is refused, unless `new_levels` is given. It is then recorded
+    there, and numbered after the fit's levels.
+    """
+    labels, levels = evaluate_labels(factor, typed, states), levels_of(factor, states)
     if new_levels is None:
         return level_codes(label_of_term(factor.arguments), labels, levels, typed)
     places = level_indices(labels.categories, levels, typed.reading.folds_case)
@@ -165,11 +170,11 @@ def require_room_for_groups(groupings: Sequence[Grouping], columns: int) -> None
 def refuse_repeats_of_categories(
     formulas: Sequence[GroupFormula], population: Sequence[Term], states: States
 ) -> None:
-    """Refuse y ~ g + (1 | g), whose two parts would say the same thing."""
+    """Refuse y ~ g + (1 | g), whose two parts have the same columns."""
 
     def key(factor: Expression) -> object:
-        is_category = "levels" in states.get(factor.label, ())
-        return tuple(columns_in(factor)) if is_category else factor
+        """The same for g and C(g)."""
+        return tuple(columns_in(factor)) if levels_of(factor, states) else factor
 
     ordinary = {frozenset(map(key, term)): term for term in population}
     for formula in formulas:

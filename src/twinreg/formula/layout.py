@@ -14,21 +14,28 @@ from scipy import sparse
 from twinreg.common.indicators import MANY_ZEROS, Indicators
 from twinreg.common.types import Array
 from twinreg.formula.contrasts import Contrasts
-from twinreg.formula.evaluation import States, evaluate_labels, evaluate_numbers, require_finite
-from twinreg.formula.expressions import Call, Expression, columns_in, naming_errors
+from twinreg.formula.evaluation import (
+    States,
+    evaluate_labels,
+    evaluate_numbers,
+    levels_of,
+    require_finite,
+)
+from twinreg.formula.expressions import Call, Expression, columns_in, function_of, naming_errors
 from twinreg.formula.levels import Categories, level_codes
-from twinreg.formula.parser import Term, label_of_term
+from twinreg.formula.terms import Term, label_of_term
 from twinreg.formula.transforms.transform import SPANS_INTERCEPT, Transform
 from twinreg.tables.sources.source import require_few_columns
 from twinreg.tables.typed_chunk import TypedChunk
 
 type _Coding = dict[Expression, bool]
-"""Factors, and for each whether it has one column fewer, as the constant is spanned."""
+"""A product of factors, and for each whether it is reduced: coded by k − 1 contrasts and not by k
+indicators, because earlier columns already span the indicators' sum."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The columns of H, as products of coded factors."""
+    """The columns of H. Each of `products` is a product of coded factors, and its columns."""
 
     names: tuple[str, ...]
     term_columns: dict[str, list[int]]
@@ -54,17 +61,17 @@ class Layout:
 
     @cached_property
     def reduced(self) -> set[Expression]:
-        """The factors that have one column fewer in some product."""
+        """The factors that are reduced in some product."""
         return {factor for coding, _ in self.products for factor in coding if coding[factor]}
 
     @cached_property
     def contrast_matrices(self) -> dict[Expression, Array]:
-        """Of the reduced factors that are not treatment coded."""
+        """The (k, k − 1) matrix of each reduced factor that is not treatment coded."""
         matrices = {}
         for factor in self.reduced:
             if contrasts := _contrasts(factor, self.states):
                 with naming_errors(factor.label):
-                    matrices[factor] = contrasts.matrix(self.states[factor.label]["levels"])
+                    matrices[factor] = contrasts.matrix(levels_of(factor, self.states))
         return matrices
 
     def matrix(self, typed: TypedChunk) -> Array:
@@ -85,7 +92,7 @@ class Layout:
 
     @cached_property
     def stored(self) -> int:
-        """The entries of a row of `sparse_matrix`."""
+        """How many entries a row of `sparse_matrix` stores."""
         total = 0
         for coding, place in self.products:
             sizes = [self._indicators(*key) or 1 for key in coding.items()]
@@ -99,7 +106,7 @@ class Layout:
 
     @cached_property
     def largest_category(self) -> Indicators | None:
-        """Among the main effects that are coded by indicators, if it has many levels."""
+        """The main effect with the most indicator columns, if it has many."""
         found = [
             Indicators(place.start, count + reduced, reduced)
             for coding, place in self.products
@@ -135,27 +142,25 @@ class Layout:
         """A coded factor's stored values, their columns, and how many columns it has."""
         if width := self._indicators(factor, reduced):
             codes = self._codes(factor, typed).astype(np.int32)[:, None]
-            return (stored := codes >= reduced), codes - (stored & reduced), width
+            has_column = codes >= reduced
+            return has_column, codes - (has_column & reduced), width
         values = self._coded(factor, reduced, typed)
-        return (
-            values,
-            np.broadcast_to(np.arange(width := values.shape[1], dtype=np.int32), values.shape),
-            width,
-        )
+        width = values.shape[1]
+        return values, np.broadcast_to(np.arange(width, dtype=np.int32), values.shape), width
 
     def _indicators(self, factor: Expression, reduced: bool) -> int:
         """How many indicator columns a factor has: none for numbers or other contrasts."""
-        levels = _levels(factor, self.states)
-        if levels is None or (reduced and _contrasts(factor, self.states)):
+        levels = levels_of(factor, self.states)
+        if not levels or (reduced and _contrasts(factor, self.states)):
             return 0
         return len(levels) - reduced
 
     def _codes(self, factor: Expression, typed: TypedChunk) -> NDArray[Any]:
         labels = evaluate_labels(factor, typed, self.states)
-        return level_codes(factor.label, labels, self.states[factor.label]["levels"], typed)
+        return level_codes(factor.label, labels, levels_of(factor, self.states), typed)
 
     def _coded(self, factor: Expression, reduced: bool, typed: TypedChunk) -> Array:
-        if (levels := _levels(factor, self.states)) is None:
+        if not (levels := levels_of(factor, self.states)):
             values = evaluate_numbers(factor, typed, self.states)
             return values.reshape(len(typed), -1)[:, int(reduced) :]
         codes = self._codes(factor, typed)
@@ -164,14 +169,10 @@ class Layout:
         return (np.arange(int(reduced), len(levels))[:, None] == codes).T
 
 
-def _levels(factor: Expression, states: States) -> list[str] | None:
-    return states.get(factor.label, {}).get("levels")
-
-
 def _contrasts(factor: Expression, states: States) -> Contrasts | None:
     """None for treatment coding, and for a single level, which no coding gives a column."""
-    if isinstance(factor, Call) and isinstance(factor.function, Categories):
-        return factor.function.contrasts if len(states[factor.label]["levels"]) > 1 else None
+    if isinstance(coding := function_of(factor), Categories) and len(levels_of(factor, states)) > 1:
+        return coding.contrasts
     return None
 
 
@@ -186,7 +187,7 @@ def _row_products(left: Array, right: Array, times: np.ufunc = np.multiply) -> A
 
 
 def _names(factor: Expression, reduced: bool, states: States) -> list[str]:
-    if (levels := _levels(factor, states)) is not None:
+    if levels := levels_of(factor, states):
         if reduced and (contrasts := _contrasts(factor, states)):
             return contrasts.names(factor.label, levels)
         return [f"{factor.label}[{'T.' * reduced}{level}]" for level in levels[reduced:]]
@@ -214,16 +215,16 @@ def _codings(term: Term, spanned: set[frozenset[Expression]], states: States) ->
             coding = {f: f in chosen for f in term if f in chosen or f not in categories}
             if frozenset(coding) not in spanned:
                 spanned.add(frozenset(coding))
-                _absorb(coding, codings)
+                _add_product(coding, codings)
     return codings
 
 
-def _absorb(coding: _Coding, codings: list[_Coding]) -> None:
-    """Add a product, using P + P:contrasts(a) = P:levels(a) for as long as it applies."""
+def _add_product(coding: _Coding, codings: list[_Coding]) -> None:
+    """Add a product, merging P and P:contrasts(a) into P:indicators(a), which spans the same."""
     for other in codings:
         if len(other) + 1 == len(coding) and other.items() <= coding.items():
             (extra,) = coding.keys() - other.keys()
             if coding[extra]:
                 codings.remove(other)
-                return _absorb(coding | {extra: False}, codings)
+                return _add_product(coding | {extra: False}, codings)
     codings.append(coding)

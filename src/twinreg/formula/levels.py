@@ -22,6 +22,7 @@ from twinreg.tables.reading import Reading
 from twinreg.tables.typed_chunk import TypedChunk
 
 _FEW_LEVELS = 12
+# A number and perhaps a unit, such as "<5 mg" or "61.5 m2".
 _QUANTITY = r"[-+<>~]? ?\d[\d.,:' ]*(?:\D{1,8}|\D{0,4}m[23])?"
 
 

@@ -15,6 +15,7 @@ from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import columns_in
 from twinreg.formula.groups import GroupLayout
+from twinreg.formula.new_data import new_kept_sparse, open_new
 from twinreg.formula.noise import NoiseLayout
 from twinreg.tables.arrays import read_weights, weights_kind
 from twinreg.tables.reader import Reader
@@ -47,15 +48,18 @@ def encode(
     /,
     **read: Any,
 ) -> Iterator[NewRows]:
-    """In chunks. `weights` defaults to the fit's column, if present. `sparse` allows a CSR H."""
+    """The design's columns for new data, a chunk at a time.
+
+    `weights` defaults to the fit's column, if the table has it. `sparse` allows a CSR H.
+    """
     column = weights if isinstance(weights, str) else design.weights_column
     layouts: list[GroupLayout | NoiseLayout] = [*design.group_layouts * with_groups]
     factors = design.group_factors * with_groups
     if with_noise and design.noise_layout:
         layouts, factors = [*layouts, design.noise_layout], factors + design.noise_layout.factors
     others = [name for name in columns_in(*factors) if name not in design.predictors]
-    new, select = design.kept_sparse(new, read)
-    source, options = design.open_new(new, [*others, *filter(None, [column])], read)
+    new, select = new_kept_sparse(design, new, read)
+    source, options = open_new(design, new, [*others, *filter(None, [column])], read)
     if absent := [name for name in others if name not in source.columns]:
         raise InputError(
             f"The group effects or the noise need {listing(absent)}, which the table does not "

@@ -26,6 +26,7 @@ class Basis:
         raise NotImplementedError
 
     def prepare(self, x: Array, inputs: list[str] | None) -> Array:
+        """Learn anything that depends on the inputs, and give them in the order first seen."""
         return x
 
     def __call__(self, x: Any) -> Any:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from twinreg.common.types import Array
 
 MAX_BINS = 1 << 16
-_STEP = 4
+_BITS_PER_STEP = 4
 _MAGNITUDE = np.int64(2**63 - 1)
 
 
 @dataclass(frozen=True)
 class _Histogram:
-    """Counts of values by the leading bits of their integer keys, in at most MAX_BINS bins."""
+    """Counts in at most MAX_BINS bins. A value's bin is its sortable integer >> `dropped_bits`."""
 
     bins: NDArray[np.int64]
     counts: NDArray[np.int64]
@@ -33,7 +33,7 @@ class _Histogram:
             # Neighbours stay apart until the highest bit in which they differ is dropped.
             differing = (bins[1:] ^ bins[:-1]).view(np.uint64)
             bits = int(np.partition(differing, -MAX_BINS)[-MAX_BINS]).bit_length()
-            bits = min(-(-bits // _STEP) * _STEP, 63 - dropped_bits)
+            bits = min(-(-bits // _BITS_PER_STEP) * _BITS_PER_STEP, 63 - dropped_bits)
             return _Histogram.of(bins >> bits, counts, dropped_bits + bits)
         return _Histogram(bins, counts, dropped_bits)
 
@@ -73,6 +73,7 @@ def quantiles(
 
 
 def _count(lower: float, upper: float, within: Any, bits: int, x: Array) -> _Histogram:
+    """The histogram of one chunk, inside the bounds and any bins `within`. + 0.0 turns −0 to 0."""
     keys = _flip((x[(lower <= x) & (x <= upper)] + 0.0).view(np.int64))
     if within is not None:
         keys = keys[np.isin(keys >> bits, within)]

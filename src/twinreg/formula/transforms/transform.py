@@ -21,11 +21,16 @@ type Fitting = Generator[Aggregation, Any, State]
 sent the result for all the rows. It returns the state, which JSON can hold."""
 
 SPANS_INTERCEPT = "spans_intercept"
-"""In the state of columns that add up to 1. Like a category, they lose the first if need be."""
+"""A key in the state of a transform whose columns add up to 1. As with a category's indicators,
+the first is dropped where earlier columns span the constant."""
 
 
 class Transform:
-    """From input columns x, (n, d), to the columns of one factor."""
+    """From input columns x, (n, d), to the columns of one factor.
+
+    A subclass's constructor takes the formula's other arguments. If it raises TypeError, the user
+    is shown `usage`.
+    """
 
     usage: ClassVar[str]
     many_inputs: ClassVar[bool] = False
@@ -91,6 +96,7 @@ class Center(Scale):
 
 
 def _moments(x: Array) -> tuple[int, float, float]:
+    """The count, the mean, and the sum of squares about it."""
     mean = x[0, 0] + (x - x[0, 0]).mean()  # Exact for a constant.
     return len(x), mean, ((x - mean) ** 2).sum()
 
@@ -139,6 +145,7 @@ class Orthogonal(Transform):
 
 
 def _recurrence(x: Array, a: list[float], b: list[float]) -> Array:
+    """The polynomials q₁, q₂, … of `Orthogonal`, as columns."""
     q = [np.zeros_like(x), np.full_like(x, 1 / b[0])]
     for k in range(len(b) - 1):
         q.append(((x - a[k]) * q[-1] - b[k] * q[-2]) / b[k + 1])

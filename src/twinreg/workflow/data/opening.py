@@ -10,6 +10,7 @@ from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call, Column, Expression, columns_in
 from twinreg.formula.fit_state import fit_states, is_categorical, stated_kinds
 from twinreg.formula.groups import group_formulas, refuse_repeats_of_categories
+from twinreg.formula.new_data import new_kept_sparse, open_new
 from twinreg.formula.parser import Formula, expand_formula, parse_formula
 from twinreg.problem.noise.model import Noise
 from twinreg.tables.arrays import open_matrix, read_vector, read_weights, weights_kind
@@ -99,8 +100,8 @@ def open_more(
         raise InputError("The fit is weighted, so these rows need weights too. Pass weights=.")
     if hasattr(data, "toarray") and data.ndim == 2:
         require_room(*data.shape)
-    data, select = design.kept_sparse(data, read)
-    source, options = design.open_new(data, [*weights_kind(weights)], read, with_response=True)
+    data, select = new_kept_sparse(design, data, read)
+    source, options = open_new(design, data, [*weights_kind(weights)], read, with_response=True)
     reader = Reader(source, weights_kind(weights) | design.kinds, options, design.reading)
     if design.formula is None and not reader.source.in_memory:
         raise InputError("X must be an array or one frame.")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from twinreg.common.errors import InputError, warn
 from twinreg.common.limits import MAX_LEVELS
+from twinreg.formula.new_data import open_new
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader
 from twinreg.tables.reading import CATEGORICAL_KINDS
@@ -151,7 +152,7 @@ class Population:
 
     def _given_frames(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         design, used, dropped = self.fit.design, 0, 0
-        source, options = design.open_new(self.data, [], self.read_options, required=names)
+        source, options = open_new(design, self.data, [], self.read_options, required=names)
         if not source.repeatable:
             raise InputError("data= is read more than once: pass a list, a frame or a path.")
         # Every predictor that is there is read, so that each pass keeps the same rows.
