@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from twinreg.tables.sources import delimited
+
 
 @pytest.fixture
 def frame():
@@ -47,3 +49,10 @@ def save(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(params=["whole", "in blocks"])
+def blocks(request, monkeypatch):
+    if request.param == "in blocks":
+        monkeypatch.setattr(delimited, "SMALL_BYTES", 8)
+        monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 4)

@@ -140,3 +140,15 @@ def test_datasets_add_up(assert_stats_match):
     assert both.rows.positions.tolist() == both.sample_frame().index.tolist() == used
     assert both.dropped == Dropped(zero_weight=1)
     assert both.raw_response()[0].tolist() == Y[used].tolist()
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((13_000, 13_000), "at most 12,000"), ((100, 300_000), "200,000")]
+)
+def test_a_sparse_x_is_refused_before_it_is_made_dense(shape, message):
+    tracemalloc.start()
+    with pytest.raises(InputError, match=message):
+        Dataset.open(sparse.csr_array(shape), np.ones(shape[0]))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6

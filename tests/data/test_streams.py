@@ -1,5 +1,6 @@
 import tracemalloc
 
+import dask
 import dask.dataframe as dd
 import distributed
 import numpy as np
@@ -171,6 +172,23 @@ def test_a_large_expansion_of_a_frame_is_made_in_chunks(
     data = Dataset.open(FORMULA, frame)
     assert len(list(data.chunks())) > 1
     assert_stats_match(data.stats, whole.H, whole.y)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_dask_computes_a_shared_graph_once(shuffled, frame):
+    calls = []
+
+    def counted(part):
+        calls.append(len(part))
+        return part
+
+    rows = dd.from_pandas(frame, npartitions=12).map_partitions(counted, meta=frame[:0])
+    rows = rows.shuffle("k") if shuffled else rows
+    with dask.config.set(scheduler="synchronous"):
+        data = Dataset.open("y ~ x", rows)
+        assert data.stats.n == len(data.rows) == 120
+    # Independent partitions are not held: the first is computed to look at, and all at each pass.
+    assert len(calls) == (12 if shuffled else 1 + 2 * 12)
 
 
 @pytest.fixture(scope="module")

@@ -55,6 +55,13 @@ def test_a_sentence_gives_the_contrast_that_it_names(table, formula, name, words
     assert_says(sentence, formula, table, contrast)
 
 
+def test_a_category_that_is_only_compared_is_told_by_level(table):
+    formula = "y ~ x + I(g == 'b')"
+    _, first, same, _ = said(formula, table, "g")
+    assert "g = b rather than a" in first and "no change" in same
+    assert_says(first, formula, table, {"I(g == 'b')[T.True]": 1})
+
+
 def test_a_logged_response_is_told_in_percent_of_its_column(table):
     table = table.assign(y=np.exp(table.y / 4))
     (sentence,) = said("log(y) ~ x + z", table, "z")
@@ -105,7 +112,7 @@ def test_a_category_is_judged_as_by_anova_and_over_all_its_pairs():
     )
     assert_says(last, "weight ~ group", plants, {"group[T.trt2]": 1, "group[T.trt1]": -1})
     post = tr.Regression("weight ~ group", plants, prior=tr.Flat()).solve()
-    p = Lines.of(post, post.dataset()).all_zero(np.eye(4)[1:3])
+    p = Lines.of(post, post.dataset()).tail_probability(np.eye(4)[1:3])
     assert p == pytest.approx(anova_lm(smf.ols("weight ~ group", plants).fit())["PR(>F)"].iloc[0])
     assert "do not clearly differ" in said("weight ~ g", plants.assign(g=[*"abc"] * 10), "g")[0]
 

@@ -85,6 +85,14 @@ def test_a_smooth_is_the_centred_prediction_and_no_basis_column_is_drawn(table):
         tr.plots.smooth(post, "z")
 
 
+def test_a_smooth_by_a_number_is_drawn_at_its_quartiles_with_each_point_once(table):
+    ax = tr.plots.smooth(tr.Regression("y ~ s(x, by=z, k=4)", table).solve())
+    values = [float(text.get_text()) for text in ax.get_legend().texts]
+    np.testing.assert_allclose(values, table.z.quantile([0.25, 0.75]), atol=0.1)
+    points = np.vstack([drawn.get_offsets() for drawn in ax.collections[1::2]])
+    np.testing.assert_array_equal(np.sort(points[:, 0]), np.sort(table.x))
+
+
 def test_each_learned_scale_gives_its_own_prior(table):
     scales = {"x": tr.Normal(sd=tr.HalfNormal(5)), "z": tr.Normal(sd=tr.HalfNormal(0.5))}
     post = tr.Regression("y ~ x + z", table, prior=scales).solve()

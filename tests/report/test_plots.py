@@ -51,6 +51,21 @@ def test_the_fit_has_the_predicted_bands_and_adjusted_points(table):
     np.testing.assert_allclose(points.get_offsets(), np.column_stack([rows.x, adjusted]))
 
 
+@pytest.mark.parametrize("terms", ["C(k)", "C(k) + k:z"])
+def test_a_level_that_is_a_number_selects_its_points(table, terms):
+    table = table.assign(k=np.arange(150) % 3 + 4)
+    post = tr.Regression(f"y ~ x + {terms}", table).solve()
+    points = tr.plots.fit(post, "x", at={"k": 5}).collections[-1].get_offsets()
+    np.testing.assert_array_equal(points[:, 0], table.x[table.k == 5])
+    assert len(tr.plots.fit(post, "k").collections[-1].get_offsets()) == 150
+
+
+def test_a_category_that_is_only_compared_is_drawn_by_level(table):
+    post = tr.Regression("y ~ I(g == 'b')", table, prior=tr.Flat()).solve()
+    rest, b = table.y.groupby(table.g == "b").mean()
+    np.testing.assert_allclose(tr.plots.fit(post).lines[0].get_ydata(), [rest, b, rest])
+
+
 def test_a_fit_through_a_basis_is_numpys_polynomial(table):
     x, y, basis = table.x.to_numpy(), table.y.to_numpy(), tr.Polynomial(3)
     found = tr.least_squares(basis(x), y)
@@ -177,6 +192,8 @@ def test_what_cannot_be_drawn_is_refused_by_name(table):
         (lambda: tr.plots.fit(post, at={"gg": "a"}), "Did you mean 'g'"),
         (lambda: tr.plots.fit(post, at={"g": "d"}), "'d'"),
         (lambda: tr.plots.fit(post, span=3), "span"),
+        (lambda: tr.plots.fit(post, span=("a", "b")), "takes finite numbers"),
+        (lambda: tr.plots.fit(post, at=["g"]), "a dict"),
         (lambda: tr.plots.fit(fit), "data="),
         (lambda: tr.plots.forest(post, ["w"]), "no coefficient"),
         (lambda: tr.plots.contours(post), "exactly two slopes"),

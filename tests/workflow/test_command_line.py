@@ -58,6 +58,14 @@ def test_save_update_and_predict(run):
         assert_allclose(found.iloc[:, :-1], expected.iloc[:, :-1], rtol=1e-8)
 
 
+def test_a_parquet_file_with_no_rows_gives_no_predictions(run):
+    run("fit", "penguins.csv", MASS, "--save", "fit.nc")
+    pd.read_csv("penguins.csv")[:0].to_parquet("empty.parquet")
+    run("predict", "fit.nc", "empty.parquet", "--output", "bands.parquet")
+    assert pd.read_parquet("bands.parquet")["mean"].tolist() == []
+    assert run("predict", "fit.nc", "empty.parquet").out.startswith("mean,")
+
+
 def test_compare_uses_the_rows_that_are_complete_for_all(run):
     small = "body_mass_g ~ flipper_length_mm"
     found = json.loads(run("compare", "penguins.csv", small, MASS, "--json").out)

@@ -33,13 +33,15 @@ def cv(
         cv: A number of folds, a held-out fraction such as 0.2, or loo.
         lam: A value of λ to try. May be repeated. By default 100 are chosen from the data.
         standardize: Penalise each slope in units of its column's standard deviation.
-        seed: For dealing rows to folds.
+        seed: For assigning rows to folds.
         json: Print JSON, with the whole curve, instead of tables.
     """
     from twinreg.workflow.penalised.cross_validation import cross_validate
 
     found = cross_validate(
-        *(formula, file, penalty),
+        formula,
+        file,
+        penalty,
         cv=cv if cv == "loo" or cv % 1 else int(cv),
         lams=lam,
         l1_ratio=l1_ratio,
@@ -51,9 +53,8 @@ def cv(
         curve = {name: getattr(found, name) for name in ("best", "best_1se", "lams", "mse", "se")}
         if shares := found.fit.procedure.shares:
             curve["l1_ratio"] = shares[0]
-        print_json(
-            {"penalty": penalty, "coefficients": found.fit.coef.to_series().to_dict()} | curve
-        )
+        coefficients = found.fit.coef.to_series().to_dict()
+        print_json({"penalty": penalty, "coefficients": coefficients, **curve})
     else:
         print(f"{found}\n\n{found.fit}")
 
@@ -85,11 +86,8 @@ def compare(
         raise InputError(
             'Give two or more different formulas, each in quotes: "y ~ x" "y ~ x + z".'
         )
-    stated, seed = (
-        StatedPriors.of(**{"prior": None} | priors.keywords()),
-        whole("seed", seed, least=0),
-    )
-    intercept = stated.intercept is not None
+    stated = StatedPriors.of(**{"prior": None} | priors.keywords())
+    seed, intercept = whole("seed", seed, least=0), stated.intercept is not None
     opened = Dataset.open_together(
         formulas, file, intercept=intercept, noise=stated.noise, **reading.keywords()
     )
@@ -99,15 +97,8 @@ def compare(
     }
     table, first = comparison.compare(fits), opened[0]
     if json:
-        models = table.to_dict("index")
-        print_json(
-            {
-                "n": first.stats.n,
-                "models": models,
-                "reason": table.attrs.get("reason"),
-                "note": table.attrs.get("note"),
-            }
-        )
+        remarks = {name: table.attrs.get(name) for name in ("reason", "note")}
+        print_json({"n": first.stats.n, "models": table.to_dict("index"), **remarks})
     else:
         print(f"Rows: {rows_text(first.stats.n, first.design, first.dropped)}\n")
         formats = dict.fromkeys(table, "{:z,.1f}".format) | {"probability": "{:.3g}".format}

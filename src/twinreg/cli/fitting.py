@@ -72,14 +72,14 @@ def fit(
         post.save(save)
     if not json:
         _print(post, prob)
-    faults = _faults(post, regression.data)
+    bad = _bad_verdicts(post, regression.data)
     if not json:
-        _print_faults(post, faults)
+        _print_bad_verdicts(post, bad)
     agreement = regression.check(seed) if check else None
     if json:
         print_json(
             posterior_json(post, prob)
-            | {"bad_verdicts": None if faults is None else verdict_table(faults).to_dict("index")}
+            | {"bad_verdicts": None if bad is None else verdict_table(bad).to_dict("index")}
             | ({"check": agreement.to_json()} if agreement is not None else {})
         )
     elif agreement is not None:
@@ -164,7 +164,7 @@ def _print(post: "Posterior", prob: float) -> None:
     print(posterior_text(post, prob), flush=True)
 
 
-def _faults(post: "Posterior", data: "Dataset") -> "list[Check] | None":
+def _bad_verdicts(post: "Posterior", data: "Dataset") -> "list[Check] | None":
     """The bad verdicts of the quick checks, or None if those would not be quick."""
     from twinreg.workflow.diagnosis.checks import run_checks
 
@@ -173,16 +173,16 @@ def _faults(post: "Posterior", data: "Dataset") -> "list[Check] | None":
     return [check for check in run_checks(post, data, quick=True)[0] if check.verdict == "bad"]
 
 
-def _print_faults(post: "Posterior", faults: "list[Check] | None") -> None:
+def _print_bad_verdicts(post: "Posterior", bad: "list[Check] | None") -> None:
     from twinreg.workflow.diagnosis.residuals import QUICK_ROWS
 
-    if faults is None:
+    if bad is None:
         print("\nWith so many columns, the fit is checked only by --report.", flush=True)
-    for check in faults or ():
+    for check in bad or ():
         lines = textwrap.wrap(printable(check.text), 96)
         if remedy := check.remedy:
             advice = f"Refit with {remedy.flags}" if remedy.flags else f"In Python: {remedy}"
             lines += map(printable, advice.split("\n"))
         print("\n  ".join([f"\nBad verdict. {check.title}", *lines]), flush=True)
-    if faults and post.problem.stats.n > QUICK_ROWS:
+    if bad and post.problem.stats.n > QUICK_ROWS:
         print("\nThese checks read only the first rows. --report reads them all.", flush=True)

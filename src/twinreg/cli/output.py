@@ -35,13 +35,8 @@ def _plain(value: Any) -> Any:
 def posterior_json(post: "Posterior", prob: float) -> dict[str, Any]:
     def marginal(of: "Marginal") -> dict[str, float]:
         lower, upper = of.interval(prob)
-        return {
-            "mean": of.mean(),
-            "sd": of.std(),
-            "median": of.median(),
-            "lower": lower,
-            "upper": upper,
-        }
+        centre = {"mean": of.mean(), "sd": of.std(), "median": of.median()}
+        return centre | {"lower": lower, "upper": upper}
 
     problem = post.problem
     return {

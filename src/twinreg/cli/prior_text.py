@@ -1,4 +1,4 @@
-"""Priors as typed on the command line: the library's own spelling, read and never run."""
+"""Priors as typed on the command line: written as in Python, and parsed but never run."""
 
 import ast
 import math
@@ -9,14 +9,11 @@ from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.priors.prior import EVIDENCE
 from twinreg.problem.stated import prior_classes
 
-_MAKERS: dict[str, Any] = {
-    **prior_classes(),
+_CLASSES: dict[str, Any] = prior_classes()
+_CONSTRUCTORS = {
+    **_CLASSES,
     "Normal.weak": Normal.weak,
-    **{
-        f"{n}.learned": kind.learned
-        for n, kind in prior_classes().items()
-        if hasattr(kind, "learned")
-    },
+    **{f"{name}.learned": x.learned for name, x in _CLASSES.items() if hasattr(x, "learned")},
     "weak": Normal.weak,
     "learned": Normal.learned,
 }
@@ -43,10 +40,10 @@ def _value(node: ast.expr) -> Any:
         case ast.Name(id=word) if word.lower() in _WORDS:
             return _WORDS[word.lower()]
         case ast.Name() | ast.Attribute():
-            return _maker(node)()
+            return _constructor(node)()
         case ast.Call(func=func, args=args, keywords=keywords):
             named = {str(keyword.arg): _value(keyword.value) for keyword in keywords}
-            return _maker(func)(*map(_value, args), **named)
+            return _constructor(func)(*map(_value, args), **named)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item) for item in items]
         case ast.Dict(keys=keys, values=values):
@@ -57,9 +54,9 @@ def _value(node: ast.expr) -> Any:
     return ast.literal_eval(node)
 
 
-def _maker(node: ast.expr) -> Any:
+def _constructor(node: ast.expr) -> Any:
     name = ast.unparse(node).removeprefix("tr.")
-    for known, maker in _MAKERS.items():
+    for known, constructor in _CONSTRUCTORS.items():
         if known.lower() == name.lower():
-            return maker
-    raise InputError(f"{name!r} is no known prior. {suggestion(name, _MAKERS)}")
+            return constructor
+    raise InputError(f"{name!r} is no known prior. {suggestion(name, _CONSTRUCTORS)}")

@@ -125,6 +125,7 @@ def _posterior(
 
 
 def _keywords(post: "Posterior", question: Question, reading: Fitting) -> dict[str, Any]:
+    """The arguments that `effect` and `means` share."""
     from twinreg.tables.options import ReadOptions
 
     at: dict[str, list[Any]] = {}
@@ -136,15 +137,11 @@ def _keywords(post: "Posterior", question: Question, reading: Fitting) -> dict[s
             )
         listed = [values] if values in post.design.levels.get(name, ()) else values.split(",")
         at.setdefault(name, []).extend(_value(post, name, value.strip()) for value in listed)
-    for_data = (
-        {field.name for field in fields(ReadOptions)} - {"scheduler"} if question.data else ()
-    )
-    shared = ("by", "data", "balanced", "back_transform")
-    return {
-        "at": at,
-        **{name: getattr(question, name) for name in shared},
-        **{name: value for name, value in reading.keywords().items() if name in for_data},
-    }
+    keywords = {x: getattr(question, x) for x in ("by", "data", "balanced", "back_transform")}
+    if question.data:
+        for_data = {field.name for field in fields(ReadOptions)} - {"scheduler"}
+        keywords |= {name: value for name, value in reading.keywords().items() if name in for_data}
+    return {"at": at, **keywords}
 
 
 def _value(post: "Posterior", name: str, text: str) -> Any:
@@ -161,15 +158,15 @@ def _print(estimates: "Estimates", question: Question) -> None:
 
     if question.differences:
         estimates = estimates.differences()
-    chances = None
+    probabilities = None
     if (question.above, question.below) != (None, None):
-        chances = estimates.probability(question.above, question.below).to_numpy()
+        probabilities = estimates.probability(question.above, question.below).to_numpy()
     if question.json:
         table = estimates.summary(question.prob).assign(
             mcse=estimates.mcse.to_numpy(), prior_only=estimates.prior_only.to_numpy()
         )
-        if chances is not None:
-            table["probability"] = chances
+        if probabilities is not None:
+            table["probability"] = probabilities
         print_json(
             {
                 "quantity": estimates.heading,
@@ -184,8 +181,8 @@ def _print(estimates: "Estimates", question: Question) -> None:
         )
         return
     heading, facts, table = estimates.shown(question.prob)
-    if chances is not None:
+    if probabilities is not None:
         ends = zip("><", (question.above, question.below), strict=True)
         name = ", ".join(f"{sign}{end:g}" for sign, end in ends if end is not None)
-        table[f"P({name})"] = list(map(probability, chances))
+        table[f"P({name})"] = list(map(probability, probabilities))
     print(f"{one_line(heading)}\n{fact_lines(facts)}\n\n{table_text(table, col_space=8)}")

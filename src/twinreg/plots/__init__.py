@@ -1,8 +1,9 @@
 """Plots. Each takes `ax=` and returns the matplotlib axes, and none changes `rcParams`."""
 
 from twinreg.plots.choosing import comparison, cross_validation, descent, path, risk
-from twinreg.plots.coefficients import forest, prior_posterior, twins
+from twinreg.plots.coefficients import forest
 from twinreg.plots.curves import fit
+from twinreg.plots.densities import prior_posterior, twins
 from twinreg.plots.geometry import contours
 from twinreg.plots.lessons import basis, estimates, narrowing, projection, subgradients
 from twinreg.plots.multilevel import caterpillar, smooth

@@ -54,13 +54,12 @@ def path(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
     lams, slopes = cv.lams[order], slopes * fit.procedure.spreads(fit.stats)
     largest = np.argsort(-np.abs(slopes).max(axis=0), kind="stable")
     named, rest = np.split(largest, [2 * len(look.COLOURS) if len(largest) <= 10 else 6])
-    ax.axhline(0, color=look.GREY, linewidth=0.8)
+    ax.axhline(0, **look.GUIDE)
     if len(rest):
         ax.plot(lams, slopes[:, rest], color=look.GREY, linewidth=0.6, alpha=0.5)
     for k, j in enumerate(named):
-        cycle, colour = divmod(k, len(look.COLOURS))
-        name = look.entry(fit.design.names[j])
-        ax.plot(lams, slopes[:, j], "--" if cycle else "-", color=look.COLOURS[colour], label=name)
+        dashes, name = "-" if k < len(look.COLOURS) else "--", look.entry(fit.design.names[j])
+        ax.plot(lams, slopes[:, j], dashes, color=look.colour(k), label=name)
     _mark_choices(ax, cv)
     look.legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
@@ -106,28 +105,18 @@ def comparison(table: pd.DataFrame, by: str = "elpd", *, ax: Axes | None = None)
     fractional = table.attrs.get("log_fractional_evidence") if by == "log_evidence" else None
     scores = table[by] if fractional is None else pd.Series([fractional[i] for i in table.index])
     behind = (scores - scores.max()).to_numpy()
-    ax.axvline(0, color=look.GREY, linewidth=0.8)
+    ax.axvline(0, **look.GUIDE)
     if by == "elpd":
         for errors, width in ((2, 1.0), (1, 3.0)):
-            half_width = errors * table["dse"].to_numpy()
-            ax.hlines(
-                positions, behind - half_width, behind + half_width, look.BLUE, linewidth=width
-            )
+            margin = errors * table["dse"].to_numpy()
+            ax.hlines(positions, behind - margin, behind + margin, look.BLUE, linewidth=width)
         ax.set_xlabel("elpd less the best, ± 1 and 2 se")
     else:
         ax.hlines(positions, behind, 0, look.BLUE, linewidth=1)
-        for position, prob in enumerate(table["probability"]):
-            ax.annotate(
-                probability(prob),
-                (0, position),
-                (8, 0),
-                textcoords="offset points",
-                va="center",
-                size="small",
-            )
-        ax.set_xlabel(
-            f"log {'fractional ' * bool(fractional)}evidence less the best, and probability"
-        )
+        for k, text in enumerate(map(probability, table["probability"])):
+            ax.annotate(text, (0, k), (8, 0), textcoords="offset points", va="center", size="small")
+        evidence = "fractional evidence" if fractional else "evidence"
+        ax.set_xlabel(f"log {evidence} less the best, and probability")
     ax.scatter(behind, positions, color=np.where(behind == 0, look.RED, look.BLUE), zorder=3)
     look.rows_of(ax, list(table.index))
     return ax

@@ -50,27 +50,22 @@ def contours(result: Fit | SolvedModel, *, ax: Axes | None = None) -> Axes:
         )
     if touching > 1e-6 * step:
         ax.contour(x, y, error, [touching], colors=look.BLUE, linewidths=1.8)
-    if penalty is not None and (budget := float(penalty.cost(found * spreads, names))) > 0:
+    if penalty is not None and (level := float(penalty.cost(found * spreads, names))) > 0:
         cost = penalty.cost(grid * spreads, names)
-        ax.contourf(x, y, cost, [-budget, budget], colors=look.RED, alpha=0.18)
-        ax.contour(x, y, cost, [budget], colors=look.RED, linewidths=1.8)
+        ax.contourf(x, y, cost, [-level, level], colors=look.RED, alpha=0.18)
+        ax.contour(x, y, cost, [level], colors=look.RED, linewidths=1.8)
     kind = "mode" if isinstance(result, SolvedModel) else result.procedure.title
     ax.plot(*best, "+", color=look.BLUE, markersize=9, markeredgewidth=2, label="least squares")
     ax.plot(*found, "o", color=look.INK, label=f"{kind} ({found[0]:z.3g}, {found[1]:z.3g})")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
-    legend_below(ax)
+    look.legend_below(ax)
     return ax
-
-
-def legend_below(ax: Axes) -> None:
-    """Contours can pass through any corner, so their legend goes outside the axes."""
-    look.legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
 
 
 def _window(ax: Axes, centre: Array, best: Array) -> Array:
     """A square around the penalty's centre and least squares, so that a disc looks round."""
-    reach = float(np.linalg.norm(best - centre)) or float(np.abs(centre).max()) or 1.0
-    x, y = (centre + 0.4 * (best - centre))[:, None] + 1.45 * reach * np.linspace(-1, 1, 500)
+    distance = float(np.linalg.norm(best - centre)) or float(np.abs(centre).max()) or 1.0
+    x, y = (centre + 0.4 * (best - centre))[:, None] + 1.45 * distance * np.linspace(-1, 1, 500)
     ax.set(xlim=x[[0, -1]], ylim=y[[0, -1]], aspect="equal")
     return np.array([x, y])
 

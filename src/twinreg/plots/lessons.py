@@ -80,9 +80,8 @@ def estimates(repeated: Mapping[str, Any], truth: Any, *, ax: Axes | None = None
         raise InputError("estimates needs two coefficients, in the truth and in every row.")
     ax = look.axes(ax, (4.6, 4.4))
     for k, (name, one) in enumerate(repeated.items()):
-        colour = look.COLOURS[k % len(look.COLOURS)]
         first, second = np.asarray(one).T
-        look.points(ax, first, second, colour, label=look.entry(name))
+        look.points(ax, first, second, look.colour(k), label=look.entry(name))
     ax.plot(*truth, "+", color=look.INK, markersize=12, markeredgewidth=2, label="truth")
     ax.set(xlabel="β₁", ylabel="β₂", aspect="equal")
     look.legend(ax)
@@ -119,9 +118,7 @@ def narrowing(
     if not len(counts) or max(whole("counts", count, least=0) for count in counts) > len(x):
         raise InputError(f"counts must hold some numbers from 0 to {len(x):,}.")
     if ax is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure(figsize=(2.2 * len(counts), 4.8), layout="constrained")
+        figure = look.figure((2.2 * len(counts), 4.8))
         ax = figure.subplots(2, len(counts), sharex="row", sharey="row", squeeze=False)
     if np.shape(ax) != (2, len(counts)):
         raise InputError("ax must hold two rows of axes, with one column for each count.")

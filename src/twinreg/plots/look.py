@@ -5,30 +5,34 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
 
 from twinreg.common.errors import InputError
 
 # Okabe and Ito's colours, which stay distinct in every common form of colour blindness.
-BLUE, RED, GREEN, ORANGE, PINK, SKY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#E69F00",
-    "#CC79A7",
-    "#56B4E9",
-)
-COLOURS = (BLUE, RED, GREEN, ORANGE, PINK, SKY)
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
+BLUE, RED, GREEN, ORANGE, PINK, SKY = COLOURS
 GREY, INK = "#8A8F98", "#30343A"
 MARKERS = "os^Dv<"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8}  # For a reference line, as at 0.
+MAX_NAMED = 40  # Past this many rows, a plot runs left to right and does not name them all.
 _MAX_VECTOR_POINTS = 400
+
+
+def colour(k: int) -> str:
+    return COLOURS[k % len(COLOURS)]
+
+
+def figure(size: tuple[float, float]) -> Figure:
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained")
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.0, 3.8)) -> Axes:
     """`ax`, or those of a new figure."""
     if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
+        ax = figure(size).add_subplot()
     if not isinstance(ax, Axes):
         raise InputError(f"ax must be one matplotlib Axes, not {ax!r:.60}.")
     ax.spines[["top", "right"]].set_visible(False)
@@ -54,11 +58,16 @@ def number(value: float) -> str:
 
 
 def legend(ax: Axes, **options: Any) -> None:
-    """Of everything labelled on these axes, once each."""
+    """A legend of everything labelled on these axes, with each label once."""
     entries = {label: handle for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     if entries:
         style: dict[str, Any] = {"fontsize": "small", "framealpha": 0.75, "edgecolor": "none"}
         ax.legend(entries.values(), entries, **style | options)
+
+
+def legend_below(ax: Axes) -> None:
+    """For contours, which can pass through any corner of the axes."""
+    legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
 
 
 def entry(name: object) -> str:

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from twinreg.common.errors import InputError, equal_tails, suggestion
 from twinreg.formula.expressions import columns_in
-from twinreg.plots import curves, look
-from twinreg.plots.coefficients import MAX_NAMED
+from twinreg.plots import curves, look, profiles
 from twinreg.workflow.data.predictors import Predictors, shown_value
 from twinreg.workflow.estimates.groups import factor_named, group_effects
 from twinreg.workflow.fitting.quantities import Linear
@@ -52,15 +51,15 @@ def caterpillar(
     order = np.argsort(quantiles[0], kind="stable")
     median, low, high = quantiles[:, order]
     title = f"{look.text(coef, 20)}: departure from the population"
-    if len(own) > MAX_NAMED:
+    if len(own) > look.MAX_NAMED:
         ax, width = look.axes(ax), min(2.0, 200 / len(own))
-        ax.axhline(0, color=look.GREY, linewidth=0.8)
+        ax.axhline(0, **look.GUIDE)
         ax.vlines(1 + ranks, low, high, look.BLUE, linewidth=width, alpha=0.4)
         ax.plot(1 + ranks, median, color=look.BLUE)
         ax.set(xlabel=f"rank among the levels of {look.text(grouping.name, 20)}", ylabel=title)
         return ax
     ax, places = look.axes(ax, (6.0, 1.0 + 0.2 * len(own))), ranks[::-1]
-    ax.axvline(0, color=look.GREY, linewidth=0.8)
+    ax.axvline(0, **look.GUIDE)
     ax.hlines(places, low, high, look.BLUE, linewidth=1.2)
     ax.plot(median, places, "o", color=look.BLUE, markersize=4)
     look.rows_of(ax, [grouping.levels[k] for k in own[order[::-1]] // q], most=20)
@@ -78,7 +77,8 @@ def smooth(
 ) -> Axes:
     """A smooth with its straight part, less its mean over the rows, with its band.
 
-    The points are partial residuals. With `by=`, each of the 6 commonest levels has a curve.
+    The points are partial residuals. With `by=`, there is a curve for each of the 6 commonest
+    levels, or for a number's two quartiles.
 
     Args:
         term: the smooth as written, or its column. By default the first.
@@ -88,11 +88,13 @@ def smooth(
     tails, (name, by) = equal_tails(prob), _columns_of(post, term)
     predictors, first = Predictors.of(post.model.rows(data)), post.problem.has_intercept
     beta, ax = post.solution.coefficients.mean, look.axes(ax)
-    levels = [None]
-    if by is not None:
-        levels = sorted(predictors.frame[by].value_counts().index[: len(look.COLOURS)])
-    for level, colour in zip(levels, look.COLOURS, strict=False):
-        profile = curves.along(predictors, name, {} if by is None else {by: level})
+    if by is None:
+        drawn = [(None, profiles.along(predictors, name, {}))]
+    else:
+        values = predictors.levels(by) or profiles.quartiles(predictors, by)
+        values = profiles.commonest(values, predictors.frame[by], len(look.COLOURS))
+        drawn = list(profiles.along_by(predictors, name, by, values))
+    for (level, profile), colour in zip(drawn, look.COLOURS, strict=False):
         centre, rows = profile.held.mean(axis=0), profile.rows
         grid, at_rows = (
             Linear(post, np.pad(x[:, :-1], [(0, 0), (int(first), 0)]), x[:, -1])
@@ -113,7 +115,7 @@ def smooth(
 
 
 def _columns_of(post: SolvedModel, term: str | None) -> tuple[str, str | None]:
-    """The column that a smooth runs along, and any that it is by."""
+    """The columns x and g of s(x, by=g). The second is None without `by`."""
     if not (smooths := post.design.smooths):
         raise InputError("This fit has no smooth. Add a term such as s(x).")
     for label, (curve, *by) in smooths.items():

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from twinreg.common.errors import InputError, equal_tails, positive
 from twinreg.common.types import Array
 from twinreg.plots import look
-from twinreg.plots.geometry import legend_below
 from twinreg.problem.priors.penalties import Penalty
 from twinreg.problem.priors.prior import Prior
 from twinreg.problem.stated import StatedPriors
@@ -93,8 +92,8 @@ def panels(
     low = np.minimum(centre - 2 * best_sd, best - 3 * best_sd)
     high = np.maximum(centre + 2 * best_sd, best + 3 * best_sd)
     plane = (low + high)[:, None] / 2 + np.array([-0.55, 0.55]) * np.max(high - low)
-    reach = np.abs(plane[1] - centre[1]).max()
-    line = along_second(reach * _STEPS * np.abs(_STEPS))  # Densest at the prior's peak.
+    half_width = np.abs(plane[1] - centre[1]).max()
+    line = along_second(half_width * _STEPS * np.abs(_STEPS))  # Densest at the prior's peak.
     inputs = x.min() + np.ptp(x) * np.linspace(-0.04, 1.04, 21)
     rows = np.asarray(basis(inputs), float)
     heights = np.array([min(0.0, y.min()) - sigma, max(0.0, y.max()) + sigma])
@@ -120,7 +119,7 @@ def panels(
         band=solution.combinations(rows).quantiles(list(equal_tails(0.95))),
         limits=np.array(
             [
-                [line[[0, -1], 1], [0, max(3 / reach, 1.05 * density.max())]],
+                [line[[0, -1], 1], [0, max(3 / half_width, 1.05 * density.max())]],
                 [line[[0, -1], 1], [0, explained]],
                 plane,
                 [inputs[[0, -1]], heights],
@@ -133,10 +132,10 @@ def _regions(log_density: Callable[[Array], Array], mode: Array, sd: Array) -> l
     """The highest-density outlines of a log-concave density, from a grid through its mode."""
     first, second = mode[:, None] + 7 * sd[:, None] * _STEPS
     logs = log_density(np.stack(np.meshgrid(first, second), axis=-1))
-    falling = np.sort(logs, axis=None)[::-1]
-    held = np.cumsum(np.exp(falling - falling[0]))
+    descending = np.sort(logs, axis=None)[::-1]
+    mass = np.cumsum(np.exp(descending - descending[0]))
     outlines = contour_generator(first, second, logs)
-    levels = np.interp(SHARES, held / held[-1], falling)
+    levels = np.interp(SHARES, mass / mass[-1], descending)
     pieces = ([np.asarray(piece) for piece in outlines.lines(level)] for level in levels)
     return [max(each, key=len) for each in pieces]
 
@@ -162,10 +161,7 @@ def prior_scale(
     """
     view = panels(x, y, prior, sigma, basis)
     if ax is None:
-        from matplotlib import pyplot
-
-        figure = pyplot.figure(figsize=(8.0, 7.0), layout="constrained")
-        ax = figure.subplots(2, 2, height_ratios=(1, 1.7))
+        ax = look.figure((8.0, 7.0)).subplots(2, 2, height_ratios=(1, 1.7))
     if np.size(ax) != 4:
         raise InputError("ax must hold four axes, as from pyplot.subplots(2, 2).")
     density, cost, plane, fit = axes = [look.axes(one) for one in np.ravel(ax)]
@@ -200,5 +196,5 @@ def prior_scale(
     for one, title, (xlim, ylim) in zip(axes, titles, view.limits, strict=True):
         one.set(xlim=xlim, ylim=ylim)
         one.set_title(title, size="medium")
-        legend_below(one)
+        look.legend_below(one)
     return axes

@@ -1,4 +1,4 @@
-"""Which comparisons sum up a predictor. Each is a difference between two of the fit's `means`.
+"""The comparisons that describe a predictor, each a difference between two of the fit's `means`.
 
 A comparison is a row [c, constant], which stands for cᵀβ + constant. It is made through the design,
 so it stays true under transforms, interactions and any coding of the levels.
@@ -19,6 +19,7 @@ from scipy import special
 from twinreg.common.errors import TwinregWarning
 from twinreg.common.indicators import dense
 from twinreg.common.types import Array
+from twinreg.plots.profiles import commonest, quartiles
 from twinreg.report.shapes import Shape, shape_of
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import Predictors, shown_value
@@ -56,7 +57,7 @@ class Lines:
         return Lines(post, Predictors.of(data), population)
 
     def at(self, name: str, values: Sequence[Any], at: Mapping[str, Any] | None = None) -> Array:
-        """A row for each of these distinct values."""
+        """The averaged line at each of these distinct values, as rows [c, constant]."""
         with warnings.catch_warnings(action="ignore", category=TwinregWarning):
             found = means(self.population, [name], None, {**(at or {}), name: values}, False, False)
         assert isinstance(found.quantities, Linear)
@@ -65,12 +66,14 @@ class Lines:
     def changes(
         self, name: str, comparisons: Sequence[Comparison], at: Mapping[str, Any] | None = None
     ) -> Array:
+        """The row of each comparison, with any other predictors set by `at`."""
         values = [*dict.fromkeys(x for one in comparisons for x in (one.start, one.end))]
         rows = dict(zip(values, self.at(name, values, at), strict=True))
         factors = np.array([one.factor for one in comparisons])[:, None]
-        return factors * self.exact([rows[one.end] - rows[one.start] for one in comparisons])
+        differences = [rows[one.end] - rows[one.start] for one in comparisons]
+        return factors * self.without_rounding(differences)
 
-    def exact(self, differences: Any) -> Array:
+    def without_rounding(self, differences: Any) -> Array:
         """With 0 for a difference of rounding size, as between two whole periods of a sine."""
         return np.where(np.abs(differences) <= 1e-9 * self._spreads, 0.0, differences)
 
@@ -85,14 +88,14 @@ class Lines:
 
     def levels(self, name: str) -> list[Any] | None:
         """A category's levels in order, or its commonest; or a number's two values."""
-        if name not in self.post.design.levels:
-            return self.predictors.levels(name)
-        levels = self.population.required_levels(name)
-        common = {*self.predictors.frame[name].value_counts().index[:MAX_LEVELS]}
-        return levels if len(levels) <= MAX_LEVELS else [x for x in levels if x in common]
+        levels = self.predictors.levels(name)
+        return levels and commonest(levels, self.predictors.frame[name], MAX_LEVELS)
 
-    def all_zero(self, changes: Array) -> float:
-        """The posterior mass outside the ellipsoid through 0. Under a flat prior, an F test's p."""
+    def tail_probability(self, changes: Array) -> float:
+        """How plausible it is that all are 0: the posterior mass outside the ellipsoid through 0.
+
+        Under a flat prior this is an F test's p. With no covariance, it is Bonferroni's bound.
+        """
         problem, found = self.post.problem, self.quantities(changes)
         mean, cov = found.constant + found.combinations.mean, found.cov
         if not np.isfinite(cov).all():
@@ -112,10 +115,7 @@ def partner_values(predictors: Predictors, partner: str) -> list[Any]:
     """The few levels or the quartiles of a predictor in an interaction, or else nothing."""
     if levels := predictors.levels(partner):
         return levels if len(levels) <= MAX_CONDITIONS else []
-    quartiles = {predictors.rounded_quantile(partner, level) for level in (0.25, 0.75)}
-    return sorted(
-        quartiles if len(quartiles) > 1 else {predictors.quantile(partner, x) for x in (0, 1)}
-    )
+    return quartiles(predictors, partner)
 
 
 def between_levels(name: str, levels: list[Any]) -> list[Comparison]:
@@ -129,7 +129,7 @@ def between_levels(name: str, levels: list[Any]) -> list[Comparison]:
 
 
 def along_number(lines: Lines, name: str) -> tuple[list[Comparison], Shape | None]:
-    """One step if the line is straight in x or in log x, or else the legs of its curve."""
+    """One comparison if the line is straight in x or in log x, or else one for each segment."""
     predictors = lines.predictors
     values = sorted(predictors.frame[name].unique().tolist())
     if len(values) < 2:  # Constant in these rows, as a rare flag can be.
@@ -154,17 +154,19 @@ def along_number(lines: Lines, name: str) -> tuple[list[Comparison], Shape | Non
         factor = next((factor for factor in (2.0, 1.1) if x[-1] >= factor * x[0]), 1.01)
         words = "a doubling of" if factor == 2 else f"a {factor - 1:.0%} increase in"
         return [Comparison(f"{words} {name}", *ends, math.log(factor) / np.ptp(np.log(x)))], None
-    shape = shape_of(lines.post, values, x, lines.exact(H - H[0]))
-    if not (stops := shape.stops):
-        stops = sorted({predictors.rounded_quantile(name, share) for share in (0.1, 0.5, 0.9)})
+    shape = shape_of(lines.post, values, x, lines.without_rounding(H - H[0]))
+    points = shape.ends or sorted({predictors.rounded_quantile(name, q) for q in (0.1, 0.5, 0.9)})
     return [
         Comparison(f"a move in {name} from {shown_value(start)} to {shown_value(end)}", start, end)
-        for start, end in pairwise(stops if len(stops) > 1 else ends)
+        for start, end in pairwise(points if len(points) > 1 else ends)
     ], shape
 
 
 def _step(x: Array, central: float) -> float:
-    """1 if the central 90% of the rows span 2 to 100, or else a power of ten that fits twice."""
+    """The increase in x to describe, from the range of the central 90% of the rows.
+
+    It is 1 for a range from 2 to 100, and otherwise the largest power of ten within half of it.
+    """
     if 2 <= central < 100 or (central < 2 and not (x % 1).any()):
         return 1.0
     return float(10 ** math.floor(math.log10(central / 2)))

@@ -16,7 +16,11 @@ MAX_PREDICTORS = 8
 
 @dataclass(frozen=True)
 class Emphasis:
-    """`leading` holds the columns of `focus`, those that are randomised, and the first term's."""
+    """The report's options, checked.
+
+    Attributes:
+        leading: the predictors that come first: the focus, any randomised, and the first term's.
+    """
 
     title: str | None
     leading: tuple[str, ...]

@@ -14,9 +14,9 @@ from twinreg.report.comparisons import (
 )
 from twinreg.report.shapes import Shape
 from twinreg.report.wording import (
-    LEVELS,
+    QUANTILES,
     estimate,
-    in_users_units,
+    in_response_units,
     is_clear,
     is_rounding,
     predicate,
@@ -40,9 +40,10 @@ def about(lines: Lines, name: str, causal: bool = False) -> list[str]:
 
 def _about(lines: Lines, name: str, causal: bool) -> list[str]:
     post, levels = lines.post, lines.levels(name)
-    comparisons, shape = (
-        (between_levels(name, levels), None) if levels else along_number(lines, name)
-    )
+    if levels:
+        comparisons, shape = between_levels(name, levels), None
+    else:
+        comparisons, shape = along_number(lines, name)
     if not comparisons:
         raise InputError(f"{name!r} does not vary.")
     changes = lines.changes(name, comparisons)
@@ -65,15 +66,15 @@ def _about(lines: Lines, name: str, causal: bool) -> list[str]:
 
 
 def _quantiles(lines: Lines, changes: Array) -> Array:
-    post, found = lines.post, lines.quantities(changes).quantiles(LEVELS)
+    post, found = lines.post, lines.quantities(changes).quantiles(QUANTILES)
     return np.where(is_rounding(post, found), 0.0, found) if post.problem.noise_free else found
 
 
 def _unidentified(lines: Lines, changes: Array) -> np.ndarray:
     """Which contrasts the data do not identify. Wide data get one general note instead."""
-    straight = lines.post.model.columns
-    wide = len(straight.names) + straight.intercept > straight.stats.n
-    if wide or straight.stats.system(straight.intercept).full_rank:
+    columns = lines.post.model.columns
+    wide = len(columns.names) + columns.intercept > columns.stats.n
+    if wide or columns.stats.system(columns.intercept).full_rank:
         return np.zeros(len(changes), bool)
     return lines.quantities(changes).prior_only
 
@@ -81,21 +82,20 @@ def _unidentified(lines: Lines, changes: Array) -> np.ndarray:
 def _levels(lines: Lines, name: str, from_first: Array, pairs: Array) -> str:
     """The verdict on a category as a whole."""
     clear, count = int(is_clear(pairs).sum()), pairs.shape[1]
-    which = f"the {len(from_first) + 1} levels of {name}"
-    if len(from_first) + 1 < len(lines.post.design.levels[name]):
-        which = f"the {len(from_first) + 1} commonest levels of {name}"
-    response = in_users_units(lines.post.design, pairs[:, 0])[0]
+    levels, every = len(from_first) + 1, lines.predictors.levels(name) or ()
+    which = f"the {levels} {'commonest ' * (levels < len(every))}levels of {name}"
+    response = in_response_units(lines.post.design, pairs[:, 0])[0]
     shown = f" These {_MAX_SENTENCES} stand out most." * (count > _MAX_SENTENCES)
-    if lines.all_zero(from_first) < 0.05:
+    if lines.tail_probability(from_first) < 0.05:
         pairwise = f"clearly so in {clear} of {count} pairs"
         return f"Taken together, {which} differ in {response}: {pairwise}.{shown}"
     chance = ", so a pair that looks clear may be chance" * bool(clear)
     return f"Taken together, {which} do not clearly differ in {response}{chance}.{shown}"
 
 
-def _shape(lines: Lines, name: str, shape: Shape, first_leg: Array) -> str:
+def _shape(lines: Lines, name: str, shape: Shape, first_segment: Array) -> str:
     design = lines.post.design
-    response, swing, unit = in_users_units(design, first_leg)
+    response, swing, unit = in_response_units(design, first_segment)
     opening = f"Along {name}, {response}"
     if shape.peaks:
         cycle = f"rises and falls {shape.peaks:,} times"
@@ -106,15 +106,14 @@ def _shape(lines: Lines, name: str, shape: Shape, first_leg: Array) -> str:
     if shape.rises is None:
         return f"{opening} shows no clear rise or fall."
     verbs = ["falls", "rises"]
-    if not shape.stops:
+    if not shape.ends:
         return f"{opening} {verbs[shape.rises]}, with no clear peak or trough."
-    legs, rising = [], shape.rises
-    for stop in shape.stops[1:-1]:
-        legs.append(
-            f"{verbs[rising]} to a {'peak' if rising else 'trough'} near {shown_value(stop)}"
-        )
+    segments, rising = [], shape.rises
+    for end in shape.ends[1:-1]:
+        turn = "peak" if rising else "trough"
+        segments.append(f"{verbs[rising]} to a {turn} near {shown_value(end)}")
         rising = not rising
-    return f"{opening} {', '.join(legs)}, and then {verbs[rising]}."
+    return f"{opening} {', '.join(segments)}, and then {verbs[rising]}."
 
 
 def _interaction(lines: Lines, name: str, partner: str, comparisons: list[Comparison]) -> list[str]:
@@ -127,38 +126,34 @@ def _interaction(lines: Lines, name: str, partner: str, comparisons: list[Compar
     if len(values) < 2:
         return []
     each = np.array([lines.changes(name, comparisons, {partner: value}) for value in values])
-    gaps = lines.exact(each[1:] - each[0]).reshape(-1, each.shape[2])
+    gaps = lines.without_rounding(each[1:] - each[0]).reshape(-1, each.shape[2])
     if not len(gaps := gaps[gaps.any(axis=1)]):  # As in I(a + b).
         return []
     this = "This difference" if len(comparisons) == 1 else f"The pattern over {name}"
     if _unidentified(lines, gaps).any():
         return [f"The data cannot show in full how this depends on {partner}, as a cell is empty."]
-    some = f"the first {len(values)} levels of " * (
-        len(values) < len(design.levels.get(partner, ()))
-    )
+    if len(values) < len(lines.predictors.levels(partner) or ()):
+        over = f"the first {len(values)} levels of {partner}"
+    else:
+        over = partner
     gap = _quantiles(lines, gaps[:1])[:, 0]
-    differ = lines.all_zero(gaps) < 0.05 if len(gaps) > 1 else bool(is_clear(gap))
-    verdict = (
-        f"{this} {'clearly depends' if differ else 'does not clearly depend'} on {some}{partner}"
-    )
+    differ = lines.tail_probability(gaps) < 0.05 if len(gaps) > 1 else bool(is_clear(gap))
+    verdict = f"{this} {'clearly depends' if differ else 'does not clearly depend'} on {over}"
     if len(values) == 2 and len(comparisons) == 1:
         first, second = map(shown_value, values)
-        change = estimate(*in_users_units(design, gap)[1:])
+        change = estimate(*in_response_units(design, gap)[1:])
         verdict += f": from {first} to {second}, it changes by {change}"
     found = [f"{verdict}."]
     if len(comparisons) > 1 and not (differ and len(values) <= MAX_CONDITIONS):
         return found
     for k, comparison in enumerate(comparisons[:MAX_CONDITIONS]):
         quantiles = _quantiles(lines, each[:, k]).T
-        amounts = [estimate(*in_users_units(design, x)[1:], brief=True) for x in quantiles]
+        amounts = [estimate(*in_response_units(design, x)[1:], brief=True) for x in quantiles]
         parts = [
             f"{x} where {partner} is {shown_value(v)}" for x, v in zip(amounts, values, strict=True)
         ]
-        opening = (
-            "It is"
-            if len(comparisons) == 1
-            else f"For {comparison.subject.removeprefix('having ')}, the difference is"
-        )
+        subject = comparison.subject.removeprefix("having ")
+        opening = "It is" if len(comparisons) == 1 else f"For {subject}, the difference is"
         found.append(f"{opening} {joined(parts, _MAX_TESTED)}.")
     return found
 
@@ -168,13 +163,15 @@ def about_others(post: SolvedModel, names: list[str]) -> list[str]:
     if not names:
         return []
     design, first = post.design, post.problem.has_intercept
-    columns = is_clear(post.solution.coefficients.quantiles(LEVELS))[first:]
+    columns = is_clear(post.solution.coefficients.quantiles(QUANTILES))[first:]
     terms = (term for term, own in design.term_columns.items() if columns[own].any())
     clear = {name for term in terms for name in design.term_predictors[term]}
     found = [f"The model has {counted(len(names), 'more predictor')}."]
-    for which, words in ((True, "Some coefficient is clear for"), (False, "None is clear for")):
-        if some := [name for name in names if (name in clear) == which]:
-            words = words if clear.intersection(names) else "No coefficient is clear for"
-            found.append(f"{words} {joined(some, 12)}.")
-    found += ["Among many predictors, some look clear by chance."] * bool(clear & {*names})
+    unclear = [name for name in names if name not in clear]
+    if len(unclear) == len(names):
+        return [f"{found[0]} No coefficient is clear for {joined(names, 12)}."]
+    found.append(f"Some coefficient is clear for {joined([x for x in names if x in clear], 12)}.")
+    if unclear:
+        found.append(f"None is clear for {joined(unclear, 12)}.")
+    found.append("Among many predictors, some look clear by chance.")
     return [" ".join(found)]

@@ -90,15 +90,10 @@ def _penalty(post: SolvedModel) -> str:
     except InputError as error:
         return f"None. {error}"
     if not np.any(penalty.lam):
-        return (
-            "None: the most probable coefficients are those of "
-            + "generalised " * bool(problem.noise)
-            + "least squares."
-        )
-    loss = "the whitened RSS" if problem.noise else "RSS"
-    text = (
-        f"{penalty.title.capitalize()}: the most probable coefficients minimise {loss} + {penalty}."
-    )
+        method = "generalised least squares" if problem.noise else "least squares"
+        return f"None: the most probable coefficients are those of {method}."
+    name, loss = penalty.title.capitalize(), "the whitened RSS" if problem.noise else "RSS"
+    text = f"{name}: the most probable coefficients minimise {loss} + {penalty}."
     plain = problem.system.full_rank and len(problem.proper_blocks) == 1 and not problem.noise
     if post.model.prior == Normal.weak() and plain:
         ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2

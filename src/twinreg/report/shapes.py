@@ -7,73 +7,72 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinreg.common.types import Array
+from twinreg.plots.curves import central_coefficients
+from twinreg.report.wording import QUANTILES
 from twinreg.workflow.fitting.quantities import Linear
 from twinreg.workflow.fitting.solved import SolvedModel
 
-_MAX_LEGS = 5
-_MAX_PRUNED = 40
+_MAX_SEGMENTS = 5
+_MAX_PRUNED = 40  # With more turning points than this, none is tested and removed.
 
 
 class Shape(NamedTuple):
-    """Either a few legs that rise and fall in turn, or many.
+    """A curve as segments that rise and fall in turn. With more than 5, it is a cycle.
 
     Attributes:
-        stops: the ends of the clear legs, if there are several. Of many, one typical rise.
-        rises: whether the first leg rises. None if no leg is clear.
-        peaks: how many there are, if the legs are many.
-        period: their spacing, if it is regular.
+        ends: where the clear segments end, if there are several. For a cycle, one typical rise.
+        rises: whether the first segment rises. None if no segment is clear.
+        peaks: how many peaks a cycle has, and otherwise 0.
+        period: the spacing of a cycle's peaks, if it is regular.
     """
 
-    stops: list[Any]
+    ends: list[Any]
     rises: bool | None
     peaks: int = 0
     period: float | None = None
 
 
 def shape_of(post: SolvedModel, values: list[Any], x: Array, changes: Array) -> Shape:
-    """From the change in the line between the first of some rising values and each of them."""
-    mean = post.solution.coefficients.mean
-    beta = mean if np.isfinite(mean).all() else post.solution.coefficients.quantiles([0.5])[0]
-    heights = changes @ np.append(beta, 1.0)
+    """The curve's shape over a predictor's increasing `values`, which as numbers are `x`.
+
+    Each row [c, constant] of `changes` gives the line at one value less the line at the first.
+    """
+    heights = changes @ np.append(central_coefficients(post), 1.0)
     moving = np.flatnonzero(steps := np.sign(np.diff(heights)))
     turns = [0, *moving[1:][np.diff(steps[moving]) != 0], len(x) - 1]
 
     def clarity(places: list[int]) -> Array:
-        """For each leg, |median| over the distance from it to the interval's end nearer to 0."""
-        legs = np.diff(changes[places], axis=0)
-        low, median, high = Linear(post, legs[:, :-1], legs[:, -1]).quantiles([0.025, 0.5, 0.975])
-        return np.abs(median) / np.maximum(
-            np.where(median > 0, median - low, high - median), 1e-100
-        )
+        """Each segment's |median| over its margin of error: above 1 if the interval excludes 0."""
+        steps = np.diff(changes[places], axis=0)
+        low, median, high = Linear(post, steps[:, :-1], steps[:, -1]).quantiles(QUANTILES)
+        margin = np.where(median > 0, median - low, high - median)
+        return np.abs(median) / np.maximum(margin, 1e-100)
 
     while 2 < len(turns) <= _MAX_PRUNED and (found := clarity(turns)).min() < 1:
-        k = int(found.argmin())
-        # An unclear leg at an end is cut off, and one between two others joins them.
-        turns = (
-            turns[1:]
-            if k == 0
-            else turns[:-1]
-            if k == len(found) - 1
-            else turns[:k] + turns[k + 2 :]
-        )
+        # An unclear segment at an end is cut off, and one between two others joins them.
+        if (k := int(found.argmin())) == 0:
+            del turns[0]
+        elif k == len(found) - 1:
+            del turns[-1]
+        else:
+            del turns[k : k + 2]
     rises = bool(heights[turns[1]] > heights[turns[0]])
     if len(turns) == 2:
         return Shape([], rises if clarity(turns)[0] >= 1 else None)
-    if len(turns) <= _MAX_LEGS + 1:
+    if len(turns) <= _MAX_SEGMENTS + 1:
         return Shape(_rounded(values, x, turns), rises)
     ups = [(a, b) for a, b in pairwise(turns[1:-1]) if heights[b] > heights[a]]
-    typical = sorted(ups, key=lambda leg: heights[leg[1]] - heights[leg[0]])[len(ups) // 2]
+    typical = sorted(ups, key=lambda up: heights[up[1]] - heights[up[0]])[len(ups) // 2]
     peaks = np.array(turns[2 - rises : -1 : 2])
     gaps = np.diff(x[peaks])
     # With few values to a cycle, the spacing could be an alias of a shorter one.
     regular = np.median(np.diff(peaks)) >= 4 and np.ptp(gaps) <= 0.3 * np.median(gaps)
-    return Shape(
-        _rounded(values, x, [*typical]), rises, len(peaks), gaps.mean() if regular else None
-    )
+    period = gaps.mean() if regular else None
+    return Shape(_rounded(values, x, [*typical]), rises, len(peaks), period)
 
 
 def _rounded(values: list[Any], x: Array, places: list[int]) -> list[Any]:
-    """To two digits of the shortest leg, within the range of the values."""
+    """The values at these places, to two digits of the shortest gap and within their range."""
     if not isinstance(values[0], float):
         return [values[k] for k in places]
     digits = 1 - math.floor(math.log10(np.diff(x[places]).min()))

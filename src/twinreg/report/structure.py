@@ -4,14 +4,14 @@ import numpy as np
 
 from twinreg.problem.noise.ar1 import RHO, Autocorrelation
 from twinreg.problem.priors.blocks import SIGMA
-from twinreg.report.wording import LEVELS, estimate
+from twinreg.report.wording import QUANTILES, estimate
 from twinreg.workflow.diagnosis.residuals import Residuals
 from twinreg.workflow.diagnosis.verdicts import joined
 from twinreg.workflow.fitting.solved import SolvedModel
 
 
 def _value(post: SolvedModel, name: str, brief: bool = False) -> str:
-    return estimate(post.solution.marginal(name).quantile(np.array(LEVELS)), brief=brief)
+    return estimate(post.solution.marginal(name).quantile(np.array(QUANTILES)), brief=brief)
 
 
 def groups(post: SolvedModel) -> list[list[str]]:
@@ -40,7 +40,7 @@ def overall(post: SolvedModel, rows: Residuals | None) -> list[str]:
     design, problem, sentences = post.design, post.problem, []
     modelled = design.response + " less its offset" * bool(design.offsets)
     if not design.names:
-        mean = estimate(post.solution.coefficients.quantiles(LEVELS)[:, 0])
+        mean = estimate(post.solution.coefficients.quantiles(QUANTILES)[:, 0])
         sentences.append(f"The {'weighted ' * design.weighted}mean of {modelled} is {mean}.")
     elif rows is not None and np.isfinite(rows.predicted).all() and np.ptp(rows.rows.y) > 0:
         y, w = rows.rows.y, rows.rows.w

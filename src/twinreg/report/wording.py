@@ -10,7 +10,7 @@ from twinreg.formula.expressions import Call, Column
 from twinreg.workflow.display.rounding import rounded, width_of
 from twinreg.workflow.fitting.solved import SolvedModel
 
-LEVELS = (0.025, 0.5, 0.975)
+QUANTILES = (0.025, 0.5, 0.975)
 _LOG_OF_BASE = {np.log: 1.0, np.log2: math.log(2), np.log10: math.log(10)}
 
 
@@ -26,14 +26,14 @@ def is_clear(quantiles: Array) -> np.ndarray:
 
 
 def estimate(quantiles: Array, unit: str = "", brief: bool = False) -> str:
+    """The `QUANTILES` as "2.0 (95% interval 1.4 to 2.6)", or if `brief` as "2.0 (1.4 to 2.6)"."""
     width = width_of(quantiles[0], quantiles[2])
     low, median, high = (rounded(value, width).replace("-", "−") + unit for value in quantiles)
-    return (
-        median if low == high else f"{median} ({'' if brief else '95% interval '}{low} to {high})"
-    )
+    opening = "" if brief else "95% interval "
+    return median if low == high else f"{median} ({opening}{low} to {high})"
 
 
-def in_users_units(design: Design, quantiles: Array) -> tuple[str, Array, str]:
+def in_response_units(design: Design, quantiles: Array) -> tuple[str, Array, str]:
     """The response's name, a change in it and its unit: a percentage, if it is a column's log."""
     outcome = design.outcome
     if isinstance(outcome, Call) and isinstance(outcome.arguments[0], Column):
@@ -45,7 +45,7 @@ def in_users_units(design: Design, quantiles: Array) -> tuple[str, Array, str]:
 
 def predicate(design: Design, quantiles: Array, causal: bool) -> str:
     """What some change in a predictor does to the response, or is associated with."""
-    response, quantiles, unit = in_users_units(design, quantiles)
+    response, quantiles, unit = in_response_units(design, quantiles)
     if not quantiles.any():
         return f"{'makes' if causal else 'is associated with'} no change in {response}"
     if not is_clear(quantiles):

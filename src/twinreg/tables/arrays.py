@@ -59,13 +59,12 @@ def open_matrix(X: Any) -> tuple[InMemory, bool]:
 
 def read_vector(name: str, values: Any, source: Source, options: ReadOptions) -> Array:
     """One number for each row of the source."""
-    if isinstance(values, pd.Series | pd.DataFrame):
-        frame = values.to_frame() if isinstance(values, pd.Series) else values
+    if labelled := isinstance(values, pd.Series | pd.DataFrame):
+        frame = pd.DataFrame(values)
     elif (frame := as_frame(values)) is None:
-        array = _as_array(name, values)
-        frame = (
-            array if is_numpy_number(array.dtype) and not options.na_values else pd.DataFrame(array)
-        )
+        frame = _as_array(name, values)
+        if options.na_values or not is_numpy_number(frame.dtype):
+            frame = pd.DataFrame(frame)
     if frame.shape[1] != 1:
         raise InputError(f"{name} must have the shape (n,) or (n, 1), not {frame.shape}.")
     if source.length not in (None, len(frame)):
@@ -74,7 +73,7 @@ def read_vector(name: str, values: Any, source: Source, options: ReadOptions) ->
         )
     if isinstance(frame, np.ndarray):
         return frame[:, 0].astype(np.float64)
-    if isinstance(values, pd.Series | pd.DataFrame):
+    if labelled:
         if source.index is None:
             source.index = values.index
         elif not source.index.equals(values.index):
@@ -88,6 +87,7 @@ def read_vector(name: str, values: Any, source: Source, options: ReadOptions) ->
 
 
 def weights_kind(weights: Any) -> dict[str, Kind]:
+    """The column that holds the weights, with its kind, if they are given by name."""
     return {weights: "number"} if isinstance(weights, str) else {}
 
 

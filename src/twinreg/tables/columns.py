@@ -45,10 +45,9 @@ def read_matrix(chunk: Chunk, names: Sequence[str], reading: Reading) -> Array:
     )
     if as_stored:
         first = indices[0] if indices else 0
-        adjacent = indices == list(range(first, first + len(indices)))
-        return frame.iloc[:, slice(first, first + len(indices)) if adjacent else indices].to_numpy(
-            np.float64
-        )
+        end = first + len(indices)
+        adjacent = indices == list(range(first, end))
+        return frame.iloc[:, slice(first, end) if adjacent else indices].to_numpy(np.float64)
     matrix = np.empty((len(frame), len(names)), order="F")
     for j, name in enumerate(names):
         matrix[:, j] = read_column(chunk, name, reading.kinds[name], reading)
@@ -68,6 +67,7 @@ def read_column(chunk: Chunk, name: str, kind: Kind, reading: Reading) -> Values
         except (TypeError, NotImplementedError, ArithmeticError):
             raise _unsupported_cells(column) from None
     codes = numerals.missing_codes(reading.options, reading.decimal)
+    # A column of objects can hold both text, read into `values`, and `numeric` cells.
     if (stored := stored_kind(column)) is None:
         text, numeric = text_and_numbers(column)
         try:
@@ -76,7 +76,7 @@ def read_column(chunk: Chunk, name: str, kind: Kind, reading: Reading) -> Values
             else:
                 values = _without_codes(numerals.read_numbers(text, reading, describe), codes)
         except MisreadError:
-            _refuse_repeated_header(chunk, text)
+            _refuse_second_table(chunk, text, reading, describe)
             raise
         if numeric is None:
             return values
@@ -140,13 +140,42 @@ def _stored_values(column: pd.Series, zone: str | None, describe: numerals.Descr
     return dates.days(column)
 
 
-def _refuse_repeated_header(chunk: Chunk, text: pa.Array) -> None:
+def _refuse_second_table(
+    chunk: Chunk, text: pa.Array, reading: Reading, describe: numerals.DescribeCell
+) -> None:
+    """Name the cause, if a word in a file's column of numbers or dates heads another table.
+
+    It does if it is a column's name. It seems to if its row has no number or date, and either
+    stands apart from the rows above or has different words in two such columns.
+    """
     if chunk.lines is None:
         return
+    is_value, is_word = _values_and_words(text, reading)
+    if not is_word.any():
+        return
     names = {*map(fold_case, chunk.frame.columns)}
-    for cell in text.filter(~numerals.look_like_numbers(text)).drop_null().unique().to_pylist():
-        if fold_case(cell) in names:
-            raise repeated_header(chunk.where(text.index(cell).as_py())) from None
+    for word in text.filter(is_word).unique().to_pylist():
+        if fold_case(word) in names:
+            raise repeated_header(chunk.where(text.index(word).as_py())) from None
+    row = int(is_word.argmax())
+    cells = chunk.frame.iloc[row].dropna().map(label_of)
+    values, words = _values_and_words(pa.array(cells, pa.string()), reading)
+    numeric = {name for name, kind in reading.kinds.items() if kind not in CATEGORICAL_KINDS}
+    in_numeric = {x for name, x in cells[words].items() if name in numeric}
+    gaps = np.diff(chunk.lines[[*np.flatnonzero(is_value[:row])[-2:], row]])
+    apart = len(gaps) == 2 and gaps[1] > gaps[0]
+    if not values.any() and (apart or len(in_numeric) > 1):
+        raise MisreadError(
+            f"{describe(row)}, where a second table or a note seems to start. Give each table its "
+            "own file, and delete any notes. If it is a row of data, correct it."
+        ) from None
+
+
+def _values_and_words(text: pa.Array, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+    """Which cells are numbers or dates, and which are anything else that is not missing."""
+    text = numerals.without_missing(text, reading.options, among_numbers=True)
+    values = numerals.look_like_numbers(text) | dates.look_like_dates(text)
+    return values, np.asarray(text.is_valid()) & ~values
 
 
 def repeated_header(where: str) -> InputError:

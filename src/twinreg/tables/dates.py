@@ -41,7 +41,7 @@ def days(moments: pd.Series) -> Array:
 
 
 def local_days(moments: pd.Series, zone: str | None, describe: DescribeCell) -> Array:
-    """`days` for times that have no zone, which are then in their column's."""
+    """`days` for times that have no zone of their own, taken to be in their column's `zone`."""
     if zone is None or moments.isna().all():
         return days(moments)
     if zone == MIXED_OFFSETS:
@@ -89,13 +89,14 @@ def order_votes(text: pa.Array) -> Counter[str]:
 
 
 def proven_order(votes: Counter[str]) -> str | None:
+    """The order that a day above 12 shows, unless that could be a year, as in 24-01-13."""
     if votes["year first or last"]:
         return None
     return "mdy" if votes["mdy"] else "dmy" if votes["dmy"] else None
 
 
 def usual_order(votes: Counter[str]) -> str | None:
-    """Those who write 01.02.2024 put the day first."""
+    """The day first, if every date has dots, as in 01.02.2024."""
     return "dmy" if votes["dotted"] == votes["year last"] > 0 else None
 
 

@@ -107,6 +107,7 @@ def commonest_spellings(name: str, counts: Counter[str], requested: bool) -> dic
 
 
 def _relabelled(codes: Any, labels: Sequence[str | None], ordered: bool) -> pd.Categorical:
+    """The same rows with a new label for each code. Equal labels merge, and None is missing."""
     merged, distinct = pd.factorize(np.array(labels, dtype=object))
     dtype = pd.CategoricalDtype(pd.Index(distinct, dtype=object), ordered)
     return pd.Categorical.from_codes(np.append(merged, -1)[codes], dtype=dtype, validate=False)

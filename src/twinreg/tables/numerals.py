@@ -34,6 +34,7 @@ _ENOUGH_VOTES = 1000
 
 
 def _pattern(decimal: str) -> str:
+    """A number with this decimal mark, perhaps grouped as 1,234,567 or, in India, 12,34,567."""
     group = "," if decimal == "." else r"\."
     grouped = (
         rf"[1-9]\d{{0,2}}(({group}|{_GROUP_SPACE})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
@@ -85,7 +86,7 @@ def without_missing(text: pa.Array, options: ReadOptions, among_numbers: bool) -
 
 
 def spelled_as_missing(labels: Iterable[str]) -> list[str]:
-    """Those that a file would give as missing, in the form that `not_na` takes."""
+    """The labels that a file would read as missing, in the form that `not_na` takes."""
     return sorted({label.lower() for label in labels if label and label not in _WORDS} & MISSING)
 
 
@@ -103,7 +104,7 @@ def look_like_numbers(text: pa.Array) -> NDArray[np.bool_]:
 
 
 def decimal_votes(columns: Iterable[pa.Array]) -> Counter[str]:
-    """How many cells prove each decimal mark, and how many are as open as "1.234" or "1,234".
+    """How many cells prove each decimal mark, and how many are ambiguous, as "1.234" or "1,234".
 
     Counting stops once a mark is well proven, since a cell with the other is then refused.
     """
@@ -121,7 +122,8 @@ def decimal_votes(columns: Iterable[pa.Array]) -> Counter[str]:
     return +votes
 
 
-def winner(votes: Counter[str]) -> str | None:
+def proven_mark(votes: Counter[str]) -> str | None:
+    """The decimal mark that most cells prove, if any does."""
     return max(".,", key=votes.__getitem__) if votes["."] or votes[","] else None
 
 

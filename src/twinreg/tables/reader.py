@@ -1,4 +1,4 @@
-"""Settling the Reading of a source, and making passes over the source under it."""
+"""Deciding how to read a source, and making passes over it with that Reading."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -67,7 +67,7 @@ class Reader:
         self._adopt(head, whole=only_chunk or not self._assumed)
 
     def map_reduce[T](self, convert: Convert[T], merge: Callable[[T, T], T]) -> T | None:
-        """One pass. After a ReadingChangedError the reading is final."""
+        """One pass. After a ReadingChangedError, which comes at most once, call it again."""
         try:
             result = self.source.map_reduce(self.names, self._checked(convert), merge)
         except MisreadError as error:
@@ -78,13 +78,13 @@ class Reader:
         return result
 
     def each[T](self, convert: Convert[T], label: str = "Reading") -> Iterator[T]:
-        """One pass in order. It cannot start again, so the chunks already given must stay right."""
+        """One pass in order. A new reading is taken only if it leaves earlier chunks the same."""
         for chunk in self.source.chunks(self.names, label):
             try:
                 result = self._checked(convert)(chunk)
             except MisreadError as error:
                 old = self.reading
-                if self._survey_all(error) and not _only_adds(old, self.reading, chunk):
+                if self._survey_all(error) and not _earlier_chunks_agree(old, self.reading, chunk):
                     self.reading, self._assumed = old, True
                     raise
                 result = convert(self.reading, chunk)
@@ -97,7 +97,10 @@ class Reader:
         return partial(_confirm_and_convert, self._head, convert, self.reading)
 
     def _survey_all(self, error: MisreadError) -> bool:
-        """Whether all the rows give another reading. The error is raised if it stands."""
+        """Take the reading that all the rows give, and say whether it is new.
+
+        The error is raised again if there is no other reading that could remove it.
+        """
         if not (self._assumed and self.source.repeatable):
             raise error
         assumed = self.reading
@@ -109,15 +112,19 @@ class Reader:
         return self.reading != assumed
 
     def _unproven_grouping(self, found: Survey) -> str | None:
-        """A mark that sets off thousands, if only columns that are not used say so."""
+        """The thousands mark in cells such as 1.234, if only unused columns show it to be one."""
         decimal = self.source.decimal_in_head
-        if decimal is None or self._options.decimal or numerals.winner(found.marks):
+        if decimal is None or self._options.decimal or numerals.proven_mark(found.marks):
             return None
         grouping = "." if decimal == "," else ","
         return grouping if found.marks[f"1{grouping}234"] else None
 
     def _adopt(self, found: Survey, whole: bool) -> None:
-        """Defaults and the fit's choices apply only to what the `whole` table leaves open."""
+        """Set the reading from the options, and else from the survey.
+
+        What neither decides is taken from the fit or a default, but only if the survey is of the
+        `whole` table, since otherwise a later row may yet decide it.
+        """
         source, options, fitted = self.source, self._options, self._fitted or Reading({})
         kinds: dict[str, Kind] = {}
         orders, zones, self._head, nothing = {}, dict(fitted.zones), {}, Counter[str]()
@@ -134,7 +141,7 @@ class Reader:
                     orders[name] = order
                 if not self._fitted and (seen := survey.recorded(tally, "zone")):
                     zones[name] = seen[0] if len(seen) == 1 else MIXED_OFFSETS
-        decimal = options.decimal or numerals.winner(found.marks) or source.decimal_in_head
+        decimal = options.decimal or numerals.proven_mark(found.marks) or source.decimal_in_head
         if grouping := self._unproven_grouping(found):
             warn(
                 f"Numbers such as 1{grouping}234 are read as thousands, because a column that is "
@@ -163,7 +170,7 @@ class Reader:
         )
 
 
-def _only_adds(old: Reading, new: Reading, chunk: Chunk) -> bool:
+def _earlier_chunks_agree(old: Reading, new: Reading, chunk: Chunk) -> bool:
     """Whether the chunks before this one have the same values under both readings."""
     took_points = chunk.start and old.expects_point and old.decimal is None
     return (

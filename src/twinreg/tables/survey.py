@@ -23,7 +23,8 @@ from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.reading import CATEGORICAL_KINDS, Kind
 
 type Tally = Counter[Any]
-"""One column's cells by what they look like. A key such as ("zone", "UTC") records a value."""
+"""Counts of one column's cells by what they look like, such as "number", "date" or "word". A pair
+such as ("zone", "UTC") records a value that was seen."""
 
 _SAMPLE_CELLS = 2000
 _FEW_CODES = 20
@@ -32,7 +33,7 @@ _NUMBERS: Tally = Counter(number=1)
 
 @dataclass(frozen=True)
 class Survey:
-    """Evidence from some rows. That of different chunks adds up.
+    """What some rows show about each column. The surveys of different chunks can be added.
 
     Attributes:
         marks: the votes for each decimal mark.
@@ -138,6 +139,7 @@ def zones_of(column: pd.Series) -> set[str]:
 
 
 def recorded(found: Tally, what: str) -> list[str]:
+    """The values seen of "zone", "digits" or "code"."""
     return [key[1] for key in found if isinstance(key, tuple) and key[0] == what]
 
 

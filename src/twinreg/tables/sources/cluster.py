@@ -94,8 +94,8 @@ class DaskFrame(_Distributed):
         frames = self.frame[names].to_delayed()
         graph = dict(frames[0].dask)
         ends = [frames[0], frames[len(frames) // 2], frames[-1]]
-        alone = max(len(cull(graph, [frame.key])[0]) for frame in ends)
-        if alone * len(frames) > _MAX_REPEATED_WORK * len(graph):
+        tasks_each = max(len(cull(graph, [frame.key])[0]) for frame in ends)
+        if tasks_each * len(frames) > _MAX_REPEATED_WORK * len(graph):
             frames = list(dask.persist(*frames, scheduler=client))
             if client is None:  # A client of our own closes after the pass, and frees them.
                 self._persisted[tuple(names)] = frames

@@ -50,17 +50,17 @@ class Dialect:
         row = next(cell_reader([line], self.delimiter))
         if self.all_start_with_hash and len(row) == len(self.header.names):
             return False
-        set_off = re.match(r"\s*#+(\s|$)", line) and not line.startswith("#\t")
-        if set_off and (self.delimiter == " " or any(s[0] == "#" for s in self.preamble)):
+        spaced = re.match(r"\s*#+(\s|$)", line) and not line.startswith("#\t")
+        if spaced and (self.delimiter == " " or any(s[0] == "#" for s in self.preamble)):
             return True
         if len(row) == len(self.header.names):
-            return bool(set_off and has_value([row[0].strip("# ")]))
-        return bool(set_off) or self.delimiter == " " or not has_value(row[1:])
+            return bool(spaced and has_value([row[0].strip("# ")]))
+        return bool(spaced) or self.delimiter == " " or not has_value(row[1:])
 
     def _rank(self) -> tuple[int, int, bool, int]:
         width, rows = len(self.header.names), self.rows
         whole = sum(len(row) >= width and not "".join(row[width:]).strip() for row in rows)
-        # Words alone, such as "New York", are no evidence that spaces part cells.
+        # Words alone, such as "New York", are no evidence that spaces separate cells.
         quoted = '" "' in "".join(self.preamble[-1:])
         wide = width > 1 and (self.delimiter != " " or quoted or any(map(has_value, rows)))
         found = self.header.found

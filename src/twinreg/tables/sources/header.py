@@ -57,12 +57,16 @@ def find_header(rows: Sequence[Row], wanted: Wanted, options: ReadOptions) -> He
     if options.names:
         header = _given_header(rows, list(options.names), spelled)
     else:
-        header = _own_header(rows, filled, spelled)
-    return _past_units(header, rows[header.body :], wanted, options)
+        header = _header_in_rows(rows, filled, spelled)
+    return _skip_units_row(header, rows[header.body :], wanted, options)
 
 
-def _own_header(rows: Sequence[Row], filled: dict[int, int], spelled: dict[str, str]) -> Header:
-    """The first full row with most of the wanted names. It may be written as a # comment."""
+def _header_in_rows(rows: Sequence[Row], filled: dict[int, int], spelled: dict[str, str]) -> Header:
+    """The first nearly full row with most of the wanted names. It may be written as a # comment.
+
+    `filled` counts the cells of each row that has any, and `spelled` gives each wanted name by its
+    `fold_case`.
+    """
     comments = {j for j in filled if str(rows[j][0]).lstrip().startswith("#")}
     plain = [j for j in reversed(filled) if j not in comments] or list(filled)
     usual = Counter(filled[j] for j in plain).most_common(1)[0][0]
@@ -90,14 +94,15 @@ def _own_header(rows: Sequence[Row], filled: dict[int, int], spelled: dict[str, 
         choices = [row]
         if _is_data(rows[row], rows[row + 1 :]):
             fault = f"seems to have no header: row {row + 1} holds values. {_NAME_THEM}"
-    rivals = [j for j in choices if _folded(cells[j]) != _folded(cells[row])]
-    if rivals and not any(map(has_value, rows[row + 1 : rivals[0]])):
-        first, second = sorted([row + 1, rivals[0] + 1])
+    others = [j for j in choices if _folded(cells[j]) != _folded(cells[row])]
+    if others and not any(map(has_value, rows[row + 1 : others[0]])):
+        first, second = sorted([row + 1, others[0] + 1])
         fault = f"could have its header in row {first} or {second}. Delete the other."
     return Header(_as_wanted(cells[row], spelled), row + 1, max(best[0], 0), fault)
 
 
 def has_value(row: Row) -> bool:
+    """Whether some cell looks like a number or a date."""
     return any(map(_is_value, row))
 
 
@@ -105,12 +110,12 @@ def decimal_in(rows: Sequence[Row]) -> str | None:
     """The decimal mark that the first rows show, in any column of numbers."""
     cells = [
         cell
-        for column in list(zip(*_widest(rows[:HEAD_ROWS]), strict=True))[:HEAD_ROWS]
+        for column in list(zip(*_of_usual_width(rows[:HEAD_ROWS]), strict=True))[:HEAD_ROWS]
         if all(_is_value(cell) or _is_missing(cell) for cell in column[:20])
         for cell in column
         if isinstance(cell, str)
     ]
-    return numerals.winner(numerals.decimal_votes([pa.array(cells, pa.string())]))
+    return numerals.proven_mark(numerals.decimal_votes([pa.array(cells, pa.string())]))
 
 
 def refuse_totals(last: Row, before: Row, line: int) -> None:
@@ -139,6 +144,7 @@ def _given_header(rows: Sequence[Row], names: list[str], spelled: dict[str, str]
 
 
 def _as_wanted(cells: Row, spelled: dict[str, str]) -> list[str]:
+    """The cells as names, spelled as in the model where only letter case differs."""
     names = [clean_text(label_of(cell)) for cell in cells]
     exact, folded = set(spelled.values()), Counter(map(fold_case, names))
     return [
@@ -171,7 +177,7 @@ def _rises(cells: Row) -> bool:
     return len(whole) == len(cells) > 1 and whole == sorted(set(whole))
 
 
-def _past_units(
+def _skip_units_row(
     header: Header, rows: Sequence[Row], wanted: Wanted, options: ReadOptions
 ) -> Header:
     """Pass over a first row that cannot be data: words above numbers, and none that recurs."""
@@ -181,7 +187,7 @@ def _past_units(
     text = pa.array(first, pa.string())
     if numerals.look_like_numbers(text).any() or dates.look_like_dates(text).any():
         return header
-    units, columns = {}, zip(*_widest(rows[1:]), strict=True)
+    units, columns = {}, zip(*_of_usual_width(rows[1:]), strict=True)
     for name, cell, column in zip(header.names, first, columns, strict=False):
         if _is_missing(cell) or options.mentions(cell):
             continue
@@ -207,7 +213,7 @@ def _past_units(
     return replace(skipped, caution=caution)
 
 
-def _widest(rows: Sequence[Row]) -> list[Row]:
+def _of_usual_width(rows: Sequence[Row]) -> list[Row]:
     """The rows of the commonest width."""
     widths = Counter(len(row) for row in rows if row).most_common(1)
     return [row for row in rows if row and len(row) == widths[0][0]]
@@ -218,6 +224,7 @@ def _is_comment(row: Row) -> bool:
 
 
 def _filled(row: Row) -> int:
+    """How many cells are not blank."""
     return sum(bool(str(cell).strip()) for cell in row)
 
 

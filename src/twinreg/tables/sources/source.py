@@ -63,6 +63,7 @@ def require_few_columns(count: int) -> None:
 
 
 def require_room(n: int, p: int) -> None:
+    """Refuse a design whose factor, min(n, p) × p, would be too large."""
     if min(n, p) > MAX_DENSE_COLUMNS:
         raise InputError(
             f"The design has {p:,} columns and at least {n:,} rows, but one of the two must be at "
@@ -121,8 +122,9 @@ class Source:
 
     def held(self, names: list[str]) -> "Source":
         """A small source with these columns in memory. The others are never converted."""
-        if not (self.small and (chunks := list(self.chunks(names)))):
+        if not self.small:
             return self
+        chunks = list(self.chunks(names)) or [Chunk(pd.DataFrame(columns=names))]
         chunk = chunks[0]
         if len(chunks) > 1:
             frame = pd.concat(part.frame for part in chunks)
@@ -134,7 +136,7 @@ class Source:
         return held
 
     def described_as(self, other: "Source") -> Self:
-        """Take on what the other says of the table, as opposed to how it gives the rows."""
+        """Copy the other's column names, paths and text format."""
         for name in _DESCRIPTION.split():
             setattr(self, name, getattr(other, name))
         return self

@@ -26,7 +26,7 @@ def kept_sparse(X: Any, missing_codes: Any) -> tuple[Any, Callable[..., Selectio
     """What to open as a table in place of X, and the kind of Selection that reads it.
 
     A narrow X gains nothing from being sparse, and a wide one's statistics are as large as it is.
-    A small one that is well filled is faster dense.
+    A small one with few zeros is faster dense. Any of those is opened as it is.
     """
     numbers = is_sparse(X) and X.ndim == 2 and X.dtype.kind in "biuf" and not missing_codes
     if not (numbers and MANY_ZEROS <= X.shape[1] < X.shape[0] / 2):
@@ -65,9 +65,8 @@ class _SparseChunk(TypedChunk):
 
     def missing_masks(self) -> dict[str, Mask]:
         names, suspect = list(self.matrix_columns), ~np.isfinite(self.matrix.data)
-        return self._dense(
-            [names[j] for j in np.unique(self.matrix.indices[suspect])]
-        ).missing_masks()
+        columns = np.unique(self.matrix.indices[suspect])
+        return self._dense([names[j] for j in columns]).missing_masks()
 
     def _dense(self, names: list[str]) -> TypedChunk:
         """The same rows, with only these columns."""

@@ -89,10 +89,14 @@ class Predictors:
 
     def levels(self, name: str) -> list[Any] | None:
         """A categorical's levels in order, or the two values of a number that has two."""
-        if name in self.design.levels:
-            return list(self.design.levels[name])
-        column = self.frame[name]
-        return sorted(column.unique().tolist()) if column.nunique() == 2 else None
+        kind, column = self.design.kinds[name], self.frame[name]
+        if name in self.design.levels and kind != "date":
+            return [*map(float if kind == "number" else str, self.design.levels[name])]
+        few = self._is_category(name) or column.nunique() == 2
+        return sorted(column.unique().tolist()) if few else None
+
+    def _is_category(self, name: str) -> bool:
+        return name in self.design.levels or self.design.kinds[name] in CATEGORICAL_KINDS
 
     def quantile(self, name: str, level: float) -> Any:
         """A quantile that is an observed value, so that every transform is defined at it."""
@@ -112,7 +116,7 @@ class Predictors:
         """Each number's median, and each categorical's commonest level."""
         return {
             name: self.frame[name].mode().iloc[0]
-            if name in self.design.levels
+            if self._is_category(name)
             else self.quantile(name, 0.5)
             for name in self.design.predictors
         }

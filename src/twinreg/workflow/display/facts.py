@@ -28,15 +28,16 @@ def rows_text(n: int, design: Design, dropped: Dropped) -> str:
         causes = [f"{name} {count:,}" for name, count in dropped.by_column.items()]
         causes = causes[:8] + ["…"] * (len(causes) > 8)
         text += f"; {dropped.incomplete:,} dropped as incomplete ({', '.join(causes)})"
-    return printable(text) + (
-        f"; {dropped.zero_weight:,} dropped with weight 0" if dropped.zero_weight else ""
-    )
+    if dropped.zero_weight:
+        text += f"; {dropped.zero_weight:,} dropped with weight 0"
+    return printable(text)
 
 
 def marginal_text(marginal: Marginal, prob: float = 0.95) -> str:
     if isinstance(marginal, PointMass):
         return f"{marginal.value:.6g}"
     lower, upper = marginal.interval(prob)
+    # A scale's lower end can be far smaller than its spread, and must not be rounded to 0.
     width = min(width_of(lower, upper), lower if lower > 0 else 1.0)
     low, median, high = (rounded(value, width) for value in (lower, marginal.median(), upper))
     return f"median {median}, {100 * prob:g}% interval {low} to {high}"
@@ -47,9 +48,8 @@ def coefficient_table(summary: pd.DataFrame, prob: float = 0.95) -> pd.DataFrame
     cells = []
     for mean, sd, _, lower, upper, positive in summary.to_numpy():
         width = width_of(lower, upper)
-        cells.append(
-            [*(rounded(v, width) for v in (mean, sd, lower, upper)), probability(positive)]
-        )
+        numbers = [rounded(value, width) for value in (mean, sd, lower, upper)]
+        cells.append([*numbers, probability(positive)])
     ends = [f"{100 * level:g}%" for level in equal_tails(prob)]
     return pd.DataFrame(cells, list(map(printable, summary.index)), ["mean", "sd", *ends, "P(>0)"])
 
