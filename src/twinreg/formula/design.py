@@ -150,6 +150,10 @@ class Design:
         factors = [] if self.plain else self.factors
         return {_category_name(x): found for x in factors if (found := levels_of(x, self.states))}
 
+    def is_category(self, name: str) -> bool:
+        """Whether a column has levels, or is text that is only compared, as in I(g == "a")."""
+        return name in self.levels or self.kinds[name] in CATEGORICAL_KINDS
+
     @property
     def group_formulas(self) -> tuple[GroupFormula, ...]:
         return () if self.formula is None else group_formulas(self.formula)

@@ -29,6 +29,7 @@ def section(post: SolvedModel, leading: Sequence[str]) -> dict[str, Any]:
     first, names = int(problem.has_intercept), problem.coef_names
     clearest = first + np.argsort(-signal_to_noise(post), kind="stable")
     slopes = [j for j in clearest if not post.is_basis[j]]
+    # In order of interest: some of the leading predictors' slopes, and then the clearest.
     terms = (term for term, reads in post.design.term_predictors.items() if {*reads} <= {*leading})
     own = {first + j for term in terms for j in post.design.term_columns[term]}
     favoured = [j for j in slopes if j in own][: _ROWS_SHOWN // 2]

@@ -92,11 +92,8 @@ class Predictors:
         kind, column = self.design.kinds[name], self.frame[name]
         if name in self.design.levels and kind != "date":
             return [*map(float if kind == "number" else str, self.design.levels[name])]
-        few = self._is_category(name) or column.nunique() == 2
+        few = self.design.is_category(name) or column.nunique() == 2
         return sorted(column.unique().tolist()) if few else None
-
-    def _is_category(self, name: str) -> bool:
-        return name in self.design.levels or self.design.kinds[name] in CATEGORICAL_KINDS
 
     def quantile(self, name: str, level: float) -> Any:
         """A quantile that is an observed value, so that every transform is defined at it."""
@@ -116,7 +113,7 @@ class Predictors:
         """Each number's median, and each categorical's commonest level."""
         return {
             name: self.frame[name].mode().iloc[0]
-            if self._is_category(name)
+            if self.design.is_category(name)
             else self.quantile(name, 0.5)
             for name in self.design.predictors
         }

@@ -13,7 +13,6 @@ from twinreg.common.limits import MAX_LEVELS
 from twinreg.formula.new_data import open_new
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader
-from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.selection import Selection
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.estimates.design_rows import line
@@ -52,7 +51,7 @@ class Population:
         return self._fitted_frames() if self.data is None else self._given_frames(names)
 
     def is_category(self, name: str) -> bool:
-        return name in self.fit.design.levels or self.fit.design.kinds[name] in CATEGORICAL_KINDS
+        return self.fit.design.is_category(name)
 
     def levels(self, name: str, most: int = MAX_NUMERIC_LEVELS) -> list[Any] | None:
         """A category's levels in order; or a number's values, if it has at most `most`."""
