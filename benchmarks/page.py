@@ -11,8 +11,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 PACKAGES = "twinreg numpy scipy numba pyarrow scikit-learn statsmodels pymc nutpie bambi"
 _VERDICTS = {True: "yes", False: "**no**", None: "the peer did not converge"}
 HEADER = (
-    "| job | peer | times faster | goal | twinreg: cold, warm, peak | peer: cold, warm, peak "
-    "| answers agree |\n|---|---|--:|--:|---|---|---|"
+    "| job | peer | times faster | twinreg: cold, warm, peak | peer: cold, warm, peak "
+    "| answers agree |\n|---|---|--:|---|---|---|"
 )
 
 
@@ -29,8 +29,8 @@ def table_row(row: dict[str, Any]) -> str:
         f"{seconds(cold)}, {seconds(warm)}, {peak:,.0f} MB"
         for cold, warm, peak in (row["ours"], row["theirs"])
     ]
-    ratio = f"**{times(row['ratio'])}**" + " (short)" * (row["ratio"] < row["target"])
-    cells = [row["job"], row["peer"], ratio, f"{row['target']:,.4g}", *sides]
+    ratio = f"**{times(row['ratio'])}**"
+    cells = [row["job"], row["peer"], ratio, *sides]
     return "| " + " | ".join([*cells, _VERDICTS[row["agree"]]]) + " |"
 
 
@@ -54,19 +54,16 @@ def chart(rows: list[dict[str, Any]], path: Path) -> None:
 
     figure = Figure(figsize=(10, 1 + 0.3 * len(rows)), layout="constrained")
     ax, places = figure.subplots(), range(len(rows))
-    ratios, goals = [row["ratio"] for row in rows], [row["target"] for row in rows]
-    colours = ["#2a6f97" if r >= goal else "#c8553d" for r, goal in zip(ratios, goals, strict=True)]
-    ax.barh(places, [ratio - 1 for ratio in ratios], left=1, color=colours, height=0.6)
-    ax.plot(goals, places, "k|", markersize=12, label="goal")
-    for place, ratio, goal in zip(places, ratios, goals, strict=True):
-        ax.text(1.15 * max(ratio, goal, 1), place, f"{times(ratio)}×", va="center", fontsize=8)
+    ratios = [row["ratio"] for row in rows]
+    ax.barh(places, [ratio - 1 for ratio in ratios], left=1, color="#2a6f97", height=0.6)
+    for place, ratio in zip(places, ratios, strict=True):
+        ax.text(1.1 * max(ratio, 1), place, f"{times(ratio)}×", va="center", fontsize=8)
     ax.set_yticks(places, [f"{row['job']} / {row['peer']}" for row in rows], fontsize=8)
-    ax.set(xscale="log", xlabel="times faster than the peer, warm", ylim=(len(rows) - 0.4, -0.6))
-    ax.set_xlim(min(0.4, 0.8 * min(ratios)), 5 * max(ratios + goals))
+    ax.set(xscale="log", xlabel="times faster than the peer", ylim=(len(rows) - 0.4, -0.6))
+    ax.set_xlim(min(0.4, 0.8 * min(ratios)), 5 * max(ratios))
     ax.xaxis.set_major_formatter("{x:,g}")
     ax.axvline(1, color="black", linewidth=0.8)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, loc="lower right")
     figure.savefig(path, dpi=110)
 
 

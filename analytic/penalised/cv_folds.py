@@ -48,8 +48,10 @@ class Partition:
         if p >= MIN_GRAM_COLUMNS and sum(part.n for part in parts) > 1.25 * p:
             if len(parts) * p * p <= _MAX_KEPT_CELLS:
                 self._grams = dict(enumerate(in_parallel(_gram, parts)))
-            halves = [range(start, len(parts), 2) for start in (0, 1)]
-            self._within_gram = sum(in_parallel(lambda half: sum(map(self._gram, half)), halves))
+            halves = [range(start, len(parts), 2) for start in (0, 1)[: len(parts)]]
+            self._within_gram = np.add(
+                *in_parallel(lambda half: sum(map(self._gram, half)), halves)
+            )
 
     def _gram(self, part: int) -> Array:
         return self._grams[part] if self._grams else _gram(self._parts[part])

@@ -130,7 +130,8 @@ def _gradient(model: pm.Model, names: Iterable[str]) -> Callable[[Inputs], WithG
     """
     (u,), inputs = model.value_vars, {model[name]: model[name].type() for name in names}
     log_density = graph_replace(model.logp(), inputs, strict=False)
-    outputs, lock = [log_density, pytensor.grad(log_density, u)], threading.Lock()
+    outputs: Any = [log_density, pytensor.grad(log_density, u)]
+    lock = threading.Lock()
     with busy("Compiling"):
         function = pytensor.function(
             [u, *inputs.values()], outputs, mode="NUMBA", on_unused_input="ignore", trust_input=True
@@ -160,6 +161,8 @@ def _run_through_python(
         [np.dtype(float)],
         [(size,)],
         ["u"],
+        # As near the origin as PyMC's jitter, so that chains start in the mode that is there.
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
     )
     return _run(model, coordinates, settings, threads=False)
 

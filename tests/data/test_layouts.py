@@ -127,6 +127,7 @@ GROUPS = "x,y\na,1\nb,2\na,3\n"
     [
         (CSV + "\nage,mass\n1,2\n", 7),
         (CSV + "age,mass\n1,2\n", 6),
+        (CSV + "\nage,mass,site\n1,2,3\n", 7),
         (CSV + "\nSource: the census\n", 7),
         (GROUPS + "\nsite,mass\nc,2\n", 6),
         (GROUPS + "\nTable 2\nsite,mass\nc,2\n", 7),

@@ -3,7 +3,7 @@ import threading
 import pytest
 from threadpoolctl import threadpool_limits
 
-from twinreg.common.threads import all_cores, in_parallel
+from twinreg.common.threads import all_cores, in_parallel, in_pipeline
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +31,13 @@ def test_work_stays_on_the_calling_thread_only_while_it_is_limited():
         with threadpool_limits(1):
             assert threads() == {threading.get_ident()}
         assert threading.get_ident() not in threads()
+
+
+def test_a_pipeline_keeps_the_order_and_reads_only_a_little_ahead():
+    made = []
+    items = (made.append(i) or i for i in range(20))
+    with threadpool_limits(2):
+        for i, square in enumerate(in_pipeline(lambda x: x * x, items)):
+            assert square == i * i
+            assert len(made) == min(i + 2, 20)
+    assert i == 19

@@ -87,6 +87,12 @@ def test_one_compiled_model_serves_other_sizes_and_priors():
     assert len(nuts._compiled) == compiled
 
 
+@pytest.mark.parametrize("name", ["weak", "normal, wide, learned"])
+def test_a_small_check_does_without_nutpies_compiler(name, monkeypatch):
+    monkeypatch.delattr(nuts, "_compile")
+    assert regression(name).check().ok
+
+
 def test_a_short_run_is_too_poor_to_tell():
     result = regression("weak").check(draws=30)
     assert not result.ok

@@ -13,7 +13,7 @@ from numba.core import event
 
 from .progress import busy
 
-_DEFAULTS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _dispatchers: set[Any] = set()
 
 
@@ -77,7 +77,9 @@ def declare_method(method: Callable[..., Any]) -> None:
     """Dispatch on the tuple's class. Passing functions instead would defeat Numba's cache."""
     options: Any = {"strict": False, "jit_options": _DEFAULTS}
 
-    @extending.overload_method(types.BaseNamedTuple, method.__name__, **options)
+    @extending.overload_method(
+        types.BaseNamedTuple, method.__name__, jit_options=_DEFAULTS, strict=False
+    )
     @wraps(method)  # For the signature.
     def implementation(self: Any, *arguments: Any) -> Any:
         return getattr(self.instance_class, method.__name__)

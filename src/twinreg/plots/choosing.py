@@ -41,7 +41,7 @@ def cross_validation(cv: CrossValidation, *, ax: Axes | None = None) -> Axes:
         ax.set_yscale("log")
         ax.set_ylim(bottom=mse.min() / 3)
     _mark_choices(ax, cv)
-    look.legend(ax, framealpha=1.0)
+    look.legend_below(ax)
     return ax
 
 

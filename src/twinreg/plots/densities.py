@@ -122,7 +122,7 @@ def twins(
     _regions(ax, post, places)
     ax.plot([], [], color=look.BLUE, label=f"{source}: 50%, 90%, 99%")
     ax.set(xlabel=look.text(names[0]), ylabel=look.text(names[1]))
-    look.legend(ax)
+    look.legend_below(ax)
     return ax
 
 

@@ -66,7 +66,7 @@ def legend(ax: Axes, **options: Any) -> None:
 
 
 def legend_below(ax: Axes) -> None:
-    """For contours, which can pass through any corner of the axes."""
+    """For contours and vertical lines, which can pass through any corner of the axes."""
     legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=2, columnspacing=1)
 
 

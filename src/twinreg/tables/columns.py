@@ -165,10 +165,7 @@ def _refuse_second_table(
     gaps = np.diff(chunk.lines[[*np.flatnonzero(is_value[:row])[-2:], row]])
     apart = len(gaps) == 2 and gaps[1] > gaps[0]
     if not values.any() and (apart or len(in_numeric) > 1):
-        raise MisreadError(
-            f"{describe(row)}, where a second table or a note seems to start. Give each table its "
-            "own file, and delete any notes. If it is a row of data, correct it."
-        ) from None
+        raise second_table(describe(row)) from None
 
 
 def _values_and_words(text: pa.Array, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
@@ -176,6 +173,13 @@ def _values_and_words(text: pa.Array, reading: Reading) -> tuple[np.ndarray, np.
     text = numerals.without_missing(text, reading.options, among_numbers=True)
     values = numerals.look_like_numbers(text) | dates.look_like_dates(text)
     return values, np.asarray(text.is_valid()) & ~values
+
+
+def second_table(found: str) -> MisreadError:
+    return MisreadError(
+        f"{found}, where a second table or a note seems to start. Give each table its own file, "
+        "and delete any notes. If it is a row of data, correct it."
+    )
 
 
 def repeated_header(where: str) -> InputError:

@@ -19,11 +19,11 @@ from pyarrow import csv as arrow_csv
 from twinreg.common.errors import InputError, warn
 from twinreg.common.threads import cores, in_pipeline
 from twinreg.tables.chunk import Chunk
-from twinreg.tables.columns import repeated_header
+from twinreg.tables.columns import repeated_header, second_table
 from twinreg.tables.numerals import MISSING, matches
 from twinreg.tables.options import ReadOptions, option
 from twinreg.tables.sources.dialect import Dialect, cell_reader
-from twinreg.tables.sources.header import HEAD_ROWS, Wanted, decimal_in, refuse_totals
+from twinreg.tables.sources.header import HEAD_ROWS, Wanted, decimal_in, has_value, refuse_totals
 from twinreg.tables.sources.source import Advance, Partition, Source, merged, require_few_columns
 
 SMALL_BYTES = 1 << 25
@@ -231,6 +231,8 @@ class Delimited(Source):
                 # Between spaces, nothing shows which cell a short row lacks.
                 short = len(row) < width and self.delimiter == " " and not skipped[-1]
                 if short or (extra and not extra.startswith("#")):
+                    if extra and not has_value(row) and any(map(has_value, rows)):
+                        raise second_table(f"Only words are in row {line + len(rows)} of the file")
                     raise self._malformed(
                         f"row {line + len(rows)} has {len(row)} cells, but the header has {width}"
                     )
