@@ -13,7 +13,7 @@ from numba.core import event
 
 from .progress import busy
 
-_DEFAULTS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _dispatchers: set[Any] = set()
 
 
@@ -77,18 +77,16 @@ def declare_method(method: Callable[..., Any]) -> None:
     """Dispatch on the tuple's class. Passing functions instead would defeat Numba's cache."""
     options: Any = {"strict": False, "jit_options": _DEFAULTS}
 
-    @extending.overload_method(types.BaseNamedTuple, method.__name__, **options)
+    @extending.overload_method(
+        types.BaseNamedTuple, method.__name__, jit_options=_DEFAULTS, strict=False
+    )
     @wraps(method)  # For the signature.
     def implementation(self: Any, *arguments: Any) -> Any:
         return getattr(self.instance_class, method.__name__)
 
 
-def declare_routine(routine: Callable[..., None], library: str, name: str, count: int) -> None:
+def declare_routine(routine: Callable[..., None], name: str, address: int, count: int) -> None:
     """Bind it by name, because a kernel that holds an address cannot be cached."""
-    binding.add_symbol(f"twinreg_{name}", address(library, name))
+    binding.add_symbol(f"twinreg_{name}", address)
     external = types.ExternalFunction(f"twinreg_{name}", types.void(*[types.voidptr] * count))
     extending.overload(routine)(lambda *pointers: lambda *pointers: external(*pointers))
-
-
-def address(library: str, name: str) -> int:
-    return extending.get_cython_function_address(f"scipy.linalg.cython_{library}", name)
