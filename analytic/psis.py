@@ -17,14 +17,26 @@ from .exact.quadrature import log_sum_exp
 from .kernels import vectorised
 from .order_statistics import places_of_ranks
 
-# The ratios of so many rows stay in the cache.
-_CACHED_ROWS = 16
+# So many ratios stay in the cache.
+_CACHED_CELLS = 1 << 16
 _MAX_LOG = 700.0
+# A row is settled by a quarter of the draws if its log ratios have less than this variance.
+_THINNING, _SETTLED_VARIANCE, _SETTLED_K = 4, 0.01, 0.5
 
 
 def scaled_draws(beta: Array, sigma: Array) -> Array:
     """Columns (1, −β)/σ, from β as (draw, intercept and slopes)."""
     return np.ascontiguousarray(np.vstack([np.ones(len(sigma)), -beta.T]) / sigma)
+
+
+def reweigh_in_two_stages(draws: Array, rows: Rows, calibration: bool) -> Array:
+    """`reweigh`, with all the draws only for the rows that need them. In tall data, few do."""
+    found = reweigh(np.ascontiguousarray(draws[:, ::_THINNING]), rows, calibration)
+    log_density, fitted, *_, k = found
+    unsettled = ~((fitted - log_density < _SETTLED_VARIANCE) & (k < _SETTLED_K))
+    if unsettled.any():
+        found[:, unsettled] = reweigh(draws, rows[unsettled], calibration)
+    return found
 
 
 @np.errstate(all="ignore")
@@ -35,7 +47,7 @@ def reweigh(draws: Array, rows: Rows, calibration: bool) -> Array:
     """
     count, sigma, roots = draws.shape[1], 1 / draws[0], np.sqrt(rows.w)
     table = np.column_stack([rows.y, np.ones(len(rows)), rows.H]) * roots[:, None]
-    blocks, log_sigma = np.array_split(table, -(-len(rows) // _CACHED_ROWS)), np.log(sigma)
+    blocks, log_sigma = np.array_split(table, -(-len(rows) * count // _CACHED_CELLS)), np.log(sigma)
     parts = [_raw_ratios(block @ draws, log_sigma) for block in blocks]
     log_fitted, largest, total, tail, log_tail = map(np.concatenate, zip(*parts, strict=True))
     ordered = np.exp(log_tail)

@@ -1,5 +1,6 @@
 """The measured part of docs/performance.md."""
 
+import math
 import os
 import platform
 import re
@@ -29,7 +30,7 @@ def table_row(row: dict[str, Any]) -> str:
         f"{seconds(cold)}, {seconds(warm)}, {peak:,.0f} MB"
         for cold, warm, peak in (row["ours"], row["theirs"])
     ]
-    ratio = f"**{times(row['ratio'])}**"
+    ratio = "none" if math.isnan(row["ratio"]) else f"**{times(row['ratio'])}**"
     cells = [row["job"], row["peer"], ratio, *sides]
     return "| " + " | ".join([*cells, _VERDICTS[row["agree"]]]) + " |"
 
@@ -75,5 +76,7 @@ def fill(name: str, text: str) -> None:
 
 
 def write(rows: list[dict[str, Any]]) -> None:
-    chart(rows, DOCS / "images" / "performance.png")
+    chart(
+        [row for row in rows if not math.isnan(row["ratio"])], DOCS / "images" / "performance.png"
+    )
     fill("peers", "\n".join([machine(), "", HEADER, *map(table_row, rows)]))

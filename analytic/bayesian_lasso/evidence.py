@@ -26,7 +26,7 @@ def estimate_log_evidence(
 ) -> tuple[float, float]:
     """log p(y) and its standard error, from Gibbs draws of x and (log σ, log κ)."""
     log_weights = importance_sample(reduced, x, points, seed)[1]
-    error = relative_error(log_weights)
+    error = _relative_error(log_weights)
     if not error < _MIN_ESS**-0.5:
         warn(
             "The log evidence rests on a few importance weights, so it may be too low by more "
@@ -35,7 +35,7 @@ def estimate_log_evidence(
     return float(special.logsumexp(log_weights)) - math.log(len(log_weights)), error
 
 
-def relative_error(log_weights: Array) -> float:
+def _relative_error(log_weights: Array) -> float:
     """The standard error of the log of the weights' mean."""
     weights = np.exp(log_weights - log_weights.max())
     return float(weights.std(ddof=1) / weights.mean() / math.sqrt(len(weights)))
@@ -75,7 +75,7 @@ def importance_sample(reduced: Reduced, x: Array, points: Array, seed: int) -> t
         while True:
             batches += in_parallel(batch, rng.spawn(len(batches) or -(-_MIN_SAMPLES // size)))
             drawn, log_weights = map(np.concatenate, zip(*batches, strict=True))
-            if len(drawn) >= limit or relative_error(log_weights) <= _TARGET_ERROR:
+            if len(drawn) >= limit or _relative_error(log_weights) <= _TARGET_ERROR:
                 return drawn, log_weights
 
 

@@ -15,8 +15,7 @@ from twinreg.common.threads import stop_if_abandoned
 from twinreg.common.types import Array
 from twinreg.problem.priors.elastic_net import log_normaliser
 
-from ..gibbs.reduced import Reduced
-from .orthogonal import FLAT_WIDTH
+from ..gibbs.reduced import FLAT_WIDTH, Reduced
 from .two_piece import TwoPiece, latent_variance
 
 _DAMPING = 0.7
@@ -115,9 +114,8 @@ def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -
         # The floor acts only where the data are so precise that the width no longer matters.
         width = np.sqrt(np.maximum(1 / information - variance, 1e-12 * variance))
         tilted = TwoPiece(mean + score / information, width)
-        total = model.log_likelihood + _log_normaliser_ratio(tilted, mean, variance)[:, fixed:].sum(
-            axis=1
-        )
+        corrections = _log_normaliser_ratio(tilted, mean, variance)[:, fixed:]
+        total = model.log_likelihood + corrections.sum(axis=1)
         for whole, part in zip(found, (mean, variance, tilted.centre, width, total), strict=True):
             whole[active] = part
 
@@ -129,10 +127,8 @@ def propagate(reduced: Reduced, points: Array, guess: Array, tolerance: float) -
         change = np.abs(change) + np.abs(precision - 1 / variance) * tilted.variance / 2
         damping = np.where(np.arange(mean.shape[1]) < fixed, 0.0, _DAMPING / (1 + iteration // 15))
         precision = damping * precision + (1 - damping) / variance
-        mean, variance = (
-            (damping * linear + (1 - damping) * mean / variance) / precision,
-            1 / precision,
-        )
+        linear = damping * linear + (1 - damping) * mean / variance
+        mean, variance = linear / precision, 1 / precision
         moving = change[:, fixed:].max(axis=1) > tolerance
         active, mean, variance = active[moving], mean[moving], variance[moving]
         if not len(active):

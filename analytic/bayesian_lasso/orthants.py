@@ -48,8 +48,9 @@ def _with_slab_as_rows(reduced: Reduced, known: Scales) -> Reduced:
     point = reduced.point_at(known)
     rho = reduced.slab_precisions(point)
     rows = np.diag(known[SIGMA] * np.sqrt(rho) / reduced.multipliers(point))
-    A, z = graded(np.vstack([reduced.A, rows]), padded := np.pad(reduced.z, (0, len(rows))))
-    residual = padded - np.vstack([reduced.A, rows]) @ np.linalg.solve(A, z)
+    longer, padded = np.vstack([reduced.A, rows]), np.pad(reduced.z, (0, len(rows)))
+    A, z = graded(longer, padded)
+    residual = padded - longer @ np.linalg.solve(A, z)
     return replace(
         reduced,
         A=A,
@@ -117,9 +118,8 @@ class Orthants(ReducedSolution):
         levels = np.random.default_rng(0).permuted(levels, axis=0)
         for j, multiplier in enumerate([1 / count, 2**0.5, 3**0.5, 7**0.5][:q]):
             levels[:, j] = even_levels(count, multiplier)
-        return self.kappa * self.density.transform(levels), np.full(
-            count, self.problem.sigma.typical
-        )
+        sigma = np.full(count, self.problem.sigma.typical)
+        return self.kappa * self.density.transform(levels), sigma
 
 
 class Combinations:

@@ -8,14 +8,13 @@ from scipy import special
 
 from twinreg.common.types import Array
 
+from ..gibbs.reduced import FLAT_WIDTH
 from .two_piece import TwoPiece
 
 # A log-concave density has under e⁻³¹ of its mass further than this many sd from its mean.
 _MAX_SDS = 32.0
 _MAX_FREQUENCIES = 1 << 18
 _BLOCK_CELLS = 1 << 18
-# An empty column's likelihood is as flat as one of this width, to rounding.
-FLAT_WIDTH = 1e20
 
 
 class Orthogonal:
@@ -48,12 +47,10 @@ class Orthogonal:
         pieces = TwoPiece(self._pieces.centre[used], self._pieces.width[used])
         step, block_size = math.pi / _MAX_SDS, max(1, _BLOCK_CELLS // int(used.sum()))
         characteristic = np.ones(0, complex)
-        while len(characteristic) < _MAX_FREQUENCIES and (
-            not len(characteristic) or abs(characteristic[-32:]).max() > 1e-11
-        ):
-            t = step * (
-                len(characteristic) + np.arange(min(block_size, len(characteristic) + 128)) + 0.5
-            )
+        while (done := len(characteristic)) < _MAX_FREQUENCIES:
+            if done and not abs(characteristic[-32:]).max() > 1e-11:
+                break
+            t = step * (done + np.arange(min(block_size, done + 128)) + 0.5)
             product = pieces.characteristic(np.outer(t, loading[used])).prod(axis=1)
             characteristic = np.append(characteristic, product * np.exp(-((noise * t) ** 2) / 2))
         orders = np.arange(len(characteristic)) + 0.5

@@ -98,9 +98,8 @@ class Pair:
             slope = self._slope @ along - coupling * u[:, None] - signs @ np.abs(along[moving])
             peak = np.clip(slope / curvature, low, high)
             rate = np.abs(slope - curvature * peak)
-            mass = _gaussian_integral(rate, curvature, peak - low) + _gaussian_integral(
-                rate, curvature, high - peak
-            )
+            mass = _gaussian_integral(rate, curvature, peak - low)
+            mass += _gaussian_integral(rate, curvature, high - peak)
             log_peaks = self._log_density(start[:, None] + peak[:, :, None] * along)
             return special.logsumexp(log_peaks, b=mass, axis=1)
 

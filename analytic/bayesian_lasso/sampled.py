@@ -21,7 +21,8 @@ from .mode import mode
 from .scale_modes import stratify_by_mode
 
 _latent_variance = kernel(two_piece.latent_variance)
-_LARGE = 0.5
+# Below this |ξ|, log v is too far from normal to over-relax.
+_MIN_RELAXED = 0.15
 
 
 class LaplaceMixing(NamedTuple):
@@ -31,9 +32,12 @@ class LaplaceMixing(NamedTuple):
     log_concave: bool = True
 
     def draw_variance(self, xi: float, v: float, alpha: float, rng: np.random.Generator) -> float:
-        """p(t) ∝ exp(t/2 − |ξ|·cosh t) for t = log(v/|ξ|), which for a large ξ is nearly normal."""
-        size = abs(xi)
-        if not (alpha and size > _LARGE and v > 0):
+        """Exactly, or by a Metropolis step that treats t = log(v/|ξ|) as normal.
+
+        Its density is ∝ exp(t/2 − |ξ|·cosh t), with variance s² ≈ 1/(|ξ| + ½) and mean s²/2.
+        """
+        size = abs(float(xi))
+        if not (alpha and size > _MIN_RELAXED and v > 0):
             return _latent_variance(size, rng.standard_normal(), rng.random())
         sd = 1 / math.sqrt(size + 0.5)
         old = math.log(v / size) / sd - sd / 2

@@ -86,7 +86,7 @@ def latent_variance(size: Any, normal: Any, uniform: Any) -> Any:
     1/v is inverse Gaussian. Its usual draw is rearranged here so that nothing cancels at size 0.
     """
     half = normal * normal / 2
-    larger = size + half + np.sqrt(half * (half + 2 * size))
+    larger = size + half + (half * (half + 2 * size)) ** 0.5
     keep = uniform * (larger + size) <= larger
     return keep * larger + (1 - keep) * (size * size / larger)
 

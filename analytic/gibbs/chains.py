@@ -11,6 +11,7 @@ from twinreg.common.threads import all_cores, in_parallel, stop_if_abandoned
 from twinreg.common.types import Array
 
 from . import sweeps
+from .gaussian_step import Buffers
 from .mixing import Mixing
 from .scale_moves import ScalePriors
 from .target import State, Target, Widths
@@ -53,7 +54,7 @@ class Chain:
     def sample(self, draws: int, thin: int = 1, done: Callable[[float], object] = float) -> Trace:
         """Keep every `thin`th sweep. Compiled calls are short, so that Ctrl-C is noticed."""
         per_call = int(max(1, min(_CALL_WORK / self.work, _CALL_CELLS // len(self.state[0]))))
-        kept = self._empty_trace(draws)
+        kept, buffers = self._empty_trace(draws), self._buffers()
         self.state = State(*map(np.copy, self.state))  # Forked chains start from the same arrays.
         for start in range(0, draws * thin, per_call):
             stop_if_abandoned()
@@ -61,12 +62,18 @@ class Chain:
             place = Trace(*(whole[start // thin : (start + count) // thin] for whole in kept))
             batch = place if thin == 1 else self._empty_trace(count)
             model = self.target, self.mixing, self.widths, self.priors
-            sweeps.run(*model, self.state, self.rng, *batch)
+            sweeps.run(*model, self.state, buffers, self.rng, *batch)
             if thin > 1:
                 for whole, part in zip(place, batch, strict=True):
                     whole[:] = part[(-start - 1) % thin :: thin]
             done(count)
         return kept
+
+    def _buffers(self) -> Buffers | None:
+        target, (q, k) = self.target, self.target.columns.shape
+        if len(target.gram) and not (len(target.collapsed_moves) or self.mixing.keeps_variances):
+            return None
+        return np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
 
     def _empty_trace(self, draws: int) -> Trace:
         q = len(self.state[0])

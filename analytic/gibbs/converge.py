@@ -20,9 +20,10 @@ _MARGIN = 1.1
 MAX_CELLS = 1 << 25
 MAX_SWEEPS = 500_000
 _MAX_WORK = 5e11
-# This much work costs no more than the overheads, so small problems may exceed the target.
+# This much work takes a few hundredths of a second, so small problems exceed the target.
 _CHEAP_WORK = 2.5e8
-_MIN_ESS_PER_DRAW = 0.1
+# Below this the moves are changed. Over-relaxation is given up sooner, since it omits some.
+_MIN_ESS_PER_DRAW, _MIN_RELAXED_ESS_PER_DRAW = 0.1, 0.2
 _MAX_RETUNINGS = 4
 
 
@@ -47,12 +48,13 @@ def converge(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | N
     for retunings in range(_MAX_RETUNINGS + 1):
         trace = sampler.sample(length)
         ess = _smallest_ess(reduced, sampler, trace)
-        if ess > _MIN_ESS_PER_DRAW * CHAINS * length or retunings == _MAX_RETUNINGS:
+        least = _MIN_RELAXED_ESS_PER_DRAW if sampler.target.relaxation else _MIN_ESS_PER_DRAW
+        if ess > least * CHAINS * length or retunings == _MAX_RETUNINGS:
             break
         if not _retune(reduced, mixing, sampler, trace):
             break
     if sampler.target.relaxation and ess < required_ess * _MARGIN:
-        overrelax(reduced, sampler, trace)
+        overrelax(reduced, sampler, trace)  # These draws fit its references better.
     while ess < required_ess * _MARGIN and length * thin < max_sweeps:
         growth = np.clip(1.05 * required_ess * _MARGIN / ess, 1.1, 8)
         wanted = min(math.ceil(growth * length), max_sweeps // thin + 1)

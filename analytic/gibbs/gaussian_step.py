@@ -14,11 +14,14 @@ from twinreg.common.types import Array
 from ..kernels import cholesky, gram, solve_upper, solve_upper_transposed, vectorised
 from .mixing import Mixing
 from .overrelaxation import propose, relax
-from .scale_moves import MAX_SHRINKS, SLICE, ScalePriors, log_prior, move_scales
+from .scale_moves import MAX_SHRINKS, ScalePriors, log_prior, slice_scales
 from .target import State, Target, Widths, fill_sds, log_normalisers, mixture_scales
 
 # Where a prior variance exceeds the likelihood's by more, a rank-one update loses too many digits.
 _MAX_VARIANCE_RATIO = 1e6
+
+# Room for Bᵀ, K = BBᵀ and the Cholesky factor U of `draw_by_rows`.
+type Buffers = tuple[Array, Array, Array]
 
 
 @vectorised
@@ -64,7 +67,7 @@ def draw_by_rows(
     priors: ScalePriors,
     state: State,
     mean: Array,
-    buffers: tuple[Array, Array, Array],
+    buffers: Buffers,
     rng: np.random.Generator,
 ) -> None:
     """Draw x in O(k²q) for A of shape (k, q), after updating σ and κ with x integrated out.
@@ -88,9 +91,7 @@ def draw_by_rows(
         if target.learn_sigma and (target.learn_scale or priors.relative):
             collapsed, none = State(x[:0], v[:0], point), np.zeros(0, np.intp)
             squares = quadratic, 0.0, 0.0
-            move_scales(
-                mixing, widths, priors, collapsed, (1, 1), none, target.df, squares, SLICE, rng
-            )
+            slice_scales(mixing, widths, priors, collapsed, (1, 1), none, target.df, squares, rng)
     elif len(target.collapsed_moves):
         log_likelihood = -log_det - quadratic / 2
         _sample_scales(target, mixing, widths, priors, state, sds, buffers, log_likelihood, rng)
@@ -100,8 +101,8 @@ def draw_by_rows(
         xi[j], mean[j] = relax(xi[j], target.relaxation, rng), 0.0
     for i in range(k):
         noise[i], data[i] = relax(noise[i], target.relaxation, rng), target.z[i] / sigma
-    _condition(B, ratio, U, data, xi, noise)
-    _condition(B, ratio, U, data, mean, np.zeros(k))
+    _condition(B, ratio, U, data, xi, np.dot(xi, B), noise)
+    _condition(B, ratio, U, data, mean, np.zeros(k), np.zeros(k))
     for j in range(q):
         x[j], mean[j] = xi[j] * sds[j] * growth, mean[j] * sds[j] * growth
 
@@ -112,7 +113,7 @@ def move_variances(
     mixing: Mixing,
     widths: Widths,
     state: State,
-    buffers: tuple[Array, Array, Array],
+    buffers: Buffers,
     rng: np.random.Generator,
 ) -> None:
     """Update each v_j with all of x integrated out, in O(k²q). x must then be drawn afresh.
@@ -161,7 +162,7 @@ def _factor_at(
     log_sigma: float,
     log_kappa: float,
     sds: Array,
-    buffers: tuple[Array, Array, Array],
+    buffers: Buffers,
     work: Array,
 ) -> tuple[float, float]:
     """Fill `sds`, B and K = BBᵀ for these scales, and then `_factor`."""
@@ -197,17 +198,20 @@ def _factor(
 
 
 @vectorised
-def _condition(B: Array, ratio: float, U: Array, data: Array, xi: Array, noise: Array) -> None:
+def _condition(
+    B: Array, ratio: float, U: Array, data: Array, xi: Array, fit: Array, noise: Array
+) -> None:
     """Project ξ and e, which is `noise`, onto the plane Cξ + e = data, where C = ratio·B.
 
     From a prior draw, that is a posterior draw (Bhattacharya, Chakraborty and Mallick). It loses
-    accuracy where the data dominate the prior, so it is refined iteratively.
+    accuracy where the data dominate the prior, so it is refined iteratively. `fit` is Bξ,
+    and is overwritten.
     """
     (q, k), largest_pivot = B.shape, 1.0
     for i in range(k):
         largest_pivot = max(largest_pivot, U[i, i])
-    for _ in range(1 + int(math.log10(largest_pivot) / 5)):
-        gap = np.dot(xi, B)
+    for refinement in range(1 + int(math.log10(largest_pivot) / 5)):
+        gap = np.dot(xi, B) if refinement else fit
         for i in range(k):
             gap[i] = data[i] - noise[i] - ratio * gap[i]
         solve_upper_transposed(U, gap)
@@ -242,7 +246,7 @@ def _uncondition(
         noise[i], normal = target.z[i] / sigma - fit[i], rng.standard_normal()
         for j in range(np.uint64(i), np.uint64(len(U))):
             data[j] += normal * U[i, j]
-    _condition(B, 1.0, U, data, xi, noise)
+    _condition(B, 1.0, U, data, xi, fit, noise)
 
 
 @kernel
@@ -263,19 +267,20 @@ def _sample_ratio(
     leave the posterior nearly flat in that direction. One slice step in ten fixes σ instead, and
     one fixes κ, which suits a concentrated prior on either.
     """
-    sigma, choice, proposal = math.exp(point[0]), rng.random(), SLICE
+    sigma, choice, proposed, gain = math.exp(point[0]), 0.5, 0.0, 0.0
     slicing = not len(target.references) or rng.random() < target.pass_chance
-    if not slicing:
-        choice = 0.5
-        proposal = propose(point[1] - point[0], target.references, 0, target.relaxation, rng)
+    if slicing:
+        choice = rng.random()
+    else:
+        proposed, gain = propose(point[1] - point[0], target.references, 0, target.relaxation, rng)
     fix_sigma = not target.learn_sigma or (target.learn_scale and choice < 0.1)
     fix_kappa = not target.learn_scale or choice > 0.9
     level = log_prior(priors, point[0], point[1]) - log_det - quadratic / 2
-    level -= rng.standard_exponential() + proposal[1]
+    level -= rng.standard_exponential() + gain
     low = -target.collapsed_moves[0, 2] * rng.random()
     high = low + target.collapsed_moves[0, 2]
     for _ in range(MAX_SHRINKS if slicing else 1):
-        step = low + (high - low) * rng.random() if slicing else proposal[0]
+        step = low + (high - low) * rng.random() if slicing else proposed
         new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
         shift = (
             0.0 if fix_sigma else -step if fix_kappa else math.log(new_quadratic / quadratic) / 2
@@ -298,7 +303,7 @@ def _sample_scales(
     priors: ScalePriors,
     state: State,
     sds: Array,
-    buffers: tuple[Array, Array, Array],
+    buffers: Buffers,
     log_likelihood: float,
     rng: np.random.Generator,
 ) -> None:

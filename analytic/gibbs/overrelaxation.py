@@ -16,6 +16,8 @@ from twinreg.common.types import Array
 # α. A mean then needs a third of the draws that it would if they were independent, and a variance
 # 5/3 as many. Tail probabilities need about the same.
 RELAXATION = -0.5
+# Further out, a step might overflow. Slice sampling covers those tails.
+_MAX_SCORE = 6.0
 _BENDS = np.linspace(-0.5, 0.5, 50)  # Without 0.
 
 
@@ -42,8 +44,8 @@ def propose(
     """A step from `value`, and the log of the reference's density before it over that after."""
     slope, bend = references[which, 1], references[which, 2]
     shape = (value - references[which, 0]) / slope
-    if not shape > 0:  # Outside the reference's support.
-        return 0.0, -math.inf
-    z = math.log(shape) / bend
+    z = math.log(shape) / bend if shape > 0 else math.inf
     moved = relax(z, alpha, rng)
+    if not max(abs(z), abs(moved)) < _MAX_SCORE:
+        return 0.0, -math.inf
     return slope * (math.exp(bend * moved) - shape), (moved - z) * (bend + (moved + z) / 2)

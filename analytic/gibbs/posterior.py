@@ -75,7 +75,11 @@ class Gibbs(ReducedSolution):
         return compress(self._root) if len(self.centre) <= _MAX_COMPRESSED else self._root
 
     def covariance_root(self, loadings: Array) -> Array:
-        return loadings @ self._compressed_root.T
+        root, shared = self._compressed_root, (loadings == loadings[:1]).all(axis=0)
+        if len(loadings) < 2 or shared.mean() < 0.9:
+            return loadings @ root.T
+        # The points of a curve differ in only a few columns.
+        return root @ (loadings[0] * shared) + loadings[:, ~shared] @ root[:, ~shared].T
 
     @cached_property
     def coefficients(self) -> Empirical:

@@ -18,6 +18,9 @@ from twinreg.problem.stats.system import LeastSquaresSystem
 
 from ..linear_algebra import project_out
 
+# An empty column's likelihood is as flat as one of this width, to rounding.
+FLAT_WIDTH = 1e20
+
 
 @dataclass(frozen=True, eq=False)
 class Reduced:

@@ -28,9 +28,8 @@ def find_rivals(reduced: Reduced) -> np.ndarray:
     for block in np.array_split(np.arange(q), min(q, 1 + q * q // _BLOCK_CELLS)):
         cosines = np.abs(unit[:, block].T @ unit)
         nearest = np.argpartition(-cosines, count - 1, axis=1)[:, :count]
-        close = (np.take_along_axis(cosines, nearest, 1) > _MIN_COSINE) & (
-            nearest != block[:, None]
-        )
+        close = np.take_along_axis(cosines, nearest, 1) > _MIN_COSINE
+        close &= nearest != block[:, None]
         pairs.append(np.column_stack([block[close.nonzero()[0]], nearest[close]]))
     ordered = np.unique(np.sort(np.vstack(pairs), axis=1), axis=0)
     return np.ascontiguousarray(ordered + reduced.n_gaussian)

@@ -1,4 +1,4 @@
-"""Slice sampling and Metropolis steps for σ and τ. A point is (log σ, log κ)."""
+"""Steps for σ and τ given x. A point is (log σ, log κ)."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from twinreg.common.compiled import kernel
 from twinreg.common.types import Array
 
 from .mixing import Mixing
-from .target import State, Widths, log_multiplier, log_normalisers, mixture_scales
+from .overrelaxation import propose
+from .target import State, Target, Widths, log_multiplier, log_normalisers, mixture_scales
 
 # The initial width of a slice's bracket, on the log scale. There is no stepping out.
 BRACKET = 4.0
@@ -17,8 +18,6 @@ MAX_SHRINKS = 100
 # log σ has an sd of about 1/√(2·df). Most brackets span this many sds, and so shrink less often.
 _SIGMA_BRACKET = 8.0
 _WIDE_SHARE = 0.2
-# In place of a Metropolis proposal, this asks for slice sampling.
-SLICE = (math.nan, 0.0)
 
 
 class ScalePriors(NamedTuple):
@@ -46,8 +45,47 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
     return total
 
 
+@kernel
+def overrelax_scales(
+    target: Target,
+    mixing: Mixing,
+    widths: Widths,
+    priors: ScalePriors,
+    state: State,
+    rss: float,
+    rng: np.random.Generator,
+) -> None:
+    """One Metropolis step for both, with v integrated out, on log(σ/√RSS) and log(κ/‖x‖₁)."""
+    (x, v, point), first, size = state, widths.n_gaussian, 0.0
+    for j in range(first, len(x)):
+        size, v[j] = size + abs(x[j]), math.nan
+    references, alpha = target.references, target.relaxation
+    of_sigma, sigma_gain, of_kappa, kappa_gain = 0.0, 0.0, 0.0, 0.0
+    if target.learn_sigma:
+        of_sigma, sigma_gain = propose(point[0] - np.log(rss) / 2, references, 0, alpha, rng)
+    if target.learn_scale:
+        of_kappa, kappa_gain = propose(point[1] - np.log(size), references, 1, alpha, rng)
+    elif priors.relative:
+        of_kappa = of_sigma
+    gain = sigma_gain + kappa_gain
+    for moved in range(2):
+        log_sigma, log_kappa = point[0] + moved * of_sigma, point[1] + moved * of_kappa
+        multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
+        total = log_prior(priors, log_sigma, log_kappa) - log_normalisers(mixing, widths, g)
+        total -= target.df * log_sigma + rss * math.exp(-2 * log_sigma) / 2
+        total -= (len(x) - first) * log_multiplier(widths, -1, log_sigma, log_kappa)
+        for j in range(first):
+            log = log_multiplier(widths, j, log_sigma, log_kappa)
+            total -= log + (x[j] * math.exp(-log)) ** 2 / 2
+        for j in range(first, len(x)):
+            total += mixing.log_kernel(x[j] / multiplier, v[j], (g * widths.inverse_slabs[j]) ** 2)
+        gain += total if moved else -total
+    if gain > -rng.standard_exponential():
+        point[0], point[1] = point[0] + of_sigma, point[1] + of_kappa
+
+
 @kernel  # Its loops are often too short to gain from SIMD.
-def move_scales(
+def slice_scales(
     mixing: Mixing,
     widths: Widths,
     priors: ScalePriors,
@@ -56,17 +94,15 @@ def move_scales(
     stretched: np.ndarray,
     df: float,
     squares: tuple[float, float, float],
-    proposal: tuple[float, float],
     rng: np.random.Generator,
 ) -> None:
-    """Sample the log of a factor c on σ, κ or both, as `direction` says, and on some x_j.
+    """Slice sample the log of a factor c on σ, κ or both, as `direction` says, and on some x_j.
 
     Each v_j moves as ξ_j² does. An empty x stands for one that is integrated out.
 
     Args:
         stretched: 1 for each x_j that c multiplies, as it must their multiplier, and otherwise 0.
         squares: the coefficients of RSS/σ², at the current σ, as a polynomial in c − 1.
-        proposal: log c and the log of its Hastings ratio, or `SLICE`.
     """
     (of_sigma, of_kappa), (x, v, point), inverse_slabs = direction, state, widths.inverse_slabs
     first = min(widths.n_gaussian, len(x))
@@ -80,11 +116,11 @@ def move_scales(
     multiplier, g = 1.0, 1.0
     if xi_moves or slab_moves:
         multiplier, g = mixture_scales(widths, point[0], point[1])
-    rate, bracket, slicing = 1 / multiplier, BRACKET, math.isnan(proposal[0])
-    if slicing and of_sigma and rng.random() > _WIDE_SHARE:
+    rate, bracket = 1 / multiplier, BRACKET
+    if of_sigma and rng.random() > _WIDE_SHARE:
         bracket = min(BRACKET, _SIGMA_BRACKET / math.sqrt(1 + 2 * df))
     level, low, high, step, factor = 0.0, 0.0, 0.0, 0.0, 1.0
-    for attempt in range(MAX_SHRINKS if slicing else 2):  # The first evaluates the current point.
+    for attempt in range(MAX_SHRINKS):  # The first evaluates the current point.
         log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
         inverse, stretch = 1 / factor, factor - 1
         rss = squares[0] + stretch * (squares[1] + stretch * squares[2])
@@ -102,8 +138,7 @@ def move_scales(
             kernels += mixing.log_kernel(x[j] * rate * growth, v[j] * growth**2, rho)
         total += kernels - held_count * of_multiplier * step
         if attempt == 0:
-            level = total - rng.standard_exponential() - proposal[1]
-            low = -bracket * rng.random() if slicing else 0.0
+            level, low = total - rng.standard_exponential(), -bracket * rng.random()
             high = low + bracket
         elif total >= level:
             point[0], point[1] = log_sigma, log_kappa
@@ -113,5 +148,5 @@ def move_scales(
             return
         else:
             low, high = (step, high) if step < 0 else (low, step)
-        step = low + (high - low) * rng.random() if slicing else proposal[0]
+        step = low + (high - low) * rng.random()
         factor = math.exp(step)

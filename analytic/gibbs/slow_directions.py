@@ -56,13 +56,10 @@ def move_along(
             step, change = low + (high - low) * rng.random(), 0.0
             for place in range(len(members)):
                 j = members[place]
-                moved, rho = (
-                    x[j] + step * directions[axis, place],
-                    (g * widths.inverse_slabs[j]) ** 2,
-                )
-                change += mixing.log_kernel(rate * moved, v[j], rho) - mixing.log_kernel(
-                    rate * x[j], v[j], rho
-                )
+                moved = x[j] + step * directions[axis, place]
+                rho = (g * widths.inverse_slabs[j]) ** 2
+                change += mixing.log_kernel(rate * moved, v[j], rho)
+                change -= mixing.log_kernel(rate * x[j], v[j], rho)
             if step * (slope - curvature * step / 2) + change >= level:
                 for j in range(len(members)):
                     x[members[j]] += step * directions[axis, j]

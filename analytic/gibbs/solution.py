@@ -16,7 +16,7 @@ from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
 from ..order_statistics import places_of_ranks
-from ..psis import reweigh, scaled_draws
+from ..psis import reweigh, reweigh_in_two_stages, scaled_draws
 from ..solution import LOO_DRAWS, LeftOut, Solution, without_missing_moments
 from .reduced import Reduced
 
@@ -24,6 +24,8 @@ _BLOCK_CELLS = 1 << 18
 # Fewer draws than this, over all the quantities, are sorted in less time than Numba takes to load.
 _MAX_SORTED = 1 << 23
 _LOO_CHAINS = 4
+# Leave-one-out has two stages past this many rows, and this many for each coefficient.
+_TALL_ROWS, _TALL_RATIO = 10_000, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,10 +134,12 @@ class ReducedSolution(Solution):
         draws, parts = self.draw(_LOO_CHAINS, LOO_DRAWS // _LOO_CHAINS, seed), []
         beta = draws.beta.reshape(LOO_DRAWS, -1)
         beta = np.pad(beta, [(0, 0), (int(not self.problem.has_intercept), 0)])
-        work = partial(reweigh, scaled_draws(beta, draws.sigma.ravel()), calibration=pit)
+        tall = self.problem.stats.n > max(_TALL_ROWS, _TALL_RATIO * beta.shape[1])
+        method = reweigh_in_two_stages if tall else reweigh
+        work = partial(method, scaled_draws(beta, draws.sigma.ravel()), calibration=pit)
         with progress("Leaving out each row", self.problem.stats.n) as advance:
             for batch in (batch for chunk in chunks() for batch in chunk.blocks(8192)):
-                parts += in_parallel(work, batch.blocks(128))
+                parts += in_parallel(work, batch.blocks(512 if tall else 128))
                 advance(len(batch))
         return LeftOut(*np.concatenate(parts, axis=1))
 

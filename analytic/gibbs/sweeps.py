@@ -7,16 +7,13 @@ import numpy as np
 from twinreg.common.types import Array
 
 from ..kernels import vectorised
-from .gaussian_step import draw_by_precision, draw_by_rows, move_variances
+from .gaussian_step import Buffers, draw_by_precision, draw_by_rows, move_variances
 from .mixing import Mixing
-from .overrelaxation import propose
+from .reduced import FLAT_WIDTH
 from .rivals import swap_rivals
-from .scale_moves import SLICE, ScalePriors, move_scales
+from .scale_moves import ScalePriors, overrelax_scales, slice_scales
 from .slow_directions import move_along
 from .target import State, Target, Widths, fill_sds, mixture_scales
-
-# An empty column's likelihood is as flat as one of this width, to rounding.
-_FLAT_WIDTH = 1e20
 
 
 @vectorised(patience=8.0)
@@ -26,6 +23,7 @@ def run(
     widths: Widths,
     priors: ScalePriors,
     state: State,
+    buffers: Buffers | None,
     rng: np.random.Generator,
     draws: Array,
     means: Array,
@@ -34,6 +32,7 @@ def run(
 ) -> None:
     """Advance `state` in place, and fill the last four arrays, one row per sweep.
 
+    Without `buffers`, Numba leaves out the steps that need them, and compiles sooner.
     It returns nothing, since Numba crashes if Ctrl-C arrives while it builds a named tuple.
     """
     q, k = target.columns.shape
@@ -42,19 +41,18 @@ def run(
         for i in range(k):
             errors[j] += target.columns[j, i] ** 2
         errors[j] = 1 / np.sqrt(errors[j])  # The standard error given the others, over σ.
-    buffers = np.empty((q, k)), np.zeros((k, k)), np.zeros((k, k))
-    sds, mean, residual = np.empty(q), np.empty(q), np.empty(k)
-    scratch, held, (x, v, point) = (np.empty(q, np.intp), np.empty(k)), np.zeros(q, np.intp), state
+    sds, mean, residual, U = np.empty(q), np.empty(q), np.empty(k), np.empty(target.gram.shape)
+    scratch, (x, v, point) = (np.empty(q, np.intp), np.empty(k)), state
     for sweep in range(len(draws)):
         rate = 1 / mixture_scales(widths, point[0], point[1])[0]
         for j in range(len(x)):
             v[j], mean[j] = mixing.draw_variance(x[j] * rate, v[j], target.relaxation, rng), x[j]
-        if target.collapsed_variances:
+        if buffers is not None and target.collapsed_variances:
             move_variances(target, mixing, widths, state, buffers, rng)
         if len(target.gram) and not len(target.collapsed_moves):
             fill_sds(widths, v, point[0], point[1], sds)
-            draw_by_precision(target, sds, x, mean, math.exp(point[0]), buffers[2], residual, rng)
-        else:
+            draw_by_precision(target, sds, x, mean, math.exp(point[0]), U, residual, rng)
+        elif buffers is not None:
             draw_by_rows(target, mixing, widths, priors, state, mean, buffers, rng)
         for j in range(len(x)):
             draws[sweep, j], means[sweep, j] = x[j], mean[j]
@@ -64,9 +62,10 @@ def run(
 
         passes = target.passes if rng.random() < target.pass_chance else 0
         if not passes and len(target.references) == 2:
-            _overrelax_scales(target, mixing, widths, priors, state, residual, held, rng)
+            rss = target.rss + _fill_residual(target.columns, target.z, x, residual)
+            overrelax_scales(target, mixing, widths, priors, state, rss, rng)
         for _ in range(passes):
-            _fill_residual(target, x, residual)
+            _fill_residual(target.columns, target.z, x, residual)
             _move_each(target, mixing, widths, errors, state, residual, rng)
             if len(target.slow_directions.members):
                 move_along(target.slow_directions, mixing, widths, state, residual, rng)
@@ -76,39 +75,13 @@ def run(
 
 
 @vectorised
-def _fill_residual(target: Target, x: Array, residual: Array) -> None:
-    np.dot(x, target.columns, residual)
-    for i in range(len(residual)):
-        residual[i] = target.z[i] - residual[i]
-
-
-@vectorised
-def _overrelax_scales(
-    target: Target,
-    mixing: Mixing,
-    widths: Widths,
-    priors: ScalePriors,
-    state: State,
-    residual: Array,
-    held: np.ndarray,
-    rng: np.random.Generator,
-) -> None:
-    """Update σ and τ given x alone. The references are for log(σ/√RSS) and log(κ/‖x‖₁)."""
-    (x, v, point), rss, size = state, target.rss, 0.0
-    _fill_residual(target, x, residual)
-    for i in range(len(residual)):
-        rss += residual[i] ** 2
-    for j in range(widths.n_gaussian, len(x)):
-        size, v[j] = size + abs(x[j]), math.nan
-    tied = 1 if priors.relative and not target.learn_scale else 0
-    for axis in range(2):
-        if target.learn_scale if axis else target.learn_sigma:
-            pivot = point[axis] - (np.log(size) if axis else np.log(rss) / 2)
-            proposal = propose(pivot, target.references, axis, target.relaxation, rng)
-            direction, terms = (1 - axis, axis or tied), (rss * math.exp(-2 * point[0]), 0.0, 0.0)
-            move_scales(
-                mixing, widths, priors, state, direction, held, target.df, terms, proposal, rng
-            )
+def _fill_residual(columns: Array, z: Array, x: Array, residual: Array) -> float:
+    """With z − Ax. Returns its squared length."""
+    fit, total = np.dot(x, columns), 0.0
+    for i in range(len(z)):
+        residual[i] = z[i] - fit[i]
+        total += residual[i] ** 2
+    return total
 
 
 @vectorised
@@ -130,7 +103,7 @@ def _move_each(
     multiplier, g = mixture_scales(widths, point[0], point[1])
     rate = 1 / multiplier
     for j in range(widths.n_gaussian, q):
-        centre, width = 0.0, _FLAT_WIDTH
+        centre, width = 0.0, FLAT_WIDTH
         if errors[j] < math.inf:
             total = 0.0
             for i in range(k):
@@ -170,9 +143,7 @@ def _move_scales(
     for direction in ((1, tied), (0, 1)):
         if target.learn_sigma if direction[0] else target.learn_scale and mixing.log_concave:
             terms = (rss * math.exp(-2 * point[0]), 0.0, 0.0)
-            move_scales(
-                mixing, widths, priors, state, direction, stretched, target.df, terms, SLICE, rng
-            )
+            slice_scales(mixing, widths, priors, state, direction, stretched, target.df, terms, rng)
     if not (target.learn_sigma if tied else target.learn_scale):
         return
     precision, choosing, chosen = math.exp(-2 * point[0]), not (tied or mixing.log_concave), 0.0
@@ -188,4 +159,4 @@ def _move_scales(
     for i in range(len(fit)):
         cross, fitted = cross + fit[i] * residual[i], fitted + fit[i] ** 2
     terms = (rss * precision, -2 * cross * precision, fitted * precision)
-    move_scales(mixing, widths, priors, state, (tied, 1), stretched, target.df, terms, SLICE, rng)
+    slice_scales(mixing, widths, priors, state, (tied, 1), stretched, target.df, terms, rng)

@@ -37,9 +37,57 @@ type Stratify = Callable[[Reduced, list[Chain], Trace, int], Sampler | None]
 
 def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | None) -> Sampler:
     """Starts range from least squares to the prior mean, since either may be near a mode."""
-    relative, (learn_sigma, learn_scale) = reduced.relative, reduced.unknown.tolist()
-    k, q = reduced.A.shape
-    target = Target(
+    learn_sigma, learn_scale = reduced.unknown.tolist()
+    (k, q), settling = reduced.A.shape, _with_fixed_scales(reduced, mixing)
+    widths = Widths(reduced.n_gaussian, reduced.powers, reduced.inverse_slabs, reduced.slab_power)
+    forms = np.array([prior.form for prior in reduced.priors])
+    priors = ScalePriors(forms, np.array([[-np.inf, np.inf]] * 2), reduced.relative)
+    fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
+    starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
+    chains = [
+        Chain(settling, mixing, widths, priors, _state(reduced, x, point), rng)
+        for x, point, rng in starts
+    ]
+    # With few residual degrees of freedom x nearly determines σ and τ, so x is integrated out.
+    few_df = k < q or reduced.df < 2 * q
+    moves, collapse = _collapsed_moves(reduced, few_df), few_df or mixing.keeps_variances
+    target = settling._replace(
+        learn_sigma=learn_sigma,
+        learn_scale=learn_scale,
+        collapsed_moves=moves if collapse else moves[:0],
+    )
+
+    def warm(chain: Chain) -> Trace:
+        chain.sample(10)
+        chain.target = target
+        return chain.sample(_SWEEPS, done=done)
+
+    _compile(chains[0], settling, target)
+    with progress("Warming up", CHAINS * _SWEEPS) as done:
+        trace = each_chain(warm, chains)
+    sampler, late = Sampler([[chain] for chain in chains]), trace.points[:, _SWEEPS // 2 :]
+    if len(moves):
+        moved = np.diff(late) if reduced.proportional else late[..., 1 - moves[:, 0].astype(int)]
+        if collapse or effective_size(moved).min() < moved[..., 0].size / 8:
+            sds = 7 if reduced.proportional else 3  # Fewer where each value tried is costly.
+            moves = np.column_stack([moves[:, :2], sds * moved.std(axis=1).mean(axis=0)])
+            sampler.retarget(collapsed_moves=moves)
+            _compile(chains[0], sampler.target)
+    if mixing.keeps_variances:
+        _leave_negligible_modes(reduced, chains, trace)
+    if stratify and (stratified := stratify(reduced, chains, trace, seed)):
+        return stratified
+    if mixing.log_concave and not len(sampler.target.collapsed_moves):
+        overrelax(reduced, sampler, Trace(*(part[:, _SETTLED:] for part in trace)))
+    elif mixing.log_concave and reduced.proportional:
+        overrelax(reduced, sampler, sampler.sample(_SWEEPS))  # Now that its slices are tuned.
+    return sampler
+
+
+def _with_fixed_scales(reduced: Reduced, mixing: Mixing) -> Target:
+    """For the first sweeps, in which x settles and σ and τ stay where they started."""
+    q = reduced.A.shape[1]
+    return Target(
         columns=np.ascontiguousarray(reduced.A.T),
         z=reduced.z,
         rss=float(reduced.rss),
@@ -58,55 +106,23 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
         references=np.empty((0, 3)),
         relaxation=0.0,
     )
-    widths = Widths(reduced.n_gaussian, reduced.powers, reduced.inverse_slabs, reduced.slab_power)
-    forms = np.array([prior.form for prior in reduced.priors])
-    priors = ScalePriors(forms, np.array([[-np.inf, np.inf]] * 2), relative)
-    fits = np.outer(np.linspace(1, 0, CHAINS), reduced.least_squares)
-    starts = zip(fits, _starts(reduced), np.random.default_rng(seed).spawn(CHAINS), strict=True)
-    chains = [
-        Chain(target, mixing, widths, priors, _state(reduced, x, point), rng)
-        for x, point, rng in starts
-    ]
-    # With few residual degrees of freedom x nearly determines σ and τ, so x is integrated out.
-    few_df = k < q or reduced.df < 2 * q
+
+
+def _collapsed_moves(reduced: Reduced, few_df: bool) -> Array:
+    """Those that could be made, as `Target` takes them, with slices that are not yet tuned."""
+    relative, (learn_sigma, learn_scale) = reduced.relative, reduced.unknown.tolist()
     if reduced.proportional:
         directions = [(0, 1)] * (learn_scale or (learn_sigma and not relative))
     else:
         directions = [(0, 1)] * learn_scale
         directions += [(1, relative and not learn_scale)] * (learn_sigma and few_df)
-    collapse = few_df or mixing.keeps_variances
-    moves = np.array([(*direction, 2.0) for direction in directions]).reshape(-1, 3)
-    target = target._replace(
-        learn_sigma=learn_sigma, learn_scale=learn_scale, collapsed_moves=moves[: 2 * collapse]
-    )
+    return np.array([(*direction, 2.0) for direction in directions]).reshape(-1, 3)
 
-    def warm(chain: Chain) -> Trace:
-        chain.sample(10)
-        chain.target = target
-        return chain.sample(_SWEEPS, done=done)
 
-    # Compile on this thread, where Ctrl-C can interrupt it.
-    replace(chains[0], rng=np.random.default_rng(0)).sample(1)
-    with progress("Warming up", CHAINS * _SWEEPS) as done:
-        trace = each_chain(warm, chains)
-    late = trace.points[:, _SWEEPS // 2 :]
-    if len(moves):
-        moved = np.diff(late) if reduced.proportional else late[..., 1 - moves[:, 0].astype(int)]
-        if collapse or effective_size(moved).min() < moved[..., 0].size / 8:
-            sds = 7 if reduced.proportional else 3  # Fewer where each value tried is costly.
-            moves = np.column_stack([moves[:, :2], sds * moved.std(axis=1).mean(axis=0)])
-            for chain in chains:
-                chain.target = target._replace(collapsed_moves=moves)
-    if mixing.keeps_variances:
-        _leave_negligible_modes(reduced, chains, trace)
-    if stratify and (stratified := stratify(reduced, chains, trace, seed)):
-        return stratified
-    sampler = Sampler([[chain] for chain in chains])
-    if mixing.log_concave and not len(sampler.target.collapsed_moves):
-        overrelax(reduced, sampler, Trace(*(part[:, _SETTLED:] for part in trace)))
-    elif mixing.log_concave and reduced.proportional:
-        overrelax(reduced, sampler, sampler.sample(_SWEEPS))  # Now that its slices are tuned.
-    return sampler
+def _compile(chain: Chain, *targets: Target) -> None:
+    """Make a sweep on this thread, where Ctrl-C can interrupt its compilation."""
+    for target in targets:
+        replace(chain, target=target, rng=np.random.default_rng(0)).sample(1)
 
 
 def overrelax(reduced: Reduced, sampler: Sampler, trace: Trace) -> None:

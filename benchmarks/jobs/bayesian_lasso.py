@@ -68,7 +68,7 @@ def compiled_model(X: np.ndarray, y: np.ndarray, centred: bool) -> Any:
 
 
 def one_run(compiled: Any, X: np.ndarray, seed: int, **options: Any) -> Timed:
-    """A run whose chains disagree is worth one draw, which marks it as not converged."""
+    """A run whose chains disagree has not converged, and has an effective size of NaN."""
     import nutpie
     from arviz_stats.base import array_stats
 
@@ -79,7 +79,7 @@ def one_run(compiled: Any, X: np.ndarray, seed: int, **options: Any) -> Timed:
     scales = np.exp(trace["log_sigma"].values), trace["scale"].values
     run = judged(seconds, beta, *scales)
     if array_stats.rhat(np.dstack([beta, *scales]), chain_axis=0, draw_axis=1).max() > MAX_RHAT:
-        return Timed(run.answer._replace(effective=1.0), seconds)
+        return Timed(run.answer._replace(effective=np.nan), seconds)
     return run
 
 
@@ -93,14 +93,14 @@ def peer(name: str, compile_model: Callable[..., Any], slow: bool, **options: An
         start, compiled = time.perf_counter(), compile_model(*data)
         compiling = time.perf_counter() - start
         runs = [one_run(compiled, data[0], seed, **options) for seed in SEEDS]
-        best.append(max(runs, key=lambda run: run.answer.effective / run.seconds))
+        best.append(max(runs, key=lambda run: np.nan_to_num(run.answer.effective / run.seconds)))
         return Timed(best[0].answer, compiling + best[0].seconds)
 
     return Contender(f"PyMC with nutpie, {name}", best_of_seeds, slow)
 
 
 def agree(one: Answer, other: Answer) -> bool | None:
-    if other.effective < 40:  # Ten a chain are too few to trust their own standard error.
+    if not other.effective >= 40:  # Ten a chain are too few to trust their own standard error.
         return None
     return bool((np.abs(one.mean - other.mean) < 5 * np.hypot(one.mcse, other.mcse)).all())
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,15 +7,17 @@ import pytest
 from arviz_stats.base import array_stats
 from laplace_truth import correlated, problem_of, z_scores
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import signal
+from scipy import signal, stats
 
-from twinreg.analytic.bayesian_lasso.sampled import draw_two_piece
+from twinreg.analytic.bayesian_lasso.sampled import LaplaceMixing, draw_two_piece
 from twinreg.analytic.bayesian_lasso.two_piece import TwoPiece
 from twinreg.analytic.gibbs import chains as gibbs_chains
 from twinreg.analytic.gibbs import converge, sweeps
 from twinreg.analytic.gibbs.effective_size import effective_size
+from twinreg.analytic.gibbs.reduced import reduce
+from twinreg.analytic.gibbs.warm_up import warm_up
 from twinreg.analytic.laplace import solve
-from twinreg.common import threads
+from twinreg.common import compiled, threads
 from twinreg.common.errors import TwinregWarning
 from twinreg.problem.priors.laplace import Laplace
 
@@ -47,6 +50,53 @@ def test_arviz_finds_the_chains_and_the_draws_healthy():
     assert array_stats.rhat(draws, **AXES).max() < 1.01
     assert array_stats.ess(draws, **AXES).min() > 6 * 700 / 2
     assert solution.draw(1, 1, 0).beta.shape == (1, 1, 7)
+
+
+def test_overrelaxation_helps_the_means_and_leaves_enough_for_spreads_and_tails():
+    draws = everything(solve(problem_of(*correlated(200, 6), Laplace.learned()), 0).chains)
+    assert array_stats.ess(draws, **AXES).min() > draws[..., 0].size
+    assert array_stats.ess(draws, method="folded", **AXES).min() > 4000
+    assert array_stats.ess(draws, method="tail", prob=0.05, **AXES).min() > 4000
+
+
+@pytest.mark.parametrize("size", [0.01, 0.3, 5.0, 1e6])
+def test_an_overrelaxed_latent_variance_keeps_its_distribution(size):
+    rng, v, levels = np.random.default_rng(0), [np.nan], np.array([0.02, 0.3, 0.7, 0.98])
+    for _ in range(20_000):
+        v.append(LaplaceMixing().draw_variance(-size, v[-1], -0.5, rng))
+    points = stats.invgauss(1 / size).ppf(levels)
+    assert np.abs(z_scores(1 / np.reshape(v[1:], (4, -1, 1)) < points, levels)).max() < 4.5
+
+
+def test_reweighted_draws_give_the_quantiles_under_a_wider_prior():
+    X, y = correlated(8, 3)
+    levels, solution = np.array([0.05, 0.5, 0.95]), solve(problem_of(X, y, Laplace.learned()), 0)
+    wider = solution.problem.with_proper_blocks(lambda x: replace(x, shape=x.shape.scaled(0.3)))
+    points, beta = solution.quantiles_if_wider(0.3, levels), solve(wider, 1).chains.beta
+    # Both sides have Monte Carlo error, and the weights at most double the variance of one.
+    limit = 4.5 * np.sqrt(3)
+    assert np.abs(z_scores(beta[..., None] < points.T, levels)).max() < limit
+    unweighted = solution.coefficients.quantiles(levels)
+    assert np.abs(z_scores(beta[..., None] < unweighted.T, levels)).max() > limit
+    assert solve(problem_of(X, y, Laplace(0.3)), 0).quantiles_if_wider(2, levels) is None
+
+
+def test_the_points_of_a_curve_have_the_variances_of_the_covariance():
+    solution = solve(problem_of(*correlated(60, 12), Laplace.learned()), 0)
+    C = np.tile(np.linspace(1, 2, 13), (3, 1))
+    C[:, 4] = [-3, 0, 5]
+    assert_allclose(solution.combinations(C).sd ** 2, np.diag(C @ solution.cov @ C.T))
+
+
+@pytest.mark.parametrize("rows", [3, 30])
+def test_interpreted_sweeps_equal_compiled_ones(rows, monkeypatch):
+    X, y = correlated(rows, 4)
+    reduced = reduce(problem_of(X * [1, 1, 0, 1], y, Laplace.learned()))
+    sampler = warm_up(reduced, LaplaceMixing(), 0, None)
+    expected = sampler.fork(1, 0).sample(40)
+    monkeypatch.setattr(compiled.Kernel, "_worth_interpreting", lambda *_: True)
+    for one, other in zip(sampler.fork(1, 0).sample(40), expected, strict=True):
+        assert_allclose(one, other, rtol=1e-6)
 
 
 def test_the_gasoline_spectra_converge(reference):
@@ -102,6 +152,16 @@ def test_effective_size_is_that_of_an_autoregression():
     assert abs(sizes.mean() - 80_000 / 9) < 4.5 * sizes.std() / np.sqrt(20)
     assert effective_size(chains + np.arange(4)[:, None, None]).max() < 100
     assert effective_size(0 * chains, by_rank=True).min() == 80_000
+
+
+def test_negative_correlation_raises_the_effective_size_of_a_mean_but_not_of_a_spread():
+    noise = np.random.default_rng(0).standard_normal((4, 10_000, 20))
+    chains = signal.lfilter([1], [1, 0.5], noise, axis=1)
+    for folded, series in ((False, chains), (True, np.abs(chains - chains.mean(axis=(0, 1))))):
+        ratios = effective_size(chains, folded=folded) / array_stats.ess(
+            series, method="mean", **AXES
+        )
+        assert_allclose(np.median(ratios), 1, rtol=0.01)
 
 
 @pytest.mark.parametrize(("centre", "rate"), [(0.5, 0.2), (-1.0, 0.99), (-0.3, 1.0), (40.0, 60.0)])
