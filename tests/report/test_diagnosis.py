@@ -257,3 +257,71 @@ def test_the_command_line_prints_bad_verdicts_and_needs_no_page(tmp_path, capsys
     assert list(json.loads(capsys.readouterr().out)["bad_verdicts"]) == ["autocorrelation"]
     assert main(["fit", str(path), "value ~ time", "--noise", 'AR1("time")']) == 0
     assert "Bad verdict" not in capsys.readouterr().out
+
+
+@pytest.fixture(scope="module")
+def plain():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(120, 3)), columns=["x", "z", "e"])
+    return data.assign(g=rng.permutation(120) // 6)
+
+
+def test_a_remedy_spells_an_infinite_sd(plain):
+    data, prior = plain.assign(y=plain.x**2 + plain.e), tr.Normal(sd=[np.inf, 5])
+    post = refitted(bad("y ~ x + z", data, prior=prior).remedy["shape"], data=data)
+    assert post.design.formula == "y ~ s(x) + z" and post.model.stated.prior == prior
+
+
+def test_the_logarithm_is_not_offered_beside_an_intercept_in_the_response_s_units(plain):
+    data = plain.assign(y=np.exp(3 + plain.x + plain.z + plain.e / 5))
+    assert "log(y)" in bad("y ~ x + z", data).remedy["shape"]
+    remedies = bad("y ~ x + z", data, intercept=tr.Normal(50, 20)).remedy
+    assert len(remedies) and not remedies.str.contains("log(y)", regex=False).any()
+
+
+def test_a_remedy_through_a_link_adds_no_intercept(plain):
+    data = plain.assign(y=1.0 * (plain.x > plain.e))
+    assert "intercept=None" in bad("y ~ x", data, intercept=None).remedy["response"]
+
+
+@pytest.mark.parametrize(
+    ("prior", "kept"),
+    [
+        (tr.Normal(sd=[5, 6]), False),
+        (tr.Normal(cov=25 * np.eye(2)), False),
+        (tr.Normal(sd={"x": 5}), True),
+        ({"x": tr.Normal(sd=5)}, True),
+    ],
+)
+def test_a_remedy_that_adds_a_column_drops_only_a_prior_that_lists_them(plain, prior, kept):
+    data = plain.assign(y=plain.x * plain.z + plain.e / 2)
+    found = bad("y ~ x + z", data, prior=prior).loc["shape"]
+    assert "x:z" in refitted(found.remedy, data=data).summary().index.str.replace("z:x", "x:z")
+    assert ("prior=" in found.remedy) == kept == ("takes the default" not in found.finding)
+
+
+def test_a_remedy_drops_a_prior_that_names_a_dropped_column(plain):
+    data = plain.assign(y=plain.x + plain.e, w=plain.x + plain.z / 50)
+    prior = {"x": tr.Normal(sd=50), "w": tr.Normal(sd=50)}
+    remedy = bad("y ~ x + w", data, prior=prior).remedy["collinearity"]
+    assert len(refitted(remedy, data=data).mean) == 2
+
+
+def test_a_remedy_that_adds_a_slope_drops_a_group_covariance(plain):
+    a, b = np.random.default_rng(1).normal(size=(2, 20))[:, plain.g]
+    data, prior = plain.assign(y=a + b * plain.x + plain.e / 2), {"g": tr.GroupPrior(cov=1)}
+    remedy = bad("y ~ x + (1 | g)", data, group_prior=prior).remedy["clustering"]
+    assert remedy == 'tr.Regression("y ~ x + (1 + x | g)", data)'
+
+
+def test_a_wide_design_is_at_fault_only_under_the_default_prior():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(12, 20)), rng.normal(size=12)
+
+    def verdict(prior):
+        return stability.collinearity(tr.Regression(X, y, prior=prior).solve()).verdict
+
+    assert verdict(tr.Normal.learned()) == verdict(tr.Horseshoe.learned()) == "not run"
+    for prior in (None, {"x0": tr.Flat()}):
+        with pytest.warns(tr.TwinregWarning, match="the default prior is Normal.learned"):
+            assert verdict(prior) == "bad"

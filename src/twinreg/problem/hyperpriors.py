@@ -81,7 +81,7 @@ def with_sigma(problem: Problem, theta: Scales, xp: Any = np) -> dict[str, Any]:
 
 
 def group_root(block: GroupBlock, theta: Scales, xp: Any = np) -> Any:
-    """diag(s)·L. Each partial correlation takes its share of what is left of a row's length."""
+    """diag(s)·L, where L_ji = r_ij·Π_{k<i} √(1 − r_kj²) for partial correlations r; r_jj = 1."""
     (sds, partials), entries = block.root_names, []
     for j, name in enumerate(sds):
         left = theta[name]
@@ -104,7 +104,7 @@ def root_parameters(block: GroupBlock, root: Array) -> dict[str, Array]:
 
 
 def known_hyperparameters(problem: Problem) -> dict[str, float]:
-    """Those that the priors fix, whether they are `hyperpriors` or are reported."""
+    """The values that the priors fix: of `hyperpriors`, and of the groups' reported ones."""
     known = {name: x.typical for name, x in hyperpriors(problem).items() if x.known}
     for block in problem.groups:
         if not block.pairs and all(prior.known for prior in block.sd_priors):

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from twinreg.common.errors import InputError
 from twinreg.common.indicators import behind_ones
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
-from twinreg.problem.decay import Decay, Span
+from twinreg.problem.decay import Decay, SharedDecay, Span, TailIndices
 from twinreg.problem.noise.model import NoiseBlock
 from twinreg.problem.noise.sigma_by import LevelSigmas
+from twinreg.problem.penalty import penalty_of
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Scales, join_blocks
 from twinreg.problem.priors.gaussian import FLAT, flat_block
 from twinreg.problem.priors.groups import GroupBlock
@@ -28,28 +28,9 @@ INTERCEPT = "Intercept"
 _ONE = Known(1.0)
 
 
-@dataclass(frozen=True)
-class TailIndices:
-    """The order from which moments of the posterior stop existing; `inf` if they all do.
-
-    Where the blocks differ in multiplier, the last two are the least over the blocks.
-
-    Attributes:
-        sigma: for σ, and so for a coefficient with a flat prior and for a new observation.
-        scale: for τ.
-        identified: for a direction that has a proper prior and that the data identify.
-        unidentified: for a direction in the null space of the design.
-    """
-
-    sigma: float
-    scale: float
-    identified: float
-    unidentified: float
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """y = Xβ + noise, noise ~ N(0, σ²/w), where X is H behind a column of ones for any intercept.
+    """y = Xβ + noise, noise ~ N(0, σ²/w), where X is [1, H], or H if there is no intercept.
 
     Attributes:
         names: the columns of H.
@@ -102,7 +83,10 @@ class Problem:
 
     @cached_property
     def at_origin(self) -> "Problem":
-        """The same model in the columns H − x₀, whose intercept is α. Further sums are dropped."""
+        """The same model in the columns H − x₀, whose intercept is α.
+
+        Its statistics have no refinement, and nothing for group effects or a noise model.
+        """
         if self.origin is None:
             return self
         shift = self.stats.shift - np.append(self.origin, 0.0)
@@ -116,9 +100,8 @@ class Problem:
         """Coefficients along the last axis, with α for β₀. It takes PyTensor's symbols too."""
         if self.origin is None:
             return beta
-        return (
-            beta + (beta[..., 1:] @ (sign * self.origin))[..., None] * np.eye(1, len(self.flat))[0]
-        )
+        change = beta[..., 1:] @ (sign * self.origin)
+        return beta + change[..., None] * np.eye(1, len(self.flat))[0]
 
     def from_origin(self, beta: Any) -> Any:
         """The inverse of `to_origin`."""
@@ -256,47 +239,21 @@ class Problem:
             raise NotImplementedError("These blocks do not share one multiplier.")
         blocks = self.proper_blocks or [flat_block(np.arange(0))]
         names = max((block.scale_names for block in blocks), key=len)
-        factors = [
-            1.0 if block.scale_names == names else 1 / self.scale.typical for block in blocks
-        ]
+        # The multipliers differ at most by a known τ. A block without it gets τ·(L/τ).
         blocks = [
-            b if x == 1 else replace(b, shape=b.shape.scaled(x))
-            for b, x in zip(blocks, factors, strict=True)
+            b
+            if b.scale_names == names
+            else replace(b, shape=b.shape.scaled(1 / self.scale.typical))
+            for b in blocks
         ]
         return replace(join_blocks(blocks), family=self.family, scale_names=names)
 
     def penalty(self, scales: Scales) -> Any:
-        """The penalty whose minimiser is the mode given these scales, in the data's units.
-
-        It covers the slopes. With a Normal intercept, an L2 covers all the coefficients in their
-        order, and an L1 holds the intercept's part in `.intercept`. That part acts on α.
-        """
-        first = int(self.has_intercept)
-        lam: Array = np.zeros(len(self.names))
+        """The penalty whose minimiser is the mode given these scales. An exact fit has none."""
         if self.noise_free:
-            return self.family.penalty(lam, lam)
-        blocks = [block for block in self.blocks[first:] if block.family.proper]
-        strengths = [block.strength(scales) for block in blocks]
-        if any(block.family != self.family for block in blocks):
-            raise InputError(
-                "The slopes' priors are of different families, so no single penalty has their mode."
-            )
-        if any(strength.ndim == 2 for strength in strengths):
-            lam = np.diag(lam)
-        for block, strength in zip(blocks, strengths, strict=True):
-            columns = block.columns - first
-            lam[np.ix_(columns, columns) if strength.ndim == 2 else (columns,) * lam.ndim] = (
-                strength
-            )
-        intercept = None
-        if self.has_intercept and (block := self.blocks[0]).family.proper:
-            intercept = block.family.penalty(block.strength(scales), block.mean)
-        penalty = self.family.penalty(lam, self.prior_mean[first:], intercept)
-        if (slab := self.slopes.slab) is None:
-            return penalty
-        lam2 = np.zeros(len(self.names))
-        lam2[self.slopes.columns - first] = (scales[SIGMA] / slab.at(scales)) ** 2
-        return self.family.with_slab(penalty, lam2)
+            return self.family.penalty(*np.zeros((2, len(self.names))))
+        intercept = self.blocks[0] if self.has_intercept else None
+        return penalty_of(self.blocks[self.has_intercept :], intercept, scales)
 
     # Degrees of freedom, and the posterior's behaviour at σ = 0 and at infinity
 
@@ -331,7 +288,7 @@ class Problem:
         return bool(abs(gap) * self.stats.total_weight**0.5 <= self.flat_system.rounding[-1])
 
     def span(self, chosen: NDArray[np.bool_]) -> Span:
-        """Of these columns of X."""
+        """The span of these columns of X."""
         if chosen.all():
             return Span(self.stats.n - self.residual_df, self.system.exact)
         stats, first = self.at_origin.stats, int(self.has_intercept)
@@ -344,44 +301,34 @@ class Problem:
 
     @cached_property
     def decay(self) -> Decay:
-        """For any blocks. With one multiplier, the formulas below need no ranks of their own."""
         return Decay(self.stats.n, self.blocks, self.scale_priors, self.span)
+
+    @cached_property
+    def _cheapest_decay(self) -> Decay | SharedDecay:
+        if not self.shares_multiplier or self.slopes.slab:
+            return self.decay
+        return SharedDecay(
+            self.sigma,
+            self.scale,
+            self.merged_prior.relative,
+            self.marginal_df,
+            self.residual_df,
+            self.system.exact,
+            self.prior_mean_fits,
+        )
 
     @cached_property
     def noise_free(self) -> bool:
         """Whether the posterior has unbounded mass at σ = 0, which needs y in the span of X."""
         if self.sigma.known or not self.system.exact:
             return False
-        if not self.shares_multiplier or self.slopes.slab:
-            return self.decay.unbounded_at_zero_noise
-        # The prior vanishes like σ^index at 0, against the likelihood's σ^(−degrees of freedom).
-        index, relative = self.sigma.lower_index, self.merged_prior.relative
-        if (
-            self.prior_mean_fits
-            and index + (0 if relative else self.scale.lower_index) <= self.marginal_df
-        ):
-            return True
-        return index + (self.scale.upper_index if relative else 0) <= self.residual_df
+        return self._cheapest_decay.unbounded_at_zero_noise
 
     @cached_property
     def tails(self) -> TailIndices:
-        """From the powers σ⁻ᵐ and κ⁻ᵏ of the marginal likelihood, with k identified directions."""
-        if self.scale_priors.keys() - {SIGMA, SCALE}:  # These are lower bounds.
+        """With scales beyond σ and τ, these are lower bounds."""
+        if self.scale_priors.keys() - {SIGMA, SCALE}:
             of_sigma = self.sigma.upper_index + self.marginal_df
             least = min(x.upper_index for name, x in self.scale_priors.items() if name != SIGMA)
             return TailIndices(of_sigma, least, of_sigma, min(least, of_sigma))
-        if not self.shares_multiplier or self.slopes.slab:
-            tail, bounds = self.decay.tail, [block.bounds for block in self.proper_blocks]
-            identified = min(tail(*each, [SIGMA]) for each in bounds)
-            unidentified = min(tail(*each) for each in bounds)
-            return TailIndices(tail([SIGMA]), tail([SCALE]), identified, unidentified)
-        k, a = self.marginal_df - self.residual_df, self.scale.upper_index
-        of_sigma = math.inf if self.noise_free else self.sigma.upper_index + self.marginal_df
-        if not self.merged_prior.relative:
-            of_scale = a + min(k, of_sigma)
-            return TailIndices(of_sigma, of_scale, a + of_sigma, of_scale)
-        of_scale = a + k
-        if self.system.exact and not self.prior_mean_fits:
-            # σ can fall as τ grows, which leaves the likelihood as it was.
-            of_scale = min(of_scale, a + self.sigma.lower_index - self.residual_df)
-        return TailIndices(of_sigma, of_scale, of_sigma, min(of_sigma, a + k))
+        return self._cheapest_decay.tails

@@ -16,15 +16,11 @@ from twinreg.problem import priors
 from twinreg.problem.noise.ar1 import AR1
 from twinreg.problem.noise.model import Noise
 from twinreg.problem.noise.sigma_by import SigmaBy
-from twinreg.problem.priors.by_term import ByTerm, completed
+from twinreg.problem.priors.by_term import ByTerm, completed, leaves_out_columns
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.groups import GroupPrior
 from twinreg.problem.priors.prior import Columns, Prior, Terms
-from twinreg.problem.priors.scales import (
-    Jeffreys,
-    Known,
-    ScalePrior,
-)
+from twinreg.problem.priors.scales import Jeffreys, Known, ScalePrior
 from twinreg.problem.priors.values import ByName
 from twinreg.problem.smooths import Smooths, split_prior
 from twinreg.problem.stats.sufficient import SufficientStats
@@ -95,15 +91,18 @@ class StatedPriors:
         return replace(self, prior=split_prior(self.prior, smooths)[0])
 
     def slopes_prior(self, columns: Columns) -> Prior:
-        """`prior`, with the default wherever it is silent."""
+        """`prior`, with the default for any columns that it leaves out."""
         default = partial(self._default, columns.stats)
         return default() if self.prior is None else completed(self.prior, default, columns)
 
+    def uses_default(self, columns: Columns) -> bool:
+        return self.prior is None or leaves_out_columns(self.prior, columns)
+
     def _default(self, stats: SufficientStats) -> Prior:
-        """`weak()`, unless that has almost no residual degrees of freedom."""
+        """`weak()`, or `learned()` for a wide design with few residual degrees of freedom."""
         intercept = self.intercept is not None
         system, n = stats.system(intercept), stats.n
-        # Rows that repeat exactly add degrees of freedom but no information, so more are ignored.
+        # An exact fit needs more, since its degrees of freedom may come from repeated rows.
         few = n - system.rank - intercept < n / (2 if system.exact else 10)
         wide = stats.p + intercept >= n and system.rank > 0 and few
         return Normal.learned() if wide else Normal.weak()

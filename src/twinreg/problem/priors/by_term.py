@@ -43,7 +43,10 @@ class ByTerm(Prior):
         return any(prior.learns_scale for prior in self.priors.values())
 
     def apply(self, columns: Columns) -> tuple[list[Block], dict[str, ScalePrior]]:
-        """Only a learned width is a scale. Blocks of one family and multiplier are joined."""
+        """A width that is a number goes into its block's shape, so only learned ones are scales.
+
+        Blocks with the same family and multiplier are joined, with the Gaussian ones last.
+        """
         groups: dict[tuple[Family, tuple[str, ...]], list[Block]] = {}
         scales: dict[str, ScalePrior] = {}
         for name, chosen in columns_named(self.priors, columns.names, columns.terms).items():
@@ -71,16 +74,24 @@ class ByTerm(Prior):
 
 def completed(prior: Prior, default: Callable[[], Prior], columns: Columns) -> Prior:
     """The prior, with the default for the columns that its dicts leave out."""
-    if not isinstance(prior, ByTerm):
-        prior = _from_dicts(prior, columns)
+    prior = _by_term(prior, columns)
+    if isinstance(prior, ByTerm) and leaves_out_columns(prior, columns):
+        return ByTerm({**prior.priors, REST: default()})
+    return prior
+
+
+def leaves_out_columns(prior: Prior, columns: Columns) -> bool:
+    prior = _by_term(prior, columns)
     if not isinstance(prior, ByTerm) or REST in prior.priors:
-        return prior
-    named = sum(map(len, columns_named(prior.priors, columns.names, columns.terms).values()))
-    return prior if named == len(columns.names) else ByTerm({**prior.priors, REST: default()})
+        return False
+    named = columns_named(prior.priors, columns.names, columns.terms)
+    return sum(map(len, named.values())) < len(columns.names)
 
 
-def _from_dicts(prior: Prior, columns: Columns) -> Prior:
+def _by_term(prior: Prior, columns: Columns) -> Prior:
     """`Normal(sd={"x": 2})` as `{"x": Normal(sd=2)}`, unless its dicts name every column."""
+    if isinstance(prior, ByTerm):
+        return prior
     dicts = {
         key: value
         for key, value in vars(prior).items()

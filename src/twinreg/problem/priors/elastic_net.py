@@ -21,7 +21,6 @@ from twinreg.problem.priors.penalties import (
     shortest,
 )
 from twinreg.problem.priors.prior import Columns, Prior, finite_width
-from twinreg.problem.priors.shapes import Diagonal, Shape
 from twinreg.problem.priors.values import in_column_order, show
 
 
@@ -183,9 +182,6 @@ class ElasticNet(Prior):
     @property
     def _width(self) -> Any:
         return self.scale
-
-    def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
-        return np.zeros(len(columns.names)), Diagonal(self._column_widths("scale", columns.names))
 
     def _slab(self, columns: Columns) -> Slab:
         widths = in_column_order("The prior's sd", self.sd, columns.names)

@@ -20,6 +20,7 @@ from twinreg.problem.priors.penalties import (
     is_zero,
     known_tool,
     map_values,
+    require_symmetric,
     scaled_inverse,
     shortest,
 )
@@ -271,9 +272,7 @@ def _covariance(value: Any) -> Any:
 def _cholesky(cov: Array) -> Array:
     if not (np.isfinite(cov).all() and (np.diag(cov) > 0).all()):
         raise InputError("The prior's cov must be finite, with a positive diagonal.")
-    sd = np.sqrt(np.diag(cov))
-    if (np.abs(cov - cov.T) > 1e-8 * np.outer(sd, sd)).any():
-        raise InputError("The prior's cov must be symmetric.")
+    require_symmetric("The prior's cov", cov)
     try:
         return np.linalg.cholesky((cov + cov.T) / 2)
     except np.linalg.LinAlgError:

@@ -68,7 +68,7 @@ class GroupBlock:
 
     @property
     def dimensions(self) -> tuple[int, int]:
-        """Of the effects: how many levels, and how many columns."""
+        """The shape of the effects: (levels, columns)."""
         return len(self.grouping.levels), len(self.shape)
 
     def partial_lkj(self, i: int) -> float:
@@ -82,7 +82,7 @@ class GroupBlock:
 
     @cached_property
     def root_names(self) -> tuple[list[str], dict[tuple[int, int], str]]:
-        """Of the root's sds and partial correlations. Where T = I, they are those reported."""
+        """Names for the root's sds and partial correlations: the reported ones where T = I."""
         grouping = self.grouping
         as_written = np.allclose(self.shape, np.eye(len(self.shape)), rtol=0, atol=1e-12)
         prefix, firsts = "" if as_written else "standardised_", {term[0] for term in grouping.terms}

@@ -15,7 +15,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SCALE, Block, Family, Slab
 from twinreg.problem.priors.prior import Columns, Prior, finite_width
 from twinreg.problem.priors.scales import HalfCauchy, ScalePrior
-from twinreg.problem.priors.shapes import Diagonal, Shape
+from twinreg.problem.priors.shapes import Shape
 from twinreg.problem.priors.values import in_column_order, show
 
 # The trapezoid rule in log λ is then accurate to about 1e-8.
@@ -125,9 +125,6 @@ class Horseshoe(Prior):
             expected = min(self.nonzero, p - 0.5)
             scales = {SCALE: HalfCauchy(expected / (p - expected) / math.sqrt(columns.stats.n))}
         return blocks, scales
-
-    def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
-        return np.zeros(len(columns.names)), Diagonal(self._column_widths("scale", columns.names))
 
     def _slab(self, columns: Columns) -> Slab:
         if self.slab is None:

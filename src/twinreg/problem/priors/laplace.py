@@ -19,9 +19,9 @@ from twinreg.problem.priors.penalties import (
     map_values,
     shortest,
 )
-from twinreg.problem.priors.prior import Columns, Prior, checked_width
+from twinreg.problem.priors.prior import Prior, checked_width
 from twinreg.problem.priors.scales import HalfCauchy
-from twinreg.problem.priors.shapes import Diagonal, Shape
+from twinreg.problem.priors.shapes import Shape
 from twinreg.problem.priors.values import in_column_order, show
 
 
@@ -117,9 +117,6 @@ class Laplace(Prior):
     @property
     def _width(self) -> Any:
         return self.scale
-
-    def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
-        return np.zeros(len(columns.names)), Diagonal(self._column_widths("scale", columns.names))
 
     def __str__(self) -> str:
         scale, clause = self._width_text()

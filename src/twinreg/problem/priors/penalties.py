@@ -106,11 +106,11 @@ def checked_strength(lam: Any, ndim: int, name: str = "lam") -> Any:
     if ((table if table.ndim == 1 else np.diag(table)) < 0).any():
         raise InputError(f"{name} must be 0 or more, not {show(lam)}.")
     if table.ndim == 2:
-        _require_symmetric("A matrix lam", table)
+        require_symmetric("A matrix lam", table)
     return lam
 
 
-def _require_symmetric(name: str, table: Array) -> None:
+def require_symmetric(name: str, table: Array) -> None:
     sizes = np.sqrt(np.abs(np.diag(table)))
     if len(table) != len(table.T) or (abs(table - table.T) > 1e-8 * np.outer(sizes, sizes)).any():
         raise InputError(f"{name} must be square and symmetric.")
@@ -134,7 +134,7 @@ def is_zero(value: Any) -> bool:
 
 
 def shortest(values: Array) -> float | Array:
-    """One number, if that says it all."""
+    """The values, or one number if they are a vector whose entries are all equal."""
     if values.size == 0:
         return 0.0
     same = values.size == 1 or (values.ndim == 1 and (values == values[0]).all())
@@ -153,7 +153,7 @@ def map_values(value: Any, function: Any) -> Any:
 def scaled_inverse(name: str, matrix: Any, factor: float) -> Any:
     """factor · matrix⁻¹, keeping any column names."""
     table = _table(name, matrix)
-    _require_symmetric(name, table)
+    require_symmetric(name, table)
     try:
         half = np.linalg.inv(linalg.cholesky(table, lower=True))
     except ValueError:

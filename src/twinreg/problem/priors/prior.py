@@ -13,7 +13,7 @@ from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SCALE, SIGMA, Block, Family, Slab
 from twinreg.problem.priors.penalties import map_values
 from twinreg.problem.priors.scales import Known, ScalePrior
-from twinreg.problem.priors.shapes import Dense, Diagonal, Shape
+from twinreg.problem.priors.shapes import Diagonal, Shape
 from twinreg.problem.priors.values import freeze, in_column_order, numbers_in, show
 from twinreg.problem.stats.sufficient import SufficientStats
 
@@ -53,8 +53,8 @@ class Prior:
         return None
 
     def _mean_and_shape(self, columns: Columns) -> tuple[Array, Shape]:
-        """Before any standardising, and apart from `_scale`. An infinite width means flat."""
-        return np.zeros(len(columns.names)), Diagonal(np.full(len(columns.names), np.inf))
+        """μ and L, before any standardising. An infinite width leaves a column flat."""
+        return np.zeros(len(columns.names)), Diagonal(self._column_widths("scale", columns.names))
 
     def _slab(self, columns: Columns) -> Slab | None:
         """In the data's units. A prior that has one leaves no column flat."""
@@ -83,25 +83,21 @@ class Prior:
         return width if isinstance(width, ScalePrior) else None
 
     def _column_widths(self, argument: str, names: Sequence[str]) -> Array:
+        """Each column's width as stated, or 1 where the one width is `_scale`."""
         if self._scale is not None:
             return np.ones(len(names))
-        return in_column_order(f"The prior's {argument}", self._width, names)
+        width = math.inf if self._width is None else self._width
+        return in_column_order(f"The prior's {argument}", width, names)
 
     def apply(self, columns: Columns) -> tuple[list[Block], dict[str, ScalePrior]]:
         """The blocks for the columns that are not left flat, and the priors of their scales."""
         positions = columns.chosen + columns.intercept
         mean, shape = self._mean_and_shape(columns)
-        flat = np.isinf(shape.widths) if isinstance(shape, Diagonal) else positions < 0
+        flat = np.isinf(shape.widths) if isinstance(shape, Diagonal) else np.zeros(len(mean), bool)
         if flat.all():
             return [], {}
         if self.standardize:
-            spreads = self._units(columns)
-            diagonal = isinstance(shape, Diagonal)
-            shape = (
-                Diagonal(shape.widths / spreads)
-                if diagonal
-                else Dense(shape.matrix / spreads[:, None])
-            )
+            shape = shape.divided_by(self._units(columns))
         if flat.any():
             shape = Diagonal(shape.widths[~flat])
         scales = {} if self._scale is None else {SCALE: self._scale}

@@ -76,6 +76,10 @@ class ScalePrior(ABC):
         """Independent draws from a proper prior."""
         raise TypeError(f"{self!r} is improper, so it has no draws.")
 
+    def __str__(self) -> str:
+        values = (f"{getattr(self, field.name):.4g}" for field in fields(self))
+        return f"{type(self).__name__}({', '.join(values)})"
+
 
 @dataclass(frozen=True)
 class Known(ScalePrior):
@@ -136,9 +140,6 @@ class HalfNormal(ScalePrior):
     def draw(self, rng: np.random.Generator, size: Any) -> Any:
         return self.s * np.abs(rng.standard_normal(size))
 
-    def __str__(self) -> str:
-        return f"HalfNormal({self.s:.4g})"
-
 
 class _HalfT(ScalePrior):
     nu: float
@@ -174,9 +175,6 @@ class HalfStudentT(_HalfT):
     nu: float
     s: float
 
-    def __str__(self) -> str:
-        return f"HalfStudentT({self.nu:.4g}, {self.s:.4g})"
-
 
 @dataclass(frozen=True)
 class HalfCauchy(_HalfT):
@@ -184,9 +182,6 @@ class HalfCauchy(_HalfT):
 
     s: float
     nu = 1.0
-
-    def __str__(self) -> str:
-        return f"HalfCauchy({self.s:.4g})"
 
 
 @dataclass(frozen=True)
@@ -209,9 +204,6 @@ class Exponential(ScalePrior):
 
     def draw(self, rng: np.random.Generator, size: Any) -> Any:
         return rng.exponential(1 / self.rate, size)
-
-    def __str__(self) -> str:
-        return f"Exponential({self.rate:.4g})"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ class Shape(ABC):
     def scaled(self, factor: float) -> "Shape":
         return Dense(factor * self.matrix)
 
+    def divided_by(self, units: Array) -> "Shape":
+        """The shape of the β_j/units_j."""
+        return Dense(self.matrix / units[:, None])
+
 
 class Dense(Shape):
     """Correlated coefficients."""
@@ -98,6 +102,9 @@ class Diagonal(Shape):
 
     def scaled(self, factor: float) -> "Diagonal":
         return Diagonal(factor * self._widths)
+
+    def divided_by(self, units: Array) -> "Diagonal":
+        return Diagonal(self._widths / units)
 
 
 def block_diagonal(shapes: Sequence[Shape], order: Any = slice(None)) -> Shape:

@@ -1,4 +1,7 @@
-"""The default prior, N(0, S_yy (HᵀWH)⁻¹), which shrinks least squares by S_yy/(S_yy + σ²)."""
+"""The default prior, N(0, S_yy (HᵀWH)⁻¹), which shrinks least squares by S_yy/(S_yy + σ²).
+
+Where σ is known, S_yy + nσ² takes the place of S_yy.
+"""
 
 import math
 from dataclasses import dataclass, replace

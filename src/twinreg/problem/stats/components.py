@@ -30,7 +30,7 @@ class Component:
 
     @staticmethod
     def of(rows: Rows, shift: Array, earlier: Rows | None = None) -> "Component":
-        """Of the rows, or of each less its row in `earlier`."""
+        """From the rows, or from the difference between each and its row in `earlier`."""
         root = _root(weighted_columns(rows, shift, earlier))
         groups = GroupStats.of(rows, shift, earlier) if rows.groups else None
         return Component(len(rows), shift, root, groups)
@@ -65,7 +65,7 @@ class NoiseStats:
         return np.array([part.count for part in self.components.values()], float)
 
     def __add__(self, other: "NoiseStats") -> "NoiseStats":
-        """The ends are the other's."""
+        """`other` holds the later rows, so its `ends` are kept."""
         components = dict(self.components)
         for key, part in other.components.items():
             components[key] = components[key] + part if key in components else part

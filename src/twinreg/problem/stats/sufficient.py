@@ -31,7 +31,7 @@ class SufficientStats:
         shift: a point near the weighted means of [H, y].
         offset: the means minus `shift`. Storing two parts keeps them accurate at any origin.
         scatter: `factor` itself, or its parts within and between the levels of a large category.
-        refinement: the least-squares fit after iterative refinement, if F is ill conditioned.
+        refinement: the least-squares fit after iterative refinement, if it is ill conditioned.
         precision: the relative rounding error of each column of [H, y] beyond float64's, if any.
         groups: the sums by level, if the model has group effects.
         noise: what a noise model needs. It depends on all the rows at once, so a merge drops it.
@@ -68,7 +68,7 @@ class SufficientStats:
 
     @property
     def category(self) -> Indicators | None:
-        """The one that is absorbed."""
+        """The columns of the absorbed category, if there is one."""
         return self.absorbed.category if self.absorbed else None
 
     @cached_property
@@ -152,7 +152,7 @@ class SufficientStats:
         return AbsorbedSystem(by_level, rounding, self.units(intercept), dense)
 
     def of_columns(self, chosen: np.ndarray) -> "SufficientStats":
-        """Of some columns of H, with y."""
+        """The statistics of some columns of H, and y."""
         kept = np.append(chosen, self.p)
         arrays = self.shift[kept], self.offset[kept], compress(self.factor[:, kept])
         precision = None if self.precision is None else self.precision[kept]

@@ -136,9 +136,8 @@ def _clearly_full_rank(scaled: Array) -> bool:
         triangle, failed = linalg.lapack.dpotrf(scaled @ scaled.T)
         if failed:
             return False
-        threshold = max(
-            1.0, 1e-6 * float(np.linalg.norm(triangle))
-        )  # AAᵀ squares the condition number.
+        # AAᵀ squares the condition number, so its factor has only half the digits.
+        threshold = max(1.0, 1e-6 * float(np.linalg.norm(triangle)))
     if not np.diag(triangle).all():
         return False
     return bool(

@@ -14,7 +14,7 @@ from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy, literal, quoted
 from twinreg.workflow.diagnosis.sample import Sample
 from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE, MIN_SD_ERROR, SLIGHT, Along, Check
-from twinreg.workflow.diagnosis.working_model import WorkingModel, differencing, tails
+from twinreg.workflow.diagnosis.working_model import WorkingModel, beta_tails, differencing
 
 _TIME_WORDS = re.compile(
     r"(?<![a-z])(t|time|timestamp|date|year|yr|quarter|month|week|day|hour|minute|period|wave|visit)s?"
@@ -22,11 +22,12 @@ _TIME_WORDS = re.compile(
 )
 _ROW_ORDER = "the order of the rows"
 _MIN_PAIRS = 7
+# A factor's rows lie together if this share of them have the level of the row before.
 _MIN_IN_RUNS = 0.6
 
 
 class Series(NamedTuple):
-    """Pairs of successive rows. `time` is None for the order of the rows."""
+    """Pairs of successive rows along `time`, or in row order if that is None, within each `by`."""
 
     time: str | None
     by: str | None
@@ -54,23 +55,29 @@ class Series(NamedTuple):
 
     @property
     def rows_per_pair(self) -> float:
-        """This undoes the shrinkage of `correlation` in short series, and is 1 for a single one."""
+        """A factor that undoes the bias of `correlation` in short series; 1 for one series."""
         return len(np.union1d(self.earlier, self.later)) / (len(self.later) + 1)
 
 
 def _is_time(sample: Sample, name: str) -> bool:
-    """A date, evenly spaced numbers, or a predictor that is named like a time."""
+    """A date; a predictor that is evenly spaced or named like a time; or a column that is both.
+
+    For a column outside the model, increasing values count as evenly spaced.
+    """
     column = sample.table[name]
     if column.dtype.kind not in "fM" or column.isna().any() or sample.counts[name] < 3:
         return False
+    if column.dtype.kind == "M":
+        return True
     gaps = np.diff(np.unique(sample.number(name).values))
     even = np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.02) >= 0.8
-    used, named = name in sample.predictors, _is_named(name)
+    if name in sample.predictors:
+        return bool(even or _has_time_name(name))
     ordered = column.is_monotonic_increasing and column.is_unique
-    return column.dtype.kind == "M" or bool(named or even if used else named and (even or ordered))
+    return bool(even or ordered) and _has_time_name(name)
 
 
-def _is_named(name: str) -> bool:
+def _has_time_name(name: str) -> bool:
     return bool(_TIME_WORDS.search(re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
 
 
@@ -86,7 +93,7 @@ def _all_series(sample: Sample) -> Iterator[Series]:
     repeated.sort(key=lambda name: (name not in groupings, sample.counts[name]))
     times = [name for name in sample.table if _is_time(sample, name)]
     pairs: list[set[tuple[int, int]]] = []
-    for time in sorted(times, key=lambda name: not _is_named(name)):
+    for time in sorted(times, key=lambda name: not _has_time_name(name)):
         along = sample.number(time)
         series = Series.of(time, None, along, zeros)
         for by in (by for by in repeated if by != time and series is None):
@@ -120,8 +127,10 @@ def autocorrelation(sample: Sample, model: WorkingModel) -> Check:
         return Check("autocorrelation", "not run", "The rows have no order that could show it.")
     found = []
     for series in every:
-        null = series.correlation(model.null)
-        p = 2 * min(tails((1 + float(series.correlation(model.tamed))) / 2, (1 + null) / 2))
+        null = series.correlation(model.simulated)
+        p = 2 * min(
+            beta_tails((1 + float(series.correlation(model.winsorised))) / 2, (1 + null) / 2)
+        )
         seen = float(series.correlation(model.residual)) * series.rows_per_pair
         rho = float(np.clip(seen - null.mean() * series.rows_per_pair, -0.98, 0.98))
         found.append((p < FALSE_ALARM_RATE / len(every), abs(rho), rho, seen, series))
@@ -154,7 +163,8 @@ def _remedy(sample: Sample, series: Series) -> Remedy | None:
             return call.with_noise(_ar1(time, series.by))
         own = [quoted(time)] if time in post.design.predictors else []
         # What AR(1) leaves is slower: a trend, or a level for each series.
-        slower = [remedies.with_term(call, f"s({quoted(time)})", own)]
+        trend = call if own else remedies.for_other_columns(post, call)
+        slower = [remedies.with_term(trend, f"s({quoted(time)})", own)]
         if series.by and series.by not in {grouping.name for grouping in post.design.groupings}:
             slower.append(remedies.with_term(call, f"(1 | {quoted(series.by)})"))
         return next((x for x in slower if x.formula != call.formula), None)

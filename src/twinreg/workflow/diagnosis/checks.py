@@ -19,8 +19,8 @@ from twinreg.workflow.diagnosis.working_model import WorkingModel
 from twinreg.workflow.fitting.solved import SolvedModel
 
 MIN_ROWS = 8
-# Each of these faults can pass for the others.
-_RIVALS: dict[str, Callable[[Sample, WorkingModel], Check]] = {
+# Each of these faults can be mistaken for the others.
+_CONFOUNDED: dict[str, Callable[[Sample, WorkingModel], Check]] = {
     "shape": shape,
     "clustering": clustering,
     "autocorrelation": autocorrelation,
@@ -31,7 +31,9 @@ _FAULTS = {
     "autocorrelation": "autocorrelation",
     "influence": "influential rows",
 }
+# These assume Normal residuals.
 _OF_NORMALITY = ("spread", "influence", "predictive", "calibration")
+# These fail under almost any other fault.
 _SYMPTOMS = ("predictive", "calibration")
 
 
@@ -56,7 +58,7 @@ def run_checks(
         sample = Sample.of(post, data, diagnostics.sample.defined)
         checks += _of_rows(sample, diagnostics, data)
     else:
-        checks += [Check(key, "not run", reason) for key in (*_RIVALS, *_OF_NORMALITY)]
+        checks += [Check(key, "not run", reason) for key in (*_CONFOUNDED, *_OF_NORMALITY)]
     usable = sample.model if sample and not sample.is_wide else None
     by_key = {x.key: x for x in (*checks, likelihood.known_sigma(post, usable)) if x}
     ordered = [by_key[key] for key in TITLES if key in by_key]
@@ -65,13 +67,13 @@ def run_checks(
 
 def _of_rows(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> list[Check | None]:
     response = likelihood.response(sample.post, sample.residuals)
-    checks = {key: check(sample, sample.model) for key, check in _RIVALS.items()}
+    checks = {key: check(sample, sample.model) for key, check in _CONFOUNDED.items()}
     if likelihood.is_binary(sample.residuals):
         reason = "A binary response cannot have Normal residuals, so this would only say so again."
         skipped = (Check(key, "not run", reason) for key in _OF_NORMALITY)
-        return [response, *_disentangled(sample, checks)[0], *skipped]
+        return [response, *_one_at_a_time(sample, checks)[0], *skipped]
     checks["influence"] = influence(sample, diagnostics, data)
-    found, mended, faults = _disentangled(sample, checks)
+    found, mended, faults = _one_at_a_time(sample, checks)
     return [
         response,
         *found,
@@ -81,21 +83,22 @@ def _of_rows(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> list[Ch
     ]
 
 
-def _disentangled(
+def _one_at_a_time(
     sample: Sample, checks: dict[str, Check]
 ) -> tuple[list[Check], WorkingModel, list[str]]:
-    """Allow for one fault, and look for its rivals again. It ends with a model that allows for all.
+    """Allow for one fault and run the other failed checks again, until no fault is left.
 
-    Rows that stand apart go first, and then the fault whose remedy has the lowest BIC.
+    Influential rows go first, and then the fault whose remedy has the lowest BIC. It returns the
+    checks, the working model that allows for all the faults, and their names.
     """
     model, checks, faults = sample.model, dict(checks), []
     while suspected := {key: x.mended for key, x in checks.items() if x.mended}:
-        key = min(suspected, key=lambda key: (key in _RIVALS, suspected[key].bic))
+        key = min(suspected, key=lambda key: (key in _CONFOUNDED, suspected[key].bic))
         model, cause = suspected.pop(key), checks[key]
         checks[key] = replace(cause, mended=None)
         faults.append(_FAULTS[key])
         for other in suspected:
-            first, again = checks[other], _RIVALS[other](sample, model)
+            first, again = checks[other], _CONFOUNDED[other](sample, model)
             if again.mended:
                 checks[other] = _allowing_for(faults, again)
             elif other == "clustering" and first.along and first.along.name == cause.within:
@@ -108,7 +111,7 @@ def _disentangled(
 
 
 def _allowing_for(faults: list[str], check: Check) -> Check:
-    """Its figures are not those of the fit's own residuals, so the text says whose they are."""
+    """Say in a check's text which faults were removed from the residuals that it tested."""
     if not faults or check.verdict == "not run":
         return check
     text = f"Allowing for the {joined(faults)}, {check.text[0].lower()}{check.text[1:]}"
@@ -116,7 +119,10 @@ def _allowing_for(faults: list[str], check: Check) -> Check:
 
 
 def _with_causes(checks: list[Check]) -> list[Check]:
-    """Any earlier fault spoils predictions and makes outliers, so its remedy is the one to try."""
+    """Poor predictions and heavy tails may follow from an earlier fault, so they get its remedy.
+
+    Any other remedy has its caveat added to the text.
+    """
     found: list[Check] = []
     for check in checks:
         causes = [x for x in found if x.remedy and not (check.remedy and x.key == "influence")]

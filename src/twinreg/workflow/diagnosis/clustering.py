@@ -20,7 +20,7 @@ from twinreg.workflow.diagnosis.verdicts import (
     Check,
     joined,
 )
-from twinreg.workflow.diagnosis.working_model import WorkingModel, by_level, tails
+from twinreg.workflow.diagnosis.working_model import WorkingModel, beta_tails, by_level
 
 # With fewer levels, a column is an omitted predictor and not a sample of groups.
 MIN_GROUPS = 5
@@ -30,7 +30,10 @@ _MAX_SLOPES = 3
 class Clusters(NamedTuple):
     """Effects that the model lacks: one for each level, on the intercept or on a `slope`.
 
-    With `crossed`, there is one for each level of that predictor too, as in a split plot.
+    Attributes:
+        along: the column whose values are the levels.
+        G: the effects' sparse design.
+        crossed: a predictor. There is then an effect for each pair of levels, as in a split plot.
     """
 
     along: Along
@@ -52,7 +55,9 @@ def _candidates(sample: Sample) -> Iterator[Clusters]:
             continue
         along = sample.category(name)
         codes = along.values.astype(np.int64)
-        if not (shared := _shared(codes)).any() or _restates(codes, sample.residuals.rows.response):
+        if not (shared := _in_repeated_level(codes)).any() or _recodes_response(
+            codes, sample.residuals.rows.response
+        ):
             continue
         columns, has_intercept = varying.get(name, ((), False))
         if not has_intercept:
@@ -65,18 +70,18 @@ def _candidates(sample: Sample) -> Iterator[Clusters]:
                 yield Clusters(along, by_level(GroupRows(codes, Z, 0)), x.name)
         for other in [x for x in sample.predictors if x not in {*numbers, *columns}][:_MAX_SLOPES]:
             cells = pd.factorize(codes * sample.counts[other] + sample.category(other).values)[0]
-            if cells.max() > codes.max() and (Z := _shared(cells)).any():
+            if cells.max() > codes.max() and (Z := _in_repeated_level(cells)).any():
                 yield Clusters(along, by_level(GroupRows(cells, Z, 0)), crossed=other)
 
 
-def _shared(codes: np.ndarray) -> Array:
+def _in_repeated_level(codes: np.ndarray) -> Array:
     """A column with 1 for each row whose level has another. All 0 if under a tenth do."""
     shared = (codes >= 0) & (np.bincount(codes + 1)[codes + 1] > 1)
     return (shared * float(shared.mean() >= 0.1))[:, None]
 
 
 def _is_measurement(sample: Sample, name: str) -> bool:
-    """Fractions that seldom repeat do so by rounding, and name no groups."""
+    """Whether it has fractions and few ties. Such ties come from rounding, not from groups."""
     column = sample.table[name]
     return (
         column.dtype.kind == "f"
@@ -85,7 +90,7 @@ def _is_measurement(sample: Sample, name: str) -> bool:
     )
 
 
-def _restates(codes: np.ndarray, y: Array) -> bool:
+def _recodes_response(codes: np.ndarray, y: Array) -> bool:
     """Whether the levels are the response's values, or adjoining ranges of it."""
     order = np.lexsort([y, codes])
     starts = np.flatnonzero(np.diff(codes[order], prepend=-2))
@@ -94,7 +99,7 @@ def _restates(codes: np.ndarray, y: Array) -> bool:
     return not widths.any() or bool((gaps >= 0).all() and np.median(gaps) < widths.mean() / 2)
 
 
-def _share(model: WorkingModel, G: Any) -> tuple[float, float, float]:
+def _between_levels(model: WorkingModel, G: Any) -> tuple[float, float, float]:
     """The share of the squared residuals that lies between levels, its mean by chance, and P(≥)."""
     lengths = (G := model.T @ G).power(2).sum(axis=0)
     weights = 1 / np.where(lengths > 0, lengths, np.inf)
@@ -106,13 +111,13 @@ def _share(model: WorkingModel, G: Any) -> tuple[float, float, float]:
             / np.maximum(np.einsum("i...,i...", errors, errors), 1e-300)
         )
 
-    null = between(model.null)
+    null = between(model.simulated)
     seen = min(between(model.residual[: len(model)]), 1 - 1e-9)
-    return seen, float(null.mean()), tails(between(model.tamed), null)[1]
+    return seen, float(null.mean()), beta_tails(between(model.winsorised), null)[1]
 
 
 def _without_trend(sample: Sample, model: WorkingModel, clusters: Clusters) -> WorkingModel:
-    """A number that merely predicts the residuals, as a measurement can, names no groups."""
+    """The model with a polynomial in a numeric column, lest a trend be taken for groups."""
     name = clusters.along.name
     in_model = clusters.slope or clusters.crossed
     if sample.table[name].dtype.kind != "f" or in_model or sample.counts[name] < 3:
@@ -123,14 +128,15 @@ def _without_trend(sample: Sample, model: WorkingModel, clusters: Clusters) -> W
 
 def clustering(sample: Sample, model: WorkingModel) -> Check:
     """A one-way analysis of the residuals' variance, against residuals simulated from the model."""
-    tests = [(clusters, *_share(model, clusters.G)) for clusters in _candidates(sample)]
+    tests = [(clusters, *_between_levels(model, clusters.G)) for clusters in _candidates(sample)]
     if not (tests := [test for test in tests if test[2] > 1e-9]):
         return Check("clustering", "not run", "No column has repeated values that could show it.")
     limit = FALSE_ALARM_RATE / len(tests)
     judged = [
         _judged(sample, model, clusters, share, by_chance)
         for clusters, share, by_chance, p in tests
-        if p < limit and _share(_without_trend(sample, model, clusters), clusters.G)[2] < limit
+        if p < limit
+        and _between_levels(_without_trend(sample, model, clusters), clusters.G)[2] < limit
     ]
     if bad := [check for check in judged if check.mended]:
         return min(bad, key=lambda check: check.mended.bic if check.mended else 0.0)
@@ -143,7 +149,11 @@ def clustering(sample: Sample, model: WorkingModel) -> Check:
 def _judged(
     sample: Sample, model: WorkingModel, clusters: Clusters, share: float, by_chance: float
 ) -> Check:
-    """The variance ratio γ is ANOVA's, and a coefficient's true variance is σ²(‖b‖² + γ‖Gᵀb‖²)."""
+    """The verdict, from how far the effects would widen a coefficient's interval.
+
+    An estimate bᵀy has the variance σ²(‖b‖² + γ‖Gᵀb‖²), where γ is the effects' variance over σ²,
+    by ANOVA. The fit states σ²‖b‖²·inflation, since its own σ includes the effects.
+    """
     post, name, G = sample.post, clusters.along.name, model.T @ clusters.G
     lengths = G.power(2).sum(axis=0)
     F = share / (1 - share) * (1 - by_chance) / by_chance
@@ -177,15 +187,15 @@ def _remedy(sample: Sample, clusters: Clusters, few: bool) -> Remedy:
     if clusters.crossed is not None:
         return remedies.with_term(call, f"(1 | {g}:{quoted(clusters.crossed)})")
     if clusters.slope is not None:
-        x = quoted(clusters.slope)
+        x, call = quoted(clusters.slope), remedies.for_more_effects(post, call, name)
         both = remedies.with_term(call, f"(1 + {x} | {g})", [f"(1 | {g})"])
         replaced = both.formula.count("|") == call.formula.count("|")
         return both if replaced else remedies.with_term(call, f"(0 + {x} | {g})")
-    as_category = Remedy.unchanged(post), g if sample.is_text(name) else f"C({g})", [g]
     if few:  # Where a predictor is constant within each level, a category would be collinear.
         codes = clusters.along.values
         indicators = 1.0 * (codes[:, None] == np.unique(codes)[1:])
         added = sample.model.new_directions(indicators).shape[1] + (name in sample.predictors)
         if added == indicators.shape[1]:
-            return remedies.with_term(*as_category)
+            call = remedies.for_other_columns(post, Remedy.unchanged(post), [name])
+            return remedies.with_term(call, g if sample.is_text(name) else f"C({g})", [g])
     return remedies.with_term(call, f"(1 | {g})")

@@ -43,9 +43,9 @@ def added_columns(model: WorkingModel, extra: Array) -> AddedColumns:
         return AddedColumns()
     rest = values - U @ (b := U.T @ values)
     before, after = values @ values, max(rest @ rest, 1e-30 * (b @ b))
-    slack = np.maximum(1 - np.sum(model.base**2, axis=1) - np.sum(U**2, axis=1), 1e-6)
-    # Group effects are absorbed and not in `base`, so the squares are scaled to their sum.
-    scores = U * (rest / slack)[:, None] * np.sqrt((len(U) - model.base.shape[1]) / model.df)
+    slack = np.maximum(1 - np.sum(model.basis**2, axis=1) - np.sum(U**2, axis=1), 1e-6)
+    # Group effects are absorbed and not in `basis`, so the squares are scaled to their sum.
+    scores = U * (rest / slack)[:, None] * np.sqrt((len(U) - model.basis.shape[1]) / model.df)
     wald = b @ np.linalg.pinv(scores.T @ scores) @ b if after > 1e-20 * (b @ b) else np.inf
     return AddedColumns(
         special.fdtrc(added, df, b @ b / added / (after / df)),
@@ -90,7 +90,7 @@ def shape(sample: Sample, model: WorkingModel) -> Check:
             terms.append(_Term(test, products, sample.fitted, (a, b)))
     if not terms:
         return Check("shape", "not run", "No predictor takes enough values to show a curve.")
-    # Uneven spread can pass for a curve in the F test, but not in the robust one.
+    # Uneven spread can be mistaken for a curve in the F test, but not in the robust one.
     found = [
         x for x in terms if x.test.p < FALSE_ALARM_RATE / len(terms) and x.test.p_robust < 0.05
     ]
@@ -117,17 +117,11 @@ def _remedy(
     sample: Sample, model: WorkingModel, found: _Term, terms: list[_Term]
 ) -> tuple[str, Remedy | None]:
     """That term, another interaction, or a log of the response: whichever lowers BIC most."""
-    post, named = (
-        sample.post,
-        [x for x in terms if x.pair or (x is found and x.along.name != FITTED)],
-    )
-    best = max(named, key=lambda x: x.test.gain, default=None)
+    post = sample.post
+    writable = [x for x in terms if x.pair or (x is found and x.along.name != FITTED)]
+    best = max(writable, key=lambda x: x.test.gain, default=None)
     gain = max(0.0, best.test.gain if best else 0.0)
-    if (
-        not sample.is_wide
-        and (log := remedies.logged(post))
-        and model.bic - model.bic_of_log > gain
-    ):
+    if (log := sample.log_remedy) and model.bic - model.bic_of_log > gain:
         return " The model suits the response’s logarithm better.", log
     if best is None or not (gain or best is found):
         return " Try a transform of the response, or further terms.", None
@@ -135,7 +129,9 @@ def _remedy(
         return "", remedies.with_smooth(post, best.along.name)
     term = ":".join(_factor(sample, name) for name in best.pair)
     advice = f" An interaction of {' with '.join(best.pair)} accounts for it." * (best is not found)
-    return advice, remedies.with_term(Remedy.unchanged(post), term)
+    return advice, remedies.with_term(
+        remedies.for_other_columns(post, Remedy.unchanged(post)), term
+    )
 
 
 def _crossed(sample: Sample) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from twinreg.common.types import Array
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.residuals import Diagnostics, Residuals, outlier_limit
-from twinreg.workflow.diagnosis.robust import robust_fit
+from twinreg.workflow.diagnosis.robust import RobustFit, robust_fit
 from twinreg.workflow.diagnosis.sample import Sample
 from twinreg.workflow.diagnosis.verdicts import Check, joined
 from twinreg.workflow.display.rounding import counted, rounded
@@ -18,8 +18,8 @@ from twinreg.workflow.fitting.solved import SolvedModel
 MIN_OUTLIER_SHARE = 0.02
 # In posterior sds.
 MIN_PULL = 1.0
-# A row that pulls is suspect if it is far out both by itself and, of all the rows, from the robust
-# fit. Each level is shared among the slopes that it could pull, counting at least three.
+# A row is suspect if its own z is significant at the first level, and its distance from the robust
+# fit at the second, corrected for the number of rows. Each is divided by max(3, number of slopes).
 _OWN_LEVEL, _ROBUST_LEVEL = 0.015, 0.009
 _MAX_DROPPED = 30
 # Masked rows with this `separation` are a group of their own, and not the end of a curve.
@@ -48,7 +48,7 @@ class _Slopes:
     """Turns a change in the least-squares slopes into one in the posterior's."""
 
     def __init__(self, sample: Sample, sds: Array) -> None:
-        """`sds` are those of least squares, over σ. A prior damps changes as it does variances."""
+        """`sds` are least squares', over σ. A prior shrinks a change as it shrinks the variance."""
         post = sample.post
         quantiles = post.solution.coefficients.quantiles([0.025, 0.5, 0.975])
         low, self.medians, high = quantiles[:, int(post.problem.has_intercept) :]
@@ -58,6 +58,7 @@ class _Slopes:
         self.damping[list(sample.smoothed)] = 0.0
 
     def sizes(self, shifts: Array) -> Array:
+        """In posterior sds."""
         return np.abs(np.nan_to_num(shifts) * self.damping / self.sds)
 
     def pull(self, shift: Array) -> _Pull:
@@ -102,22 +103,18 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
 
     faults, notes = _outliers(diagnostics)
     # A row can move its own level's effect, or the end of a smooth, and leave the slopes alone.
-    local, distant = bool(post.problem.groups or post.design.smooths), distances > limit
-    heavy_tails, strong = bool(faults), distant & (diagnostics.is_outlier | (not local))
-    dropped, mended, described = [*positions[strong]], None, 0
+    local, past_cook = bool(post.problem.groups or post.design.smooths), distances > limit
+    has_outliers, influential = bool(faults), past_cook & (diagnostics.is_outlier | (not local))
+    dropped, mended, described = [*positions[influential]], None, 0
     if (found := _shifts(sample, rows)) is not None:
         shifts, slopes = found
         robust, sizes = robust_fit(sample.model), slopes.sizes(shifts).max(axis=1)
-        suspect = diagnostics.is_outlier.copy()
-        if robust:
-            count = max(3, shifts.shape[1])
-            far = examined[robust.p < _ROBUST_LEVEL / count / len(examined)]
-            alone_far = 2 * special.ndtr(-np.abs(rows.z)) < _OWN_LEVEL / count
-            suspect |= np.isin(positions, far) & alone_far
-        strong |= (suspect | distant) & (sizes >= MIN_PULL)
-        dropped, i = [*positions[strong]], int(np.argmax(sizes * (strong if strong.any() else 1)))
+        suspect = robust is not None and _suspect(rows, examined, robust, shifts.shape[1])
+        influential |= (past_cook | diagnostics.is_outlier | suspect) & (sizes >= MIN_PULL)
+        dropped = [*positions[influential]]
+        i = int(np.argmax(sizes * influential if influential.any() else sizes))
         moves = f"{named(positions[[i]], '')} moves {slopes.pull(shifts[i]).words}"
-        if strong[i] and sizes[i] >= MIN_PULL:
+        if influential[i] and sizes[i] >= MIN_PULL:
             faults.append(f"{moves}, which is more than its uncertainty.")
             described = 1
         elif sizes[i] >= MIN_PULL / 2:
@@ -133,8 +130,8 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
                     f"{named(examined[masked.rows], 'Rows')} lie off the line of the others "
                     f"together, so that each hides the rest. They move {pull.words}."
                 )
-    if strong.sum() > described:
-        which = named(positions[order[strong[order]]], "Each of rows")
+    if influential.sum() > described:
+        which = named(positions[order[influential[order]]], "Each of rows")
         faults.append(f"{which} moves the fit by more than its uncertainty.")
     if (alone := np.isnan(rows.z)).any():
         dropped += [*positions[alone]]
@@ -146,13 +143,20 @@ def influence(sample: Sample, diagnostics: Diagnostics, data: Dataset) -> Check:
         return Check("influence", "good", text, table=table)
     remedy, advice = remedies.student_t(post), "a fit with heavy tails"
     dropped = sorted({*map(int, dropped)})
-    # Heavy tails do not tame a row of high leverage, and suit better where outliers are many.
-    if 0 < len(dropped) <= _MAX_DROPPED and not (
-        heavy_tails and diagnostics.outliers > len(dropped)
-    ):
+    # Heavy tails do not discount a row of high leverage, and suit better where outliers are many.
+    many_outliers = has_outliers and diagnostics.outliers > len(dropped)
+    if 0 < len(dropped) <= _MAX_DROPPED and not many_outliers:
         remedy, advice = remedies.without_rows(post, dropped), "a fit that leaves them out"
     text = " ".join([*faults, f"Look for errors in such rows, and compare with {advice}."])
     return Check("influence", "bad", text, table=table, remedy=remedy, mended=mended)
+
+
+def _suspect(rows: Residuals, examined: np.ndarray, robust: RobustFit, slopes: int) -> np.ndarray:
+    """Which rows are far from both fits. The robust one is of the rows at `examined`."""
+    count = max(3, slopes)
+    far = examined[robust.p < _ROBUST_LEVEL / count / len(examined)]
+    own = 2 * special.ndtr(-np.abs(rows.z)) < _OWN_LEVEL / count
+    return np.isin(rows.rows.source_positions, far) & own
 
 
 def _outliers(diagnostics: Diagnostics) -> tuple[list[str], list[str]]:
@@ -171,10 +175,8 @@ def _outliers(diagnostics: Diagnostics) -> tuple[list[str], list[str]]:
 def _table(
     post: SolvedModel, rows: Residuals, distances: Array, order: np.ndarray, data: Dataset
 ) -> list[list[str]]:
-    table, sigma = (
-        [["row", "actual", "predicted", "z", "leverage", "Cook"]],
-        post.solution.sigma.median(),
-    )
+    table = [["row", "actual", "predicted", "z", "leverage", "Cook"]]
+    sigma = post.solution.sigma.median()
     for i in order[: min(5, len(rows.defined))].tolist():
         label = str(data.labels(rows.rows.source_positions[[i]])[0])
         values = (rounded(y, sigma) for y in (rows.rows.response[i], rows.predicted[i]))

@@ -35,7 +35,7 @@ class ChiSquared(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        """Of the scatter to σ."""
+        """The residual sd over σ."""
         return math.sqrt(self.value / self.df)
 
     @property
@@ -91,12 +91,10 @@ def response(post: SolvedModel, rows: Residuals) -> Check | None:
         return Check("response", "bad", text, remedy=remedies.through_link(post, line))
     if not isinstance(post.design.outcome, Column | None) or y.min() < 0 or (y % 1).any():
         return None
+    if y.min() > 20 or y.max() > 1e6:  # These are as likely to be rounded measurements.
+        return None
     sds = post.solution.sigma.median() / np.sqrt(rows.rows.w)
     negative = float(np.mean(special.ndtr((-0.5 - rows.fitted) / sds)))
-    if (
-        y.min() > 20 or y.max() > 1e6
-    ):  # Such whole numbers are as likely to be rounded measurements.
-        return None
     span = f"from {y.min():g} to {y.max():g}"
     text = f"The response looks like a count: {name} holds whole numbers {span}"
     if negative < MAX_NEGATIVE:

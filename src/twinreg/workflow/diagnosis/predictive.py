@@ -1,5 +1,7 @@
 """Checks of the model's predictions: replicated data, and calibration."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
@@ -18,25 +20,42 @@ from twinreg.workflow.fitting.solved import SolvedModel
 
 REPLICATES = 1000
 _BATCH_CELLS, _MAX_CELLS = 50_000, 1_000_000
-# Each test statistic, and how far from its replicated values it must be to matter.
-_TEST_STATISTICS = {
-    "residual sd, in units of σ": 0.15,
-    "residual skewness": 0.5,
-    "residual excess kurtosis": 1.0,
-    "% of values well outside the data’s range": 2.0,
-}
-_FAULTS = (
-    ("residuals smaller than σ says", "residuals larger than σ says"),
-    ("residuals skewed to the left", "residuals skewed to the right"),
-    ("lighter tails", "heavier tails"),
-    ("bounds that the simulated values cross", ""),
-)
 MIN_MISCALIBRATION = 0.05
 MIN_COVERAGE_GAP = 0.03
+_HEAVY_TAILS = "heavier tails"
+
+
+class _Statistic(NamedTuple):
+    """How far it must be from its replicated values to matter, and what a low or high one means."""
+
+    name: str
+    least: float
+    low: str
+    high: str
+
+
+_STATISTICS = (
+    _Statistic(
+        "residual sd, in units of σ",
+        0.15,
+        "residuals smaller than σ says",
+        "residuals larger than σ says",
+    ),
+    _Statistic(
+        "residual skewness", 0.5, "residuals skewed to the left", "residuals skewed to the right"
+    ),
+    _Statistic("residual excess kurtosis", 1.0, "lighter tails", _HEAVY_TAILS),
+    _Statistic(
+        "% of values well outside the data’s range",
+        2.0,
+        "bounds that the simulated values cross",
+        "",
+    ),
+)
 
 
 def _test_statistics(errors: Array, y: Array, noise: Array, rows: Rows) -> Array:
-    """Of each data set (first axis), from its residuals in units of σ, and the sd of its noise."""
+    """As (statistic, data set), from each set's residuals in units of σ, y, and noise sds."""
     size = np.sqrt(np.mean(errors * errors, axis=1))
     errors = errors - errors.mean(axis=1, keepdims=True)
     squares = errors * errors
@@ -68,12 +87,12 @@ def _from_draws(post: SolvedModel, rows: Rows) -> tuple[Array, Array]:
 def _from_working_model(sample: Sample) -> tuple[Array, Array]:
     """The same at the median hyperparameters, since each draw of group effects is costly."""
     model, seen, sigma = sample.model, sample.residuals, sample.post.solution.median_scales[SIGMA]
-    errors, null = model.residual[: len(model)] / sigma, model.null.T
+    errors, null = model.residual[: len(model)] / sigma, model.simulated.T
     errors, null = (x / np.sqrt(model.slack) for x in (errors, null))
     # New group effects could lie anywhere, so the range is judged with new noise alone.
     noise, rows = sigma / seen.roots, seen.rows
     observed = _test_statistics(errors[None], rows.response[None], noise, rows)
-    return observed, _test_statistics(null, seen.fitted + noise * model.null.T, noise, rows)
+    return observed, _test_statistics(null, seen.fitted + noise * model.simulated.T, noise, rows)
 
 
 def predictive(sample: Sample, rows: Rows) -> Check:
@@ -82,18 +101,13 @@ def predictive(sample: Sample, rows: Rows) -> Check:
     multilevel = post.problem.multilevel
     observed, replicated = _from_working_model(sample) if multilevel else _from_draws(post, rows)
     table, faults = [["", "data", "95% of replicates"]], []
-    for (name, least), words, of_data, of_replicates in zip(
-        _TEST_STATISTICS.items(), _FAULTS, observed, replicated, strict=True
-    ):
+    for statistic, of_data, of_replicates in zip(_STATISTICS, observed, replicated, strict=True):
         low, high = np.quantile(of_replicates, [0.025, 0.975])
-        table.append([name, f"{np.median(of_data):z.2f}", f"{low:z.2f} to {high:z.2f}"])
+        table.append([statistic.name, f"{np.median(of_data):z.2f}", f"{low:z.2f} to {high:z.2f}"])
         gap = np.median(of_data) - np.median(of_replicates)
-        if (
-            min(np.mean(of_replicates >= of_data), np.mean(of_replicates <= of_data))
-            < FALSE_ALARM_RATE / 4
-            and abs(gap) >= least
-        ):
-            faults.append(words[int(gap > 0)])
+        p = min(np.mean(of_replicates >= of_data), np.mean(of_replicates <= of_data))
+        if p < FALSE_ALARM_RATE / 4 and abs(gap) >= statistic.least:
+            faults.append(statistic.high if gap > 0 else statistic.low)
     if not faults:
         text = (
             "Data simulated from the fit resemble the real data in spread, skew, tails and range."
@@ -103,10 +117,10 @@ def predictive(sample: Sample, rows: Rows) -> Check:
         f"Unlike data simulated from the fit, the real data have {joined(faults)}. "
         "Intervals for a new observation suffer most."
     )
-    log, remedy = None if sample.is_wide else remedies.logged(post), None
-    if log and sample.model.bic_of_log < sample.model.bic:
+    remedy = None
+    if (log := sample.log_remedy) and sample.model.bic_of_log < sample.model.bic:
         text, remedy = f"{text} The response’s logarithm is nearer to a Normal.", log
-    elif _FAULTS[2][1] in faults:
+    elif _HEAVY_TAILS in faults:
         text, remedy = f"{text} A Student t likelihood has such tails.", remedies.student_t(post)
     else:
         text += " A transform of the response, or another likelihood in PyMC, may suit better."
@@ -128,11 +142,8 @@ def calibration(sample: Residuals) -> Check:
             faults.append(f"{prob:.0%} intervals hold {covered / len(pit):.0%}")
     steps = np.arange(len(pit)) / len(pit) - np.sort(pit)
     gap = max(steps.max() + 1 / len(pit), -steps.min())  # Kolmogorov and Smirnov's statistic.
-    if (
-        not faults
-        and gap >= MIN_MISCALIBRATION
-        and 2 * special.smirnov(len(pit), gap) < FALSE_ALARM_RATE / 4
-    ):
+    large = not faults and gap >= MIN_MISCALIBRATION
+    if large and 2 * special.smirnov(len(pit), gap) < FALSE_ALARM_RATE / 4:
         faults.append(f"its probabilities are off by up to {100 * gap:.0f} points")
     text = f"When each row is predicted from the others, 95% intervals hold {table[-1][1]} of them."
     if faults:

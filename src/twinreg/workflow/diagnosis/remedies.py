@@ -8,8 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from twinreg.formula.expressions import Column, columns_in
-from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Flat
+from twinreg.problem.priors.by_term import REST, ByTerm, name_finder
+from twinreg.problem.priors.gaussian import FLAT, GAUSSIAN, Flat, Normal
+from twinreg.problem.priors.prior import Prior
 from twinreg.problem.priors.scales import Jeffreys
+from twinreg.problem.priors.values import ByName
 from twinreg.problem.stated import prior_classes
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -19,7 +22,7 @@ _STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 
 @dataclass(frozen=True)
 class Remedy:
-    """A call of `tr.Regression`, in parts that are Python's text.
+    """A call of `tr.Regression`, with each part as Python source.
 
     Attributes:
         likelihood: a line of PyMC, if the remedy is to replace the Normal.
@@ -52,9 +55,8 @@ class Remedy:
             if value != default:
                 options[name] = text if len(text := _spelled(value)) <= _MAX_SPELLED else name
         if design.weighted:
-            options["weights"] = (
-                literal(design.weights_column or "") if design.weights_column else "weights"
-            )
+            column = design.weights_column
+            options["weights"] = literal(column) if column else "weights"
         return Remedy(formula, data, options)
 
     def __str__(self) -> str:
@@ -68,7 +70,9 @@ class Remedy:
         """None drops an option."""
         options = {name: x for name, x in (self.options | changes).items() if x is not None}
         flags = [
-            f"no --{name}" if x is None else f"--{name} {shlex.quote(x.removeprefix('tr.'))}"
+            f"no --{name.replace('_', '-')}"
+            if x is None
+            else f"--{name} {shlex.quote(x.removeprefix('tr.'))}"
             for name, x in changes.items()
             if x != self.options.get(name)
         ]
@@ -81,10 +85,20 @@ class Remedy:
         old, changed = self.options.get("noise", "").split("(")[0], self.with_options(noise=noise)
         if (noise or "").startswith(old):
             return changed
-        lost = (
-            f"The remedy drops {old.removeprefix('tr.')}, so its intervals do not allow for that."
+        name = old.removeprefix("tr.")
+        return changed.with_caveat(
+            f"The remedy drops {name}, so its intervals do not allow for that."
         )
-        return replace(changed, caveat=f"{self.caveat} {lost}".lstrip())
+
+    def with_caveat(self, sentence: str) -> "Remedy":
+        return replace(self, caveat=f"{self.caveat} {sentence}".lstrip())
+
+    def with_default(self, option: str) -> "Remedy":
+        """Without a prior that the change would make invalid."""
+        if option not in self.options:
+            return self
+        caveat = f"The remedy cannot be combined with this {option}, so it takes the default one."
+        return self.with_options(**{option: None}).with_caveat(caveat)
 
     def with_formula(self, formula: str) -> "Remedy":
         words = " and ".join(filter(None, [f"the formula {shlex.quote(formula)}", self.flags]))
@@ -104,17 +118,38 @@ def quoted(name: str) -> str:
 
 
 def _spelled(value: Any) -> str:
-    """Its repr, with tr. before each class."""
-    pattern = rf"{_STRING}|\b({'|'.join(prior_classes())})(?=[.(])"
-    return re.sub(pattern, lambda found: f"tr.{found[0]}" if found[1] else found[0], repr(value))
+    """Its repr, with tr. before each class and np. before inf."""
+    pattern = rf"{_STRING}|\b({'|'.join(prior_classes())})(?=[.(])|\b(inf)\b"
+    return re.sub(pattern, lambda x: "tr." * bool(x[1]) + "np." * bool(x[2]) + x[0], repr(value))
 
 
 def multilevel(post: SolvedModel) -> Remedy:
     """The call, without any prior that groups, smooths and noise models refuse."""
     allowed = post.problem.family in (FLAT, GAUSSIAN) and not post.model.stated.maximises_evidence
     call = Remedy.unchanged(post)
-    caveat = "The remedy cannot be combined with this prior, so it takes the default one."
-    return call if allowed else replace(call.with_options(prior=None), caveat=caveat)
+    return call if allowed else call.with_default("prior")
+
+
+def for_other_columns(post: SolvedModel, call: Remedy, removed: Sequence[str] = ()) -> Remedy:
+    """The call, without a prior that has values by column, or names a `removed` term."""
+    design, stated = post.design, post.model.stated.prior
+    columns = (design.names[j] for term in removed for j in design.term_columns.get(term, ()))
+    is_removed = name_finder([*removed, *columns])
+
+    def is_tied(prior: Prior) -> bool:
+        if isinstance(prior, ByTerm):
+            return any(map(is_removed, prior.priors)) or is_tied(prior.priors.get(REST, Flat()))
+        return any(isinstance(value, tuple | ByName) for value in vars(prior).values())
+
+    prior = stated if isinstance(stated, ByTerm) else post.model.prior
+    return call.with_default("prior") if is_tied(prior) else call
+
+
+def for_more_effects(post: SolvedModel, call: Remedy, factor: str) -> Remedy:
+    """The call, without a `group_prior` that has an entry for each of this factor's columns."""
+    prior = post.model.stated.group_prior.get(factor)
+    is_tied = prior is not None and (prior.cov is not None or isinstance(prior.sd, tuple))
+    return call.with_default("group_prior") if is_tied else call
 
 
 def _sides(formula: str) -> tuple[str, list[str]]:
@@ -143,10 +178,11 @@ def with_term(call: Remedy, term: str, instead_of: Sequence[str] = ()) -> Remedy
 
 def without_terms(post: SolvedModel, terms: Sequence[str]) -> Remedy | None:
     """None if one is part of a smooth, which cannot be dropped alone."""
-    call, design = Remedy.unchanged(post), post.design
+    design = post.design
     in_smooths = {name for term in design.smooths.values() for name in columns_in(*term)}
     if not all(terms) or not terms or any(in_smooths & {*design.term_predictors[x]} for x in terms):
         return None
+    call = for_other_columns(post, Remedy.unchanged(post), terms)
     response, kept = _sides(call.formula)
     labels = [quoted(term) if term in design.predictors else term for term in terms]
     rest = " + ".join(term for term in kept if term not in labels) or "1"
@@ -160,14 +196,19 @@ def with_smooth(post: SolvedModel, name: str) -> Remedy:
     design, x = post.design, quoted(name)
     own = [term for term, reads in design.term_predictors.items() if reads == (name,)]
     knots = [len(design.states[term]["knots"]) for term in own if term in design.smooths]
-    return with_term(multilevel(post), f"s({x}, k={2 * max(knots)})" if knots else f"s({x})", own)
+    call = multilevel(post)
+    if own != [name]:  # A smooth keeps the column x itself.
+        call = for_other_columns(post, call, [term for term in own if term != name])
+    return with_term(call, f"s({x}, k={2 * max(knots)})" if knots else f"s({x})", own)
 
 
 def logged(post: SolvedModel) -> Remedy | None:
     """With the logarithm of the response, unless stated values are in the response's units."""
-    call, design = Remedy.unchanged(post), post.design
-    in_units = call.options.keys() & {"sigma", "group_prior"} or not (
-        post.model.stated.prior is None or post.problem.flat.all()
+    call, design, stated = Remedy.unchanged(post), post.design, post.model.stated
+    in_units = (
+        call.options.keys() & {"sigma", "group_prior"}
+        or isinstance(stated.intercept, Normal)
+        or not (stated.prior is None or post.problem.flat.all())
     )
     if design.offsets or in_units or not isinstance(design.outcome, Column | None):
         return None
@@ -176,7 +217,7 @@ def logged(post: SolvedModel) -> Remedy | None:
 
 
 def with_weights(post: SolvedModel, factor: str) -> Remedy:
-    """With any weights multiplied by an expression, which leaves no known σ right."""
+    """With any weights multiplied by an expression. A known σ is then wrong, so is dropped."""
     call, column = Remedy.unchanged(post), post.design.weights_column
     if post.design.weighted:
         factor = f"{call.column(column) if column else 'weights'} * {factor}"
@@ -186,7 +227,7 @@ def with_weights(post: SolvedModel, factor: str) -> Remedy:
 
 
 def without_rows(post: SolvedModel, positions: Sequence[int]) -> Remedy:
-    """By position, since labels can repeat."""
+    """Without the rows at these positions. Labels would not do, since they can repeat."""
     call = Remedy.unchanged(post)
     if call.options.get("weights") == "weights":
         call = replace(call, options=call.options | {"weights": f"np.delete(weights, {positions})"})
@@ -206,4 +247,6 @@ def student_t(post: SolvedModel) -> Remedy:
 def through_link(post: SolvedModel, likelihood: str) -> Remedy:
     """With a prior for the scale of a logit or a log, and no σ left to learn."""
     options = {"prior": "tr.Normal(sd=2.5, standardize=True)", "sigma": "1"}
+    if not post.design.intercept:
+        options["intercept"] = "None"
     return replace(Remedy.unchanged(post), options=options, likelihood=likelihood)

@@ -17,7 +17,7 @@ from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.priors.gaussian import GAUSSIAN, Normal
 from twinreg.problem.priors.shapes import Diagonal
 from twinreg.workflow.data.dataset import Dataset
-from twinreg.workflow.diagnosis.working_model import innovations
+from twinreg.workflow.diagnosis.working_model import MAD_TO_SD, innovations
 from twinreg.workflow.draws.simulation import regression_line
 from twinreg.workflow.fitting.solved import SolvedModel
 
@@ -138,7 +138,7 @@ def _outliers(rows: Residuals) -> np.ndarray:
     if (df := 0.37 * np.sum(1 - rows.leverage)) > 1:
         gaps = np.abs(rows.errors - np.median(rows.errors))
         limit = -special.stdtrit(df, _OUTLIER_FALSE_ALARM_RATE / 2 / len(rows))
-        is_outlier |= (gaps > limit * 1.4826 * np.median(gaps)) & (np.abs(rows.z) > 2)
+        is_outlier |= (gaps > limit * MAD_TO_SD * np.median(gaps)) & (np.abs(rows.z) > 2)
     return is_outlier
 
 
@@ -172,8 +172,8 @@ def _given_scales(post: SolvedModel, rows: Rows) -> Residuals:
     Under a noise model it is the whitened row, and so the innovation, that is left out.
     """
     roots, of_earlier, earlier = innovations(post, rows)
+    sigma = post.solution.median_scales[SIGMA]
     if post.problem.multilevel:
-        sigma = post.solution.median_scales[SIGMA]
         lines = Combinations.at_rows(post.problem.with_ones(rows.H), rows.groups)
         mean, cov = post.multilevel.at_medians.moments(lines)
         fitted, variance = mean.ravel() + rows.offset, roots**2 * cov.ravel()
@@ -184,7 +184,6 @@ def _given_scales(post: SolvedModel, rows: Rows) -> Residuals:
             variance = np.einsum("ia,iab,ib->i", both, cov, both)
         leverage = np.clip(variance / sigma**2, 0, 1 - 1e-12)
     else:
-        sigma = post.solution.sigma.median()
         fitted, leverage = _fitted(post, rows), _leverage(post, rows)
     error = rows.response - fitted
     error = (error - of_earlier / roots * error[earlier]) / (1 - leverage)
@@ -227,7 +226,7 @@ def _in_one_pass(post: SolvedModel, chunks: Iterable[Rows]) -> Diagnostics:
     size = max(256, _BLOCK_CELLS // (problem.stats.p + 8))
 
     def squares_of(rows: Residuals) -> Array:
-        """Group effects shrink residuals unevenly, so there they are standardised."""
+        """Squared residuals: studentised beside group effects, which shrink them unevenly."""
         return np.nan_to_num(rows.errors**2 * (1 if problem.groups else 1 - rows.leverage))
 
     with progress("Checking each row", problem.stats.n) as advance:
@@ -242,7 +241,8 @@ def _in_one_pass(post: SolvedModel, chunks: Iterable[Rows]) -> Diagnostics:
             advance(len(rows))
     extremes = Residuals.join(worst.parts + strongest.parts)
     extremes = extremes[np.unique(extremes.rows.source_positions, return_index=True)[1]]
-    robust = 1.4826 * _BIN_WIDTH * (np.searchsorted(counts.cumsum(), counts.sum() / 2) + 0.5)
+    # Outliers start at the bin `edge`: the limit, in units of the lesser of σ and a robust sd.
+    robust = MAD_TO_SD * _BIN_WIDTH * (np.searchsorted(counts.cumsum(), counts.sum() / 2) + 0.5)
     edge = math.ceil(max(2.0, min(1.0, robust) * outlier_limit(problem.stats.n)) / _BIN_WIDTH)
     is_outlier = np.sqrt(squares_of(extremes)) >= sigma * _BIN_WIDTH * edge
     drawn = sample.parts[0]

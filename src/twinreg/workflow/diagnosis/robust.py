@@ -9,9 +9,13 @@ from scipy import special
 from twinreg.common.types import Array
 from twinreg.workflow.diagnosis.sample import ranks
 from twinreg.workflow.diagnosis.verdicts import FALSE_ALARM_RATE
-from twinreg.workflow.diagnosis.working_model import WorkingModel
+from twinreg.workflow.diagnosis.working_model import MAD_TO_SD, WorkingModel
 
-_KEPT, _STEPS, _SUSPECT, _MAX_COLUMNS, _MAX_SIZES = 0.75, 10, 2.5, 30, 12
+# The share of the rows that a trimmed fit keeps, and its number of concentration steps.
+_KEPT, _STEPS = 0.75, 10
+# A row is suspect from this many robust sds. Sets of the worst are tested, at a few sizes.
+_SUSPECT, _MAX_SIZES = 2.5, 12
+_MAX_COLUMNS = 30
 
 
 class MaskedRows(NamedTuple):
@@ -44,7 +48,7 @@ class RobustFit(NamedTuple):
 @np.errstate(divide="ignore", invalid="ignore")
 def robust_fit(model: WorkingModel) -> RobustFit | None:
     """None where rows are tied by group effects or smooths, or are too few for the columns."""
-    X, e, (n, p) = model.base, model.residual, model.base.shape
+    X, e, (n, p) = model.basis, model.residual, model.basis.shape
     if n > len(model) or not 0 < p <= min(_MAX_COLUMNS, n / 4):
         return None
     keep, distances = max(int(_KEPT * n), p + 2), _distances(X)
@@ -53,7 +57,7 @@ def robust_fit(model: WorkingModel) -> RobustFit | None:
         (_trimmed(X, e, x, keep) for x in starts), key=lambda r: np.sort(r**2)[:keep].sum()
     )
     order = np.argsort(-np.abs(errors), kind="stable")
-    count = int(np.sum(np.abs(errors) > _SUSPECT * 1.4826 * np.median(np.abs(errors))))
+    count = int(np.sum(np.abs(errors) > _SUSPECT * MAD_TO_SD * np.median(np.abs(errors))))
     suspects, far = order[: min(count, n - keep)], ranks(-distances)
     inverse = np.linalg.pinv((clean := np.delete(X, suspects, axis=0)).T @ clean, 1e-10)
     errors = e - X @ (inverse @ (clean.T @ np.delete(e, suspects)))
@@ -97,14 +101,15 @@ def _distances(X: Array) -> Array:
 def _masked(model: WorkingModel, rows: np.ndarray, far: Array) -> MaskedRows:
     """An F test of a shift in each row's mean, with a weighted Bonferroni correction.
 
+    `far` ranks all the rows by their distance in X, from 1 for the furthest.
     A set of k rows whose least extreme is the m-th furthest in X has the weight
-    1/(Hₙ·m²·C(m − 1, k − 1)), where Hₙ is the harmonic number. These sum to 1 over all sets, and do
-    not depend on y. So a group that lies apart in X needs less evidence than scattered rows do.
+    1/((1 + log n)·m²·C(m − 1, k − 1)). These sum to at most 1 over all sets, and do not depend
+    on y. So a group that lies apart in X needs less evidence than scattered rows do.
     """
-    X, e = np.delete(model.base, rows, axis=0), np.delete(model.residual, rows)
+    X, e = np.delete(model.basis, rows, axis=0), np.delete(model.residual, rows)
     b, _, rank, _ = np.linalg.lstsq(X.T @ X, e @ X, 1e-10)
     rest, k, df = e - X @ b, len(rows), len(X) - rank
-    shift = -model.loadings.T @ (model.base @ b)
+    shift = -model.loadings.T @ (model.basis @ b)
     if rank < X.shape[1]:
         return MaskedRows(rows, 1.0, shift)
     p = special.betainc(df / 2, k / 2, min(1.0, rest @ rest / model.rss))

@@ -11,6 +11,7 @@ from twinreg.formula.expressions import columns_in
 from twinreg.tables.dates import days
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.data.predictors import shown_value
+from twinreg.workflow.diagnosis.remedies import Remedy, logged
 from twinreg.workflow.diagnosis.residuals import Residuals
 from twinreg.workflow.diagnosis.verdicts import Along
 from twinreg.workflow.diagnosis.working_model import WorkingModel
@@ -18,12 +19,14 @@ from twinreg.workflow.fitting.solved import SolvedModel, signal_to_noise
 
 FITTED = "the fitted value"
 MAX_COLUMNS = 50
+# Past this many columns, the checks do not refit the design by least squares.
 _MAX_PROJECTED = 500
+_MAX_LABELS = 500
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`table` has the clearest predictors, and then the table's other columns but the response."""
+    """`table` has the `clearest_predictors` in order, and then the columns not in the model."""
 
     post: SolvedModel
     residuals: Residuals
@@ -55,9 +58,9 @@ class Sample:
 
     @property
     def fitted(self) -> Along:
-        """For wide data, whose fit follows the noise, it is the leave-one-out prediction.
+        """The fitted value without group effects, which would correlate it with the noise.
 
-        Group effects follow the noise too, so they are left out.
+        So would the slopes of a wide design, and there it is the leave-one-out prediction.
         """
         rows, problem = self.residuals.rows, self.post.problem
         if self.is_wide:
@@ -65,18 +68,23 @@ class Sample:
         line = problem.with_ones(rows.H) @ self.post.solution.coefficients.mean
         return Along(FITTED, line + rows.offset)
 
+    @property
+    def log_remedy(self) -> Remedy | None:
+        """The fit to log y, if `model.bic_of_log` can judge it."""
+        return None if self.is_wide else logged(self.post)
+
     def is_text(self, name: str) -> bool:
         return name in self.post.design.levels or self.table[name].dtype.kind not in "fM"
 
     def number(self, name: str) -> Along:
-        """A date is in days."""
+        """A column as floats, with dates in days."""
         column = self.table[name]
         return Along(name, days(column) if column.dtype.kind == "M" else column.to_numpy(float))
 
     def category(self, name: str) -> Along:
-        """A missing value has the code −1."""
+        """A column as codes of its sorted values, with −1 where it is missing."""
         codes, levels = pd.factorize(self.table[name], sort=True)
-        return Along(name, codes, [shown_value(level) for level in levels[:_MAX_PROJECTED]])
+        return Along(name, codes, [shown_value(level) for level in levels[:_MAX_LABELS]])
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -85,7 +93,7 @@ class Sample:
 
     @cached_property
     def predictors(self) -> list[str]:
-        """Those that vary."""
+        """The model's predictors that vary among these rows."""
         return [x for x in self.table if x in self.post.design.predictors and self.counts[x] > 1]
 
     @cached_property

@@ -1,6 +1,7 @@
 """Whether the noise is wider in some rows than in others, and what that does to the intervals."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _MAX_LEVELS = 30
 
 
 class _Variances(NamedTuple):
-    """Each row's variance over the mean square, from a model with `size` free numbers."""
+    """Each row's variance over the mean square, from a model with `size` parameters."""
 
     along: Along
     values: Array
@@ -30,7 +31,7 @@ class _Variances(NamedTuple):
 
     @property
     def bic(self) -> float:
-        """Up to a constant. The fitted value pays for one more number, so a column wins ties."""
+        """Up to a constant. The fitted value counts one more parameter, so a column wins ties."""
         size = self.size + (self.along.name == FITTED)
         return float(np.log(self.values).sum() + size * np.log(len(self.values)))
 
@@ -44,13 +45,12 @@ def spread(sample: Sample, model: WorkingModel) -> Check:
         return Check("spread", "not run", "There is no predictor for the spread to follow.")
     errors = model.residual[: len(model)] / np.sqrt(model.slack)
     # The tests use ranks, so that one outlier cannot make a pattern.
-    places = ranks(np.abs(errors)) / (len(errors) + 1)
-    found = [
-        along
-        for along in variables
-        if (_p_by_level(along, places, model.slack) if along.levels else _p_along(along, places))
-        < FALSE_ALARM_RATE / len(variables)
-    ]
+    quantiles = ranks(np.abs(errors)) / (len(errors) + 1)
+    p_values = (
+        _p_by_level(x, quantiles, model.slack) if x.levels else _p_along(x, quantiles)
+        for x in variables
+    )
+    found = [*compress(variables, (p < FALSE_ALARM_RATE / len(variables) for p in p_values))]
     if not found:
         text = "The residuals are as wide in one place as in another, within chance."
         return Check("spread", "good", text, variables[0])
@@ -61,7 +61,7 @@ def spread(sample: Sample, model: WorkingModel) -> Check:
 
 
 def _judged(sample: Sample, model: WorkingModel, errors: Array, fit: _Variances) -> Check:
-    along, post = fit.along, sample.post
+    along = fit.along
     groups = [group for group in groups_along(along) if len(group) > 2] or [np.arange(len(errors))]
     sizes = np.array([np.abs(errors[group]).mean() for group in groups])
     ratio = sizes.max() / max(sizes.min(), 1e-6 * sizes.max(), 1e-300)
@@ -83,11 +83,9 @@ def _judged(sample: Sample, model: WorkingModel, errors: Array, fit: _Variances)
     if wrong:
         change = f"{abs(factor - 1):.0%} {'wider' if factor > 1 else 'narrower'}"
         text += f", and that for {name} should be about {change}"
-    remedy, mended = (
-        fit.remedy,
-        model.with_whitening(sparse.diags_array(fit.values**-0.5), fit.size),
-    )
-    if not sample.is_wide and (log := remedies.logged(post)) and model.bic_of_log < mended.bic:
+    remedy = fit.remedy
+    mended = model.with_whitening(sparse.diags_array(fit.values**-0.5), fit.size)
+    if (log := sample.log_remedy) and model.bic_of_log < mended.bic:
         remedy, text = log, f"{text}. The response’s logarithm is more even"
     return Check("spread", "bad", f"{text}.", along, remedy=remedy)
 
@@ -106,9 +104,12 @@ def _worst_sd(sample: Sample, model: WorkingModel, variances: Array) -> tuple[st
     return sample.coefficient(int(slopes[worst])), float(factors[worst])
 
 
-def _p_along(along: Along, places: Array) -> float:
-    """F tests of a trend and a parabola in ranks. The first is the usual fault, so counts more."""
-    n, sizes = len(places), special.ndtri(places)
+def _p_along(along: Along, quantiles: Array) -> float:
+    """The p-value for a trend or a parabola in the Normal scores of the residuals' sizes.
+
+    They are F tests on the variable's ranks. A trend is commoner, so it gets ¾ of the level.
+    """
+    n, sizes = len(quantiles), special.ndtri(quantiles)
     sizes, x = sizes - sizes.mean(), ranks(along.values) / n - 0.5
     found = []
     for powers, weight in (([1], 0.75), ([1, 2], 0.25)):
@@ -119,9 +120,9 @@ def _p_along(along: Along, places: Array) -> float:
     return float(min(found))
 
 
-def _p_by_level(along: Along, places: Array, slack: Array) -> float:
+def _p_by_level(along: Along, quantiles: Array, slack: Array) -> float:
     """Bartlett's test, on the Normal scores of the residuals' sizes."""
-    codes, squares = along.values.astype(int), special.ndtri((1 + places) / 2) ** 2
+    codes, squares = along.values.astype(int), special.ndtri((1 + quantiles) / 2) ** 2
     df, sums = np.bincount(codes, slack), np.bincount(codes, slack * squares)
     df, sums = df[df > 0.9], sums[df > 0.9]
     if (k := len(df)) < 2:

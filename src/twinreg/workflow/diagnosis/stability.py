@@ -10,6 +10,7 @@ from twinreg.analytic.solution import Combinations
 from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Block
+from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.problem import Problem
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy
@@ -68,7 +69,10 @@ def collinearity(post: SolvedModel) -> Check:
             "coefficients, so each one rests on the prior. Predictions for rows like these can "
             "still be good: see the leave-one-out check."
         )
-        return Check("collinearity", "bad", text)
+        # Variance inflation is undefined, and a prior stated for such a design is there for this.
+        stated = post.model.stated.for_slopes(post.design.structure.smooths)
+        by_default = stated.uses_default(straight) or stated.prior == Normal.weak()
+        return Check("collinearity", "bad" if by_default else "not run", text)
     if not (system := straight.stats.system(straight.intercept)).full_rank:
         collinear = np.flatnonzero(system.collinear()).tolist()
         names = joined([straight.names[j] for j in collinear])

@@ -33,8 +33,8 @@ class Check:
         text: what was found and, if that is bad, what it means.
         along: the variable along which the residuals show it best.
         table: a heading, and rows of text.
-        pairs: the rows that it compares, as the earlier and the later.
-        within: the column of series, for a fault that lies within each.
+        pairs: for autocorrelation, the positions of the earlier and of the later rows.
+        within: for autocorrelation, the column that tells the series apart.
         mended: the working model with this fault allowed for.
     """
 

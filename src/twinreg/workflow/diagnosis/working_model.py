@@ -19,7 +19,9 @@ from twinreg.problem.noise.ar1 import Autocorrelation, in_time_order
 from twinreg.problem.priors.blocks import SIGMA
 from twinreg.workflow.fitting.solved import SolvedModel
 
-_NULL_CELLS = 1 << 19
+# The sd of a Normal over its median absolute deviation.
+MAD_TO_SD = 1.4826
+_SIMULATED_CELLS = 1 << 19
 
 
 def orthonormal(columns: Array, least: float = 1e-9) -> Array:
@@ -27,7 +29,7 @@ def orthonormal(columns: Array, least: float = 1e-9) -> Array:
     return U[:, lengths > least]
 
 
-def unit(columns: Array) -> Array:
+def normalised(columns: Array) -> Array:
     lengths = np.linalg.norm(columns, axis=0)
     return columns / np.where(lengths > 0, lengths, 1.0)
 
@@ -66,8 +68,8 @@ class WorkingModel:
     """Ty = TXβ + TZu + N(0, σ²I), with β_j ~ N(0, σ²/ridge_j²) where `ridge` is not 0.
 
     Attributes:
-        X: centred, behind a column of ones, if there is an intercept.
-        tuned: how many numbers in T and Z a remedy has chosen from the data.
+        X: the design. If there is an intercept, it is a column of ones and then H, centred.
+        tuned: how many parameters of T and Z a remedy has estimated, which `bic` counts.
     """
 
     y: Array
@@ -93,7 +95,7 @@ class WorkingModel:
 
     @staticmethod
     def of_scores(scores: Array, line: Array, seed: int) -> "WorkingModel":
-        """For a design too wide for least squares: leave-one-out scores, on their predictions."""
+        """For a design too wide for least squares: regress leave-one-out z on its predictions."""
         n, X = len(line), np.column_stack([np.ones(len(line)), line - line.mean()])
         identity = sparse.eye_array(n, format="csr")
         return WorkingModel(scores, X, np.zeros(2), identity, sparse.csr_array((n, 0)), seed)
@@ -120,7 +122,7 @@ class WorkingModel:
         if self.Z.shape[1]:
             log_det += np.log(np.abs(self._groups[1].U.diagonal())).sum()
         rss = max(self.rss, 1e-300)
-        return float(n * math.log(rss) + log_det + (self.base.shape[1] + self.tuned) * math.log(n))
+        return float(n * math.log(rss) + log_det + (self.basis.shape[1] + self.tuned) * math.log(n))
 
     @cached_property
     def bic_of_log(self) -> float:
@@ -156,29 +158,31 @@ class WorkingModel:
 
     @cached_property
     def design(self) -> Array:
+        """TX above the priors' rows, with the group effects projected out."""
         design, smooth = self._without_groups(self._stacked(self.X)), np.flatnonzero(self.ridge)
         design[len(design) - len(smooth) + np.arange(len(smooth)), smooth] = self.ridge[smooth]
         return design
 
     @cached_property
-    def base(self) -> Array:
-        return orthonormal(unit(self.design))
+    def basis(self) -> Array:
+        """An orthonormal one for the columns of `design`."""
+        return orthonormal(normalised(self.design))
 
     @property
     def df(self) -> int:
-        return int(len(self) + np.count_nonzero(self.ridge) - self.base.shape[1])
+        return int(len(self) + np.count_nonzero(self.ridge) - self.basis.shape[1])
 
     def _unexplained(self, V: Array) -> Array:
         V = self._without_groups(V)
-        return V - self.base @ (self.base.T @ V)
+        return V - self.basis @ (self.basis.T @ V)
 
     def new_directions(self, extra: Array) -> Array:
         """An orthonormal basis for what these columns add to the design."""
-        return orthonormal(self._unexplained(unit(self._stacked(extra))), least=1e-6)
+        return orthonormal(self._unexplained(normalised(self._stacked(extra))), least=1e-6)
 
     @cached_property
     def residual(self) -> Array:
-        """On all the rows. The first n are the whitened residuals, group effects included."""
+        """The data's n whitened residuals, after any group effects, and then the priors'."""
         return self._unexplained(self._stacked(self.y[:, None]))[:, 0]
 
     @property
@@ -186,35 +190,35 @@ class WorkingModel:
         return float(self.residual @ self.residual)
 
     @cached_property
-    def tamed(self) -> Array:
-        """The first n, cut at 3 robust sds, so that an outlier cannot pass for dependence."""
+    def winsorised(self) -> Array:
+        """The n residuals, clipped at 3 robust sds so that an outlier cannot mimic dependence."""
         errors = self.residual[: len(self)]
-        limit = 3 * 1.4826 * np.median(np.abs(errors))
+        limit = 3 * MAD_TO_SD * np.median(np.abs(errors))
         return errors.clip(-limit, limit) if limit > 0 else errors
 
     @cached_property
-    def null(self) -> Array:
+    def simulated(self) -> Array:
         """As (row, data set): the residuals of data that are simulated from this model."""
-        count = int(np.clip(_NULL_CELLS // len(self), 200, 1000))
-        noise = np.random.default_rng([self.seed, 4]).standard_normal((len(self.base), count))
+        count = int(np.clip(_SIMULATED_CELLS // len(self), 200, 1000))
+        noise = np.random.default_rng([self.seed, 4]).standard_normal((len(self.basis), count))
         return self._unexplained(noise)[: len(self)]
 
     @cached_property
     def slack(self) -> Array:
         """Each residual's variance over σ², which is 1 − h."""
         if self.Z.shape[1]:
-            return np.maximum(np.mean(self.null**2, axis=1), 1e-12)
-        return np.maximum(1 - np.sum(self.base[: len(self)] ** 2, axis=1), 1e-12)
+            return np.maximum(np.mean(self.simulated**2, axis=1), 1e-12)
+        return np.maximum(1 - np.sum(self.basis[: len(self)] ** 2, axis=1), 1e-12)
 
     @cached_property
     def loadings(self) -> Array:
         """B, where the estimates of β are Bᵀ·Ty over the first n rows, with covariance σ²BᵀB."""
         lengths = np.linalg.norm(self.design, axis=0)
-        inverse = np.linalg.pinv(self.base.T @ unit(self.design))
-        return self.base @ inverse.T / np.where(lengths > 0, lengths, np.inf)
+        inverse = np.linalg.pinv(self.basis.T @ normalised(self.design))
+        return self.basis @ inverse.T / np.where(lengths > 0, lengths, np.inf)
 
 
-def tails(observed: float, simulated: Array) -> tuple[float, float]:
+def beta_tails(observed: float, simulated: Array) -> tuple[float, float]:
     """P(≤) and P(≥) of a share in [0, 1], under the Beta with the simulated mean and variance."""
     mean, variance = simulated.mean(), simulated.var()
     if not (variance > 1e-18 and (size := mean * (1 - mean) / variance - 1) > 0):

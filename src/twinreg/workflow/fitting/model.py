@@ -12,11 +12,12 @@ from twinreg.common.errors import InputError, warn
 from twinreg.formula.design import Design
 from twinreg.formula.expressions import Call
 from twinreg.formula.transforms.smooth import Smooth
-from twinreg.problem.formulate import cautions, formulate, require_few_columns, slope_columns
+from twinreg.problem.formulate import cautions, formulate, slope_columns
 from twinreg.problem.priors.blocks import SCALE
 from twinreg.problem.priors.gaussian import Flat, Normal
 from twinreg.problem.priors.prior import Columns, Prior
 from twinreg.problem.problem import Problem
+from twinreg.problem.solvable import require_few_columns
 from twinreg.problem.stated import StatedPriors
 from twinreg.problem.stats.accumulate import require_workable_sizes
 from twinreg.problem.stats.components import NoiseStats
