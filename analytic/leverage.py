@@ -74,7 +74,7 @@ class Leverage:
 
 
 class AbsorbedLeverage(Leverage):
-    """1/W_l for a row's level, plus its leverage within the levels."""
+    """1/Σw over a row's level, plus its leverage after centring within the levels."""
 
     def __init__(self, stats: SufficientStats, intercept: bool, system: AbsorbedSystem) -> None:
         self.stats, self.intercept, self._system = stats, intercept, system

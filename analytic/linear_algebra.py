@@ -19,15 +19,30 @@ def accurate_svd(A: Array) -> tuple[Array, Array, Array]:
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
         if (easy := _from_gram(A)) is not None:
             return easy
+    if differ_in_size(A):
+        U, d, Vt = jacobi_svd(A)
+        return _polished(A, U, d, Vt.T)
+    V, d, Ut = linalg.svd(A.T, full_matrices=False, check_finite=False)
+    return _polished(A, Ut.T, d, V)
+
+
+def differ_in_size(A: Array) -> bool:
+    """Whether the nonzero columns differ so much that the usual SVD would lose the small ones."""
     sizes = np.abs(A).max(axis=0)
-    if sizes.max() < 1e4 * sizes[sizes > 0].min():
-        V, d, Ut = linalg.svd(A.T, full_matrices=False, check_finite=False)
-        return _polished(A, Ut.T, d, V)
+    return bool(sizes.any() and sizes.max() >= 1e4 * sizes[sizes > 0].min())
+
+
+def jacobi_svd(A: Array, full: bool = False) -> tuple[Array, Array, Array]:
+    """U, d and Vᵀ by one-sided Jacobi, at any rank. Both U and V are square if `full`."""
+    wide = A.shape[0] <= A.shape[1]
     # joba=2 allows scaling on both sides, and jobr=0 keeps the smallest singular values.
-    d, V, U, scaling, _, failed = linalg.lapack.dgejsv(A.T, joba=2, jobr=0, jobt=0, jobp=0)
+    d, U, V, scaling, _, failed = linalg.lapack.dgejsv(
+        A.T if wide else A, joba=2, jobu=int(full), jobr=0, jobt=0, jobp=0
+    )
     if failed:
         raise linalg.LinAlgError("The Jacobi SVD did not converge.")
-    return _polished(A, U, d * (scaling[0] / scaling[1]), V)
+    d = d * (scaling[0] / scaling[1])
+    return (V, d, U.T) if wide else (U, d, V.T)
 
 
 def _polished(A: Array, U: Array, d: Array, V: Array) -> tuple[Array, Array, Array]:

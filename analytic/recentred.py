@@ -106,7 +106,7 @@ class Recentred(Solution):
 
 
 class _WithIntercept:
-    """The marginals of the slopes, behind another intercept's."""
+    """The marginals `others`, with those of `intercept` in place of their first."""
 
     def __init__(self, intercept: Marginals, others: Marginals) -> None:
         self._parts = intercept, others

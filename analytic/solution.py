@@ -26,7 +26,7 @@ class Draws:
     """β as (chain, draw, coef), and each scale or ρ, known or not, as (chain, draw).
 
     Attributes:
-        scales: these, and any local scales as (chain, draw, slope).
+        scales: those by name, and any local scales as (chain, draw, slope).
         group_roots: for each grouping factor, its `GroupBlock`'s root, as (chain, draw, q, q).
         group_effects: each one's effects as (chain, draw, level, q), if they have been drawn.
     """
@@ -63,7 +63,7 @@ class Combinations(NamedTuple):
     """cᵀβ + Σ zᵀb, for each row c of C.
 
     Attributes:
-        terms: any number for each grouping factor, each with that factor's position.
+        terms: for each zᵀb, its grouping factor's position and its rows. A factor may repeat.
     """
 
     C: Array
@@ -108,7 +108,7 @@ class Marginals(Protocol):
 
 
 class Distributions(Marginals, Protocol):
-    """Marginals that can be held against any threshold."""
+    """Marginals that also give the probability of exceeding any threshold."""
 
     def above(self, thresholds: Array) -> Array:
         """The probability that each quantity exceeds its threshold."""
@@ -160,7 +160,7 @@ class Solution(ABC):
         """cᵀβ + N(0, σ²·noise) for each row c of C, once for each array of noises."""
 
     def combinations(self, C: Array) -> Distributions:
-        """cᵀβ for each of a few thousand rows c or fewer. They weight the intercept too."""
+        """cᵀβ for each of a few thousand rows c or fewer. C has any intercept's column."""
         return self._combinations(C, [np.zeros(C.shape[0])])[0]
 
     def combinations_cov(self, C: Array) -> Array:
@@ -183,7 +183,7 @@ class Solution(ABC):
 
     @property
     def sparse_cells(self) -> int:
-        """The numbers held for each sparse row by `predict` and `leave_one_out`.
+        """How many floats `predict` and `leave_one_out` hold for each sparse row, to size blocks.
 
         It is 0 if they need dense rows.
         """

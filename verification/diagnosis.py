@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import twinreg as tr
+from verification.multilevel import autoregression
 
 
 class Case(NamedTuple):
@@ -65,14 +66,7 @@ def shared(column: str, slope: str | None = None) -> Callable[..., Any]:
 
 
 def serial(rho: float) -> Callable[..., Any]:
-    def noise(data: pd.DataFrame, rng: np.random.Generator) -> Any:
-        e = normal(data, rng)
-        e[0] /= np.sqrt(1 - rho**2)
-        for t in range(1, len(e)):
-            e[t] += rho * e[t - 1]
-        return e
-
-    return noise
+    return lambda data, rng: autoregression(len(data), rho, rng)
 
 
 def masked(data: pd.DataFrame, rng: np.random.Generator) -> Any:

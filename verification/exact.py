@@ -101,7 +101,7 @@ class Exact:
         seen = squares > 1e-110 * max(squares, default=0)
         self._basis, pull = basis, b @ basis * seen
         rss = total - b @ self._flat_cov @ b - sum(pull[seen] ** 2 / squares[seen])
-        self._spare = n - int(flat.sum() + seen.sum())
+        self._residual_df = n - int(flat.sum() + seen.sum())
         self._rss = float(rss) if rss > 1e-110 * total else 0.0
         self._squares, self._pull = (squares * seen).astype(float), pull.astype(float)
 
@@ -111,11 +111,11 @@ class Exact:
 
     def log_joint(self, s: Array, t: Array) -> tuple[Array, float]:
         """Of log σ and log τ: a part that varies, and a constant that could swamp it."""
-        value, constant = -self._spare * s, 0.0
+        value, constant = -self._residual_df * s, 0.0
         if self._rss:
-            best = np.log(self._rss / self._spare) / 2
-            value = -self._spare * (s - best + np.expm1(2 * (best - s)) / 2)
-            constant = -self._spare * (best + 0.5)
+            best = np.log(self._rss / self._residual_df) / 2
+            value = -self._residual_df * (s - best + np.expm1(2 * (best - s)) / 2)
+            constant = -self._residual_df * (best + 0.5)
         if len(s) == 1:
             value, constant = 0 * value, constant + value[0, 0]
         for square, pull in zip(self._squares, self._pull, strict=True):

@@ -84,11 +84,8 @@ def ranks(structure: str, rng: np.random.Generator, fault: float = 1.0) -> dict[
     prior = tr.GroupPrior(sd=tr.HalfNormal(1), lkj=2)
     options = {"prior": tr.Normal(0, 1), "intercept": tr.Normal(0, 1), "sigma": tr.HalfNormal(1)}
     xi, e = rng.normal(size=(2, 6)), rng.normal(size=24)
-    truths, priors, y = (
-        [sigma, first, second],
-        {"g": prior},
-        beta[0] + beta[1] * x + first * xi[0, g],
-    )
+    truths, priors = [sigma, first, second], {"g": prior}
+    y = beta[0] + beta[1] * x + first * xi[0, g]
     if structure == "slopes":
         terms, truths = "(x | g)", [*truths, cor]
         y += second * (cor * xi[0] + np.sqrt(1 - cor**2) * xi[1])[g] * x

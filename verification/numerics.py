@@ -71,6 +71,7 @@ def _under(case: Case, **priors: dict[str, Any]) -> Case:
 def _cases() -> dict[str, Case]:
     base, wide_rows = simulated(), simulated(5, 8)
     X, y, tight = base.X, base.y, tr.SqrtInverseGamma(1e8, 4e8)
+    without_weak = {name: priors for name, priors in PRIORS.items() if name != "weak"}
     square = {"flat": "too few rows", "weak": "fit all"}
     wide = {"flat": "only . rows", "weak": "fit all"}
     return {
@@ -100,13 +101,13 @@ def _cases() -> dict[str, Case]:
             base,
             X=X[:, [0, 1, 1]],
             refused={"flat": "collinear"},
-            priors={name: PRIORS[name] for name in PRIORS if name != "weak"},
+            priors=without_weak,
         ),
         "a constant column": replace(
             base,
             X=X * [1, 0, 1] + 3,
             refused={"flat": "constant", "learned": "constant"},
-            priors={name: PRIORS[name] for name in PRIORS if name != "weak"},
+            priors=without_weak,
         ),
         "a constant response": _under(
             replace(base, y=np.full(16, 3.0)),
@@ -152,10 +153,10 @@ def errors(case: Case, priors: dict[str, Any]) -> dict[str, float]:
     X, y, w = case.X, case.y, np.ones(len(case.y)) if case.weights is None else case.weights
     with warnings.catch_warnings(action="ignore", category=tr.TwinregWarning):
         model = tr.Regression(X, y, weights=w, **priors)
-    summary = model.problem.stats
+    stats = model.problem.stats
     for _ in range(case.doublings):
-        summary += summary
-    solution = solve(formulate(model.model.stated, summary, model.design.names), 0)
+        stats += stats
+    solution = solve(formulate(model.model.stated, stats, model.design.names), 0)
     exact = Exact(X, y, w, **priors, copies=2**case.doublings)
     new = np.vstack([X, X[0] * np.linspace(0.5, 2, X.shape[1])])
     line, evidence = solution.predict(new, np.ones(len(new)))[0], exact.log_evidence

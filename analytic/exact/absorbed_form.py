@@ -21,7 +21,7 @@ from twinreg.problem.problem import Problem
 from twinreg.problem.stats.absorbed import AbsorbedSystem, Estimated
 
 from .conditional import RowDiagnostics
-from .directions import Combinations, Directions
+from .directions import Decomposition, Directions
 from .svd_form import SVDForm
 
 _BLOCK_CELLS = 1 << 20
@@ -30,8 +30,8 @@ _BLOCK_CELLS = 1 << 20
 class _TwoDirections(Directions):
     """Every singular value is √S, so any rotation of the identified directions will do.
 
-    The first is taken along the data. The second stands for all the rest, in which a combination's
-    marginal depends only on its length. A flat prior has neither.
+    The first is taken along u. In all the others u is 0, so a combination's marginal depends only
+    on the norm of its loadings there, and one direction stands for them. A flat prior has neither.
     """
 
     def __init__(self, problem: Problem, system: AbsorbedSystem, width: float) -> None:
@@ -46,29 +46,29 @@ class _TwoDirections(Directions):
         log_scale = stats.sum_log_weights - problem.marginal_df * math.log(2 * math.pi)
         self.log_constant = log_scale / 2 - log_det
 
-    def combinations(self, C: Any) -> Combinations:
+    def combinations(self, C: Any) -> Decomposition:
         return self._combinations(self._system.estimated(C))
 
     @cached_property
-    def coefficients(self) -> Combinations:
+    def coefficients(self) -> Decomposition:
         return self._combinations(self._system.of_coefficients)
 
-    def _combinations(self, of: Estimated) -> Combinations:
+    def _combinations(self, of: Estimated) -> Decomposition:
         stats, none = self._problem.stats, np.zeros((len(of.ones), 0))
         offset, flat = of.ones * stats.y_mean, of.ones**2 / stats.total_weight
         if not len(self.d):
-            return Combinations(offset + of.estimate, none, of.unidentified, flat + of.variance)
+            return Decomposition(offset + of.estimate, none, of.unidentified, flat + of.variance)
         along = of.estimate / (self.u[0] or 1.0)
         loadings = np.column_stack([along, np.sqrt(np.maximum(of.variance - along**2, 0))])
         unidentified = self._width**2 * of.unidentified / stats.n
-        return Combinations(offset, self._width * loadings, unidentified, flat)
+        return Decomposition(offset, self._width * loadings, unidentified, flat)
 
 
 class _WithoutRow(_TwoDirections):
-    """For the weak prior of a design that has since lost a row, and for the line at that row only.
+    """For a refit that leaves out one row but keeps the weak prior. It predicts that row only.
 
-    The row's own direction comes first. With v for the variance of least squares there, its
-    singular value has fallen by √(1 + v·wW/(W + w)).
+    The row's own direction comes first, and its singular value is √S/√(1 + v·wW/(W + w)). There w
+    is its weight, W the others' total, and σ²v the variance that their slopes give the line at it.
     """
 
     def __init__(self, problem: Problem, system: AbsorbedSystem, width: float, row: Rows) -> None:
@@ -79,7 +79,7 @@ class _WithoutRow(_TwoDirections):
         along = of.estimate[0] / math.sqrt(of.variance[0] or math.inf)
         self.u = np.array([along, math.sqrt(max(self.u[0] ** 2 - along**2, 0))])
 
-    def _combinations(self, of: Estimated) -> Combinations:
+    def _combinations(self, of: Estimated) -> Decomposition:
         loadings = np.outer(np.sqrt(of.variance), [self.d[0], 0.0])
         return super()._combinations(of)._replace(loadings=loadings)
 
@@ -88,19 +88,19 @@ class AbsorbedForm(SVDForm):
     """`width` is √S, or inf for flat slopes."""
 
     def __init__(
-        self, problem: Problem, system: AbsorbedSystem, width: float, lost: Rows | None = None
+        self, problem: Problem, system: AbsorbedSystem, width: float, left_out: Rows | None = None
     ) -> None:
         self.problem, self._system, self._width = problem, system, width
-        if lost is None:
+        if left_out is None:
             self.directions = _TwoDirections(problem, system, width)
         else:
-            self.directions = _WithoutRow(problem, system, width, lost)
+            self.directions = _WithoutRow(problem, system, width, left_out)
 
     @staticmethod
-    def of(problem: Problem, lost: Rows | None = None) -> "AbsorbedForm | None":
+    def of(problem: Problem, left_out: Rows | None = None) -> "AbsorbedForm | None":
         """None unless a category is absorbed, and the prior is one of those two.
 
-        `lost` is a row that the prior was made from, but that the statistics leave out.
+        `left_out` is a row that the prior was made from, but that the statistics leave out.
         """
         system, blocks = problem.system, problem.proper_blocks
         if not isinstance(system, AbsorbedSystem):
@@ -110,8 +110,8 @@ class AbsorbedForm(SVDForm):
         if len(blocks) > 1 or not isinstance(shape := blocks[0].shape, WeakShape):
             return None
         fitted = shape.design.system
-        same = fitted is system if lost is None else fitted.rank == system.rank
-        return AbsorbedForm(problem, system, shape.width, lost) if same else None
+        same = fitted is system if left_out is None else fitted.rank == system.rank
+        return AbsorbedForm(problem, system, shape.width, left_out) if same else None
 
     @property
     def sparse_cells(self) -> int:
@@ -125,7 +125,7 @@ class AbsorbedForm(SVDForm):
         return log_det, squares
 
     def least_squares_rows(self, rows: Rows) -> tuple[Array, RowDiagnostics]:
-        """A level's only row is fitted exactly, which its count shows free of rounding."""
+        """A level's only row is fitted exactly. Counts find it without rounding error."""
         (U, least), scatter = super().least_squares_rows(rows), self._system.scatter
         alone = scatter.counts[scatter.category.codes(rows.H)] == 1
         least.slack[alone] = least.residual[alone] = 0.0
@@ -140,7 +140,7 @@ class AbsorbedForm(SVDForm):
         return self._system.null_space.T * (self._width / math.sqrt(self.problem.stats.n))
 
     def _with_intercept(self, slopes: Array) -> Array:
-        """Changes in the slopes, behind the change that they bring to any intercept."""
+        """Changes in the slopes, with the change that they bring to any intercept put first."""
         if not self.problem.has_intercept:
             return slopes
         return np.column_stack([-slopes @ self.problem.stats.x_mean, slopes])

@@ -36,7 +36,7 @@ def _of_one_block(problem: Problem) -> tuple[Callable[[float], float], Array]:
     """The same, where τ leaves some blocks as they are."""
     qr = QRForm(problem)
     sigmas = np.exp(log_sigma_estimates(problem, qr.directions))
-    bracket = np.ravel([qr.scale_landmarks(sigma) for sigma in sigmas])
+    bracket = np.ravel([qr.log_scale_estimates(sigma) for sigma in sigmas])
     if not bracket.size:
         raise no_best_scale("0", Normal)
     return lambda t: NestedQuadrature(qr, Known(math.exp(t))).log_evidence, bracket

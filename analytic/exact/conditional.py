@@ -66,7 +66,7 @@ class Conditional(ABC):
 
     @property
     def sparse_cells(self) -> int:
-        """As for a `Solution`."""
+        """See `Solution.sparse_cells`."""
         return 0
 
     @abstractmethod
@@ -99,8 +99,11 @@ class Nodes:
     """Values of θ with their log weights.
 
     Scaling σ and κ together leaves the conditional mean as it is, and scales the sd. So one node
-    can stand for many: its σ and κ are multiplied by each of its `stretch`, which the log weights
-    then cover as (node, stretch), or by √(df/χ²_df).
+    can stand for many values of θ.
+
+    Attributes:
+        stretch: (node, k) factors on each node's σ and κ. `log_weights` then has that shape too.
+        df: if finite, the factor is √(df/χ²_df), which makes each Gaussian a Student t.
     """
 
     log_weights: Array

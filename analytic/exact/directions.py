@@ -25,8 +25,8 @@ from twinreg.problem.problem import Problem
 from ..linear_algebra import accurate_svd, project_out
 
 
-class Combinations(NamedTuple):
-    """Linear combinations of the coefficients, each of which equals
+class Decomposition(NamedTuple):
+    """Linear combinations of the coefficients, each written as
 
     offset + loadings · γ + N(0, κ²·unidentified) + N(0, σ²·flat).
     """
@@ -81,13 +81,13 @@ class Directions:
         """G, where u ~ N(Gξ, σ²). Unlike diag(d) Vᵀ, it keeps the digits of every column."""
         return self._U.T @ self._prior.shape.loadings(self._design)
 
-    def combinations(self, C: Array) -> Combinations:
+    def combinations(self, C: Array) -> Decomposition:
         """cᵀβ for each row c of C. It may be sparse if every direction is identified."""
         if is_sparse(C):
             at_centre, product = self._of_sparse_rows
             found, k = product(C) + at_centre, 1 + len(self.d)
             none = np.zeros(len(found))
-            return Combinations(found[:, 0], found[:, 1:k], none, _squares(found[:, k:]))
+            return Decomposition(found[:, 0], found[:, 1:k], none, _squares(found[:, k:]))
         offset, on_proper, on_flat = self.split(C)
         loadings, unidentified = on_proper @ self._basis, np.zeros(len(C))
         if self._to_least_squares is not None:
@@ -97,13 +97,15 @@ class Directions:
             unidentified = total - _squares(loadings)
             cancelled = unidentified < 1e-4 * total
             unidentified[cancelled] = _squares(self._unidentified_part(on_proper[cancelled]))
-        return Combinations(offset, loadings, unidentified, _squares(on_flat))
+        return Decomposition(offset, loadings, unidentified, _squares(on_flat))
 
     @cached_property
-    def coefficients(self) -> Combinations:
+    def coefficients(self) -> Decomposition:
         """Each coefficient by itself, without a p × p matrix."""
         count, proper = len(self._problem.coef_names), self._prior.columns
-        found = Combinations(np.zeros(count), np.zeros((count, len(self.d))), *np.zeros((2, count)))
+        found = Decomposition(
+            np.zeros(count), np.zeros((count, len(self.d))), *np.zeros((2, count))
+        )
         found.offset[proper], found.loadings[proper] = self._prior.mean, self._basis
         if self._to_least_squares is not None:
             found.offset[proper] += self._to_least_squares - self._basis @ (self.u / self.d)

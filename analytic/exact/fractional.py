@@ -24,9 +24,8 @@ def log_fractional_evidence(problem: Problem, fraction: float) -> float:
             misfit = np.exp(np.minimum(np.log(power * rss / 2) - 2 * s, 650.0)) if rss else 0.0
             return (rank - power * stats.n) * s - misfit + sigma.log_density_of_log(s)
 
-        constant = power * (stats.sum_log_weights - stats.n * math.log(math.tau)) - rank * math.log(
-            power
-        )
+        log_scale = stats.sum_log_weights - stats.n * math.log(2 * math.pi)
+        constant = power * log_scale - rank * math.log(power)
         bracket = [math.log(sigma.typical)] if sigma.proper else []
         if sigma.known:
             return constant / 2 + float(log_density(np.array(bracket[0])))

@@ -13,7 +13,7 @@ from scipy import special
 from twinreg.common.types import Array
 
 from .conditional import Nodes
-from .directions import Combinations
+from .directions import Decomposition
 from .svd_form import SVDForm
 
 _ORDERS = (2, 3, 5, 8, 12, 18)
@@ -39,7 +39,7 @@ def fewer_nodes(svd: SVDForm, full: Nodes, x: Array, nodes_at: Callable[[Array],
     return full
 
 
-def _probes(svd: SVDForm, nodes: Nodes, x: Array) -> Combinations:
+def _probes(svd: SVDForm, nodes: Nodes, x: Array) -> Decomposition:
     """The combinations that change most from node to node.
 
     They are the noise, an unidentified direction, the best and the worst identified directions,
@@ -51,13 +51,16 @@ def _probes(svd: SVDForm, nodes: Nodes, x: Array) -> Combinations:
         loadings[2, 0] = loadings[3, -1] = 1.0
         loadings[4] = (weights * (x - weights @ x)) @ means / (weights @ variances)
     unidentified = np.eye(5)[1] * svd.directions.any_unidentified
-    return Combinations(np.zeros(5), loadings, unidentified, np.eye(5)[0])
+    return Decomposition(np.zeros(5), loadings, unidentified, np.eye(5)[0])
 
 
 def _outer_rules(
     full: Nodes, x: Array, d: Array, nodes_at: Callable[[Array], Nodes], order: int
 ) -> Iterator[tuple[Nodes, Array]]:
-    """Rules in x = log(κ/σ), then in the shrinkage factor, in which tall data are nearly linear."""
+    """A rule in x = log(κ/σ), and then one in a typical shrinkage factor.
+
+    With many rows, the conditional moments are nearly linear in that factor.
+    """
     weights = full.totals[None]
     if len(x) < 2 * order:
         yield full, full.log_totals

@@ -6,7 +6,7 @@ narrow or curved ridge costs no more than a round peak. A known scale has a latt
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -32,7 +32,7 @@ from .quadrature import (
     moment_order,
     with_neighbours,
 )
-from .scale_quadrature import log_sigma_estimates
+from .scale_quadrature import log_sigma_estimates, theta_at
 
 _ORDERS = (2, 3, 4, 6, 8, 12, 18, 26)
 _LEVELS = (0.001, 0.025, 0.5, 0.975, 0.999)
@@ -47,20 +47,12 @@ class NestedQuadrature(Integrator):
     def __init__(self, conditional: QRForm, scale: ScalePrior) -> None:
         self._conditional, self._problem = conditional, conditional.problem
         self._sigma, self._scale = self._problem.sigma, scale
+        self._theta = partial(theta_at, self._problem, scale)
         self._tails, self._lattices = self._problem.tails, dict[float, Lattice]()
         # The lattices cover those moments of σ, and of the multiplier with τ in it, that exist.
         names = [x.scale_names for x in self._problem.blocks if SCALE in x.scale_names] or [()]
         self._relative = SIGMA in names[0]
         self._order = moment_order(self._problem.decay.tail(names[0]))
-
-    def _theta(self, s: Array, t: Array) -> Scales:
-        """σ and τ, with a known one exactly as it was given."""
-        logs = {SIGMA: s, SCALE: t}
-        return {
-            name: np.full(len(s), prior.typical) if prior.known else np.exp(logs[name])
-            for name, prior in ((SIGMA, self._sigma), (SCALE, self._scale))
-            if name in self._problem.scale_priors
-        }
 
     def _log_joint(self, s: Array | float, t: Array) -> Array:
         """log p(y, s, t), for each s with each t, as (s, t)."""
@@ -76,7 +68,7 @@ class NestedQuadrature(Integrator):
             self._lattices[s] = _lattice(
                 self._scale,
                 lambda t: self._log_joint(s, t) + tilts * t,
-                np.ravel(self._conditional.scale_landmarks(math.exp(s))),
+                np.ravel(self._conditional.log_scale_estimates(math.exp(s))),
             )
         return self._lattices[s]
 
@@ -140,7 +132,11 @@ class NestedQuadrature(Integrator):
         return best
 
     def _probes(self) -> Array:
-        """A row of zeros, some coefficients and fitted values, and a sum that θ moves far."""
+        """The combinations on which a rule is tested.
+
+        They are 0, to which noise is added, the one whose mean varies most with θ, and some
+        coefficients and fitted values.
+        """
         nodes, identity = self.nodes, np.eye(len(self._problem.flat))
         given = self._conditional.moments(nodes.theta, identity)
         logs = np.log(nodes.theta[self._problem.unknown_scales[-1]])
@@ -154,7 +150,8 @@ class NestedQuadrature(Integrator):
         """Rules in log σ and in the typical shrinkage factor. None keeps the lattice."""
         parts = []
         for s, weight in zip(*_rule(self._outer.x, self._outer.weights, of_sigma), strict=True):
-            inner, halved = self._given_sigma(s), self._conditional.scale_landmarks(math.exp(s))[0]
+            inner = self._given_sigma(s)
+            halved = self._conditional.log_scale_estimates(math.exp(s))[0]
             t, weights = inner.x, inner.weights
             if of_scale is not None:
                 centre = halved.mean() if len(halved) else weights @ t

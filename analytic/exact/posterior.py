@@ -29,13 +29,13 @@ _BLOCK = 1024
 class GaussianMixture(Solution):
     """The conditional Gaussians, or Student t distributions, mixed over the integrator's nodes."""
 
-    def __init__(self, problem: Problem, lost: Rows | None = None) -> None:
-        """A refit that is given the row it has `lost` may answer for that row alone."""
+    def __init__(self, problem: Problem, left_out: Rows | None = None) -> None:
+        """A refit that is told which row was `left_out` may predict that row only."""
         self._conditional: Conditional
         self._integrator: Integrator
         fixed = problem.noise_free or not problem.unknown_scales
         if problem.shares_multiplier:
-            self._conditional = svd = AbsorbedForm.of(problem, lost) or SVDForm(problem)
+            self._conditional = svd = AbsorbedForm.of(problem, left_out) or SVDForm(problem)
             self._integrator = FixedScales(svd) if fixed else ScaleQuadrature(svd, problem.scale)
         else:
             self._conditional = qr = QRForm(problem)

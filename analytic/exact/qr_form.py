@@ -22,6 +22,7 @@ from twinreg.problem.priors.blocks import SCALE, SIGMA, Scales
 from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
 
+from ..linear_algebra import differ_in_size, jacobi_svd
 from .conditional import Conditional, Moments, RowDiagnostics
 from .svd_form import SVDForm
 
@@ -48,7 +49,11 @@ class _Factor(NamedTuple):
 
 
 class QRForm(Conditional):
-    """For any Gaussian blocks, unless the posterior is the limit σ → 0."""
+    """For any Gaussian blocks, unless the posterior is the limit σ → 0.
+
+    For each ξ_j, `_block` says which proper block it is in, and `_in_svd` whether that is τ's.
+    `_rank` is how many directions of τ's block the data identify.
+    """
 
     def __init__(self, problem: Problem) -> None:
         problem.require_families(GAUSSIAN)
@@ -57,9 +62,9 @@ class QRForm(Conditional):
         blocks = problem.proper_blocks
         self._block = np.array([blocks.index(problem.block_of(j)) for j in self._prior.columns])
         self._in_svd = np.array([SCALE in block.scale_names for block in blocks])[self._block]
-        self._reached = problem.flat.copy()
-        self._reached[self._prior.columns] = self._in_svd
-        self._rank = problem.span(self._reached).rank - int(problem.flat.sum())
+        self._flat_or_in_svd = problem.flat.copy()
+        self._flat_or_in_svd[self._prior.columns] = self._in_svd
+        self._rank = problem.span(self._flat_or_in_svd).rank - int(problem.flat.sum())
         # A last row of zeros keeps LAPACK from an empty matrix.
         self._G = np.pad(self.directions.rotated_design, ((0, 1), (0, 0)))
         self._u = np.append(self.directions.u, 0.0)
@@ -71,15 +76,15 @@ class QRForm(Conditional):
             [theta[SIGMA] / block.multiplier(theta) for block in self.problem.proper_blocks]
         )
 
-    def _groups(
+    def _runs(
         self, theta: Scales, whole: bool = True
     ) -> Iterator[tuple[slice, _Factor, Array, Array]]:
-        """Each run of θ that shares a factor, with that factor, and σ and τ's σ/κ as columns."""
+        """For each run of θ that shares a factor: its slice, the factor, σ and τ's σ/κ."""
         ridges, sigma = self._ridges(theta), theta[SIGMA]
-        last = np.zeros(ridges.shape[1], bool)
-        last[self._block] = self._in_svd
-        ridge = ridges[:, last] if last.any() else np.ones((len(sigma), 1))
-        ridges[:, last] = 0.0
+        has_scale = np.zeros(ridges.shape[1], bool)
+        has_scale[self._block] = self._in_svd
+        ridge = ridges[:, has_scale] if has_scale.any() else np.ones((len(sigma), 1))
+        ridges[:, has_scale] = 0.0
         starts = [0, *1 + np.flatnonzero((ridges[1:] != ridges[:-1]).any(axis=1))]
         for start, end in zip(starts, [*starts[1:], len(sigma)], strict=True):
             if (key := (ridges[start].tobytes(), whole)) not in self._factors:
@@ -88,14 +93,15 @@ class QRForm(Conditional):
             yield run, self._factors[key], sigma[run, None], ridge[run]
 
     def _factor(self, ridge: Array, whole: bool) -> _Factor:
-        """Unless it is to be `whole`, it has only what the evidence needs."""
+        """At this σ/κ of the other blocks. Unless `whole`, it has only what the evidence needs."""
         G, in_svd, q = self._G, self._in_svd, int(self._in_svd.sum())
         rest = np.column_stack([G[:, in_svd], self._u, np.eye(len(G), whole * len(G))])
         size = min(_LAPACK_BLOCK, len(ridge))
         R, *reflections, _ = lapack.dtpqrt(0, size, np.diag(ridge), G[:, ~in_svd])
         top = np.zeros((len(ridge), rest.shape[1]))
         top, rest, _ = lapack.dtpmqrt(0, *reflections, top, rest, trans="T")
-        U, singular, Vt = _svd(rest[:, :q], whole or len(G) > q)
+        svd = jacobi_svd if differ_in_size(rest[:, :q]) else np.linalg.svd
+        U, singular, Vt = svd(rest[:, :q], whole or len(G) > q)
         d, u = np.zeros((2, max(len(G), q)))
         d[: self._rank], u[: len(G)] = singular[: self._rank], rest[:, q] @ U
         log_det = float(np.log(np.abs(np.diag(R)) / ridge).sum())
@@ -114,7 +120,7 @@ class QRForm(Conditional):
         """From u_i ~ N(0, σ² + κ²d_i²), the triangle, and the residuals."""
         sigma, r = theta[SIGMA], self._rank
         log_det, squares = np.empty((2, len(sigma)))
-        for run, factor, _, ridge in self._groups(theta, whole=False):
+        for run, factor, _, ridge in self._runs(theta, whole=False):
             inflation = 1 + np.minimum(factor.d[:r] / ridge, 1e150) ** 2
             log_det[run] = factor.log_det + np.log(inflation).sum(axis=1) / 2
             squares[run] = (1 / inflation) @ factor.u[:r] ** 2 + factor.u[r:] @ factor.u[r:]
@@ -122,10 +128,10 @@ class QRForm(Conditional):
         constant = self.directions.log_constant
         return constant - self.problem.marginal_df * np.log(sigma) - log_det - misfit / 2
 
-    def scale_landmarks(self, sigma: float) -> tuple[Array, Array]:
-        """For each direction of τ's block, the log τ that shrinks it by half, and that fits it."""
+    def log_scale_estimates(self, sigma: float) -> tuple[Array, Array]:
+        """For each direction of τ's block, the log τ at which κd is σ, and max(σ, |u|)."""
         theta = {SIGMA: np.array([sigma]), SCALE: np.ones(1)}
-        _, factor, _, ridge = next(self._groups(theta, whole=False))
+        _, factor, _, ridge = next(self._runs(theta, whole=False))
         seen = factor.d > 0
         halved = np.log(ridge[0]) - np.log(factor.d[seen])
         return halved, halved + np.log(np.maximum(np.abs(factor.u[seen]), sigma)) - np.log(sigma)
@@ -141,7 +147,7 @@ class QRForm(Conditional):
         offset, on_proper, on_flat = self.directions.split(C)
         on_xi, unidentified = self._prior.shape.loadings(on_proper), self._unidentified(C)
         mean, variance = np.empty((2, len(theta[SIGMA]), len(C)))
-        for run, factor, sigma, ridge in self._groups(theta):
+        for run, factor, sigma, ridge in self._runs(theta):
             loadings, other = on_xi @ factor.basis, on_xi @ factor.other
             loadings[~unidentified, self._rank :] = 0.0  # A huge τ would magnify their rounding.
             means, variances = self._shrink(factor, sigma, ridge)
@@ -160,14 +166,14 @@ class QRForm(Conditional):
     @cached_property
     def _null_space(self) -> tuple[Array, Array]:
         """The lengths of the flat columns and τ's, and their null space in those units."""
-        X = self.problem.compressed_rows()[0][:, self._reached]
+        X = self.problem.compressed_rows()[0][:, self._flat_or_in_svd]
         lengths = np.where(X.any(axis=0), np.linalg.norm(X, axis=0), 1.0)
         return lengths, np.linalg.svd(X / lengths)[2][self._rank + self.problem.flat.sum() :]
 
     def _unidentified(self, C: Array) -> np.ndarray:
         """Which combinations have a variance that grows without limit in τ."""
         lengths, null_space = self._null_space
-        C = C[:, self._reached] / lengths
+        C = C[:, self._flat_or_in_svd] / lengths
         return np.linalg.norm(C @ null_space.T, axis=1) > 1e-9 * np.linalg.norm(C, axis=1)
 
     def coefficient_moments(self, theta: Scales, which: slice) -> Moments:
@@ -180,7 +186,7 @@ class QRForm(Conditional):
         means = self.moments(theta, identity).mean
         between = (means - weights @ means).T * np.sqrt(weights)
         cov = between @ between.T + variance_weights @ theta[SIGMA] ** 2 * (on_flat @ on_flat.T)
-        for run, factor, sigma, ridge in self._groups(theta):
+        for run, factor, sigma, ridge in self._runs(theta):
             share = variance_weights[run]
             within = on_xi @ factor.basis * np.sqrt(share @ self._shrink(factor, sigma, ridge)[1])
             within[identified, self._rank :] = 0.0
@@ -189,11 +195,11 @@ class QRForm(Conditional):
         return cov
 
     def row_diagnostics(self, theta: Scales, rows: Rows) -> RowDiagnostics:
-        """Each is least squares' own, plus what shrinkage leaves unfitted, so nothing cancels."""
+        """As in `SVDForm`: those of least squares, plus what shrinkage leaves unfitted."""
         U, least = self._unscaled.least_squares_rows(rows)
         slack, residual = np.empty((2, len(theta[SIGMA]), len(rows)))
         r = self._rank
-        for run, factor, _, ridge in self._groups(theta):
+        for run, factor, _, ridge in self._runs(theta):
             whitened, u = factor.whitener @ U.T, factor.u[: len(factor.whitener)]
             unfitted = (ridge / np.hypot(factor.d[:r], ridge)) ** 2
             slack[run] = unfitted @ whitened[:r] ** 2 + (whitened[r:] ** 2).sum(axis=0)
@@ -211,18 +217,3 @@ class QRForm(Conditional):
             xi[i] = lapack.dtrtrs(R[:p, :p], R[:p, p] + xi[i])[0]
         change = self.directions.with_flat(self._prior.shape.apply(xi), sigma, rng)
         return change + self.directions.split(np.eye(change.shape[1]))[0]
-
-
-def _svd(A: Array, full: bool) -> tuple[Array, Array, Array]:
-    """U, d and Vᵀ at any rank, by Jacobi's method if the columns differ much in size."""
-    sizes = np.abs(A).max(axis=0)
-    if not sizes.any() or sizes.max() < 1e4 * sizes[sizes > 0].min():
-        return np.linalg.svd(A, full_matrices=full)
-    wide = A.shape[0] < A.shape[1]
-    d, U, V, scaling, _, failed = lapack.dgejsv(
-        A.T if wide else A, joba=2, jobu=int(full), jobr=0, jobt=0, jobp=0
-    )
-    if failed:
-        raise linalg.LinAlgError("The Jacobi SVD did not converge.")
-    d = d * (scaling[0] / scaling[1])
-    return (V, d, U.T) if wide else (U, d, V.T)

@@ -4,8 +4,8 @@ In x = log(κ/σ) and s = log σ, with m rows left after the flat directions, th
 
     σ⁻ᵐ · Π(1 + r²d²)^(−1/2) · exp(−Q(r)/2σ²),   Q(r) = rss + Σ u²/(1 + r²d²),   r = eˣ.
 
-Only x costs O(p), so it is the outer integral. Given x, σ is one of three things: determined,
-inverse gamma, or log-concave.
+Only x costs O(p), so it is the outer integral. Given x, there are three cases: σ is determined,
+σ² is inverse gamma, or log σ has some other log-concave density.
 """
 
 import math
@@ -46,6 +46,15 @@ def log_sigma_estimates(problem: Problem, directions: Directions) -> list[float]
     return [math.log(sigma) for sigma in sigmas if sigma]
 
 
+def theta_at(problem: Problem, scale: ScalePrior, s: Array, t: Array) -> Scales:
+    """σ = eˢ and τ = eᵗ, but a known one is exactly as it was given. `scale` is τ's prior."""
+    return {
+        name: np.full(len(s), prior.typical) if prior.known else np.exp(np.minimum(log, 700))
+        for name, prior, log in ((SIGMA, problem.sigma, s), (SCALE, scale, t))
+        if name in problem.scale_priors
+    }
+
+
 class ScaleQuadrature(Integrator):
     """p(σ, τ | y). `scale` is the prior of τ, which may differ from the Problem's."""
 
@@ -62,15 +71,7 @@ class ScaleQuadrature(Integrator):
         self.closed_form = self._ratio_known and (self._sigma.known or bool(self._conjugate))
 
     def _theta(self, x: Array, s: Array) -> Scales:
-        """σ and τ, with a known one exactly as it was given."""
-        logs = {SIGMA: s, SCALE: x if self.relative else x + s}
-        return {
-            name: np.full(len(s), prior.typical)
-            if prior.known
-            else np.exp(np.minimum(logs[name], 700))
-            for name, prior in ((SIGMA, self._sigma), (SCALE, self._scale))
-            if name in self._svd.problem.scale_priors
-        }
+        return theta_at(self._svd.problem, self._scale, s, x if self.relative else x + s)
 
     def _log_joint(self, x: Any, s: Any, log_det: Array, squares: Array) -> Array:
         """log p(y, x, s), less `log_constant`, and less the residuals' term where σ is known."""
@@ -132,23 +133,18 @@ class ScaleQuadrature(Integrator):
         return bracket + self.data_bracket() if len(d) and u.any() else bracket
 
     def data_bracket(self) -> list[float]:
-        """Values of log(κ/σ) at which shrinkage starts and ends, and the largest effect fits."""
+        """log(κ/σ) where κd = σ for the largest and least d, and where κ = max |u/d|."""
         d, u = self._directions.d, self._directions.u
         largest = math.log(np.abs(u / d).max())
-        return [
-            -math.log(d[0]),
-            -math.log(d[-1]),
-            *(largest - s for s in self._estimates),
-        ]
+        return [-math.log(d[0]), -math.log(d[-1]), *(largest - s for s in self._estimates)]
 
     @cached_property
     def _lattice(self) -> Lattice:
         """The lattice in x, wide enough for those moments of σ and κ that exist."""
         if self._ratio_known:
-            x = math.log(self._scale.typical) - (
-                0 if self.relative else math.log(self._sigma.typical)
-            )
-            return Lattice(1.0, np.array([x]), self.nodes_at(np.array([x])).log_totals)
+            s = 0.0 if self.relative else math.log(self._sigma.typical)
+            x = np.array([math.log(self._scale.typical) - s])
+            return Lattice(1.0, x, self.nodes_at(x).log_totals)
 
         def integrands(x: Array) -> Array:
             nodes = self.nodes_at(x)
@@ -164,6 +160,7 @@ class ScaleQuadrature(Integrator):
     @cached_property
     def nodes(self) -> Nodes:
         nodes = self.nodes_at(self._lattice.x)
+        # The lattice's end nodes also carry the mass beyond them.
         tails = self._lattice.log_values - nodes.log_totals
         return replace(nodes, log_weights=(nodes.log_weights.T + tails).T)
 
@@ -188,14 +185,13 @@ class ScaleQuadrature(Integrator):
         if self.closed_form:
             shape = self.nodes.df / 2
             return RootInverseGamma(shape, shape * float(self.nodes.sigma[0]) ** 2)
-        s = np.log(self.nodes.sigma)
+        s, tail = np.log(self.nodes.sigma), self._tails.sigma
         if self._scale.known:
             log_scale, slope = math.log(self._scale.typical), float(not self.relative)
             bracket = s[self._lattice.weights > 1e-12]
             return Tabulated.of(
-                lambda s: self._log_joint_at(log_scale - slope * s, s), bracket, self._tails.sigma
+                lambda s: self._log_joint_at(log_scale - slope * s, s), bracket, tail
             )
-        tail = self._tails.sigma
         if self._scale_is_tighter:
             assert isinstance(self._scale_marginal, Tabulated)
             return self._marginal(

@@ -16,7 +16,7 @@ from twinreg.problem.priors.gaussian import GAUSSIAN
 from twinreg.problem.problem import Problem
 
 from .conditional import Conditional, Moments, RowDiagnostics
-from .directions import Combinations, Directions
+from .directions import Decomposition, Directions
 
 _CACHED_CELLS = 1 << 14
 
@@ -71,10 +71,10 @@ class SVDForm(Conditional):
         return self.moments_of(theta, self.directions.combinations(C))
 
     def coefficient_moments(self, theta: Scales, which: slice) -> Moments:
-        some = Combinations(*(part[which] for part in self.directions.coefficients))
+        some = Decomposition(*(part[which] for part in self.directions.coefficients))
         return self.moments_of(theta, some)
 
-    def moments_of(self, theta: Scales, of: Combinations) -> Moments:
+    def moments_of(self, theta: Scales, of: Decomposition) -> Moments:
         (means, variances), tails = self.shrink(theta), self.problem.tails
         variance = variances @ (of.loadings**2).T
         if of.unidentified.any():
@@ -109,7 +109,7 @@ class SVDForm(Conditional):
         return U, RowDiagnostics(slack[:, None], residual[:, None], share)
 
     def row_diagnostics(self, theta: Scales, rows: Rows) -> RowDiagnostics:
-        """Each is least squares' own, plus what shrinkage leaves unfitted, so nothing cancels."""
+        """Those of least squares, plus what shrinkage leaves unfitted, so that nothing cancels."""
         (U, least), lam = self.least_squares_rows(rows), self._lam(theta)
         unfitted = lam / (self.directions.d[:, None] ** 2 + lam)
         slack, residual = U**2 @ unfitted, (U * self.directions.u) @ unfitted

@@ -2,10 +2,10 @@
 
 The blocks are set one after another. Each is rotated and scaled as a single block would be, given
 those before it, and with those after it counted as noise. That noise is taken at the mode of the
-scales, where u is then exactly N(0, I). The block with τ comes first, so it follows τ everywhere.
+scales, where u is then exactly N(0, I). The block with τ comes first, so it adapts to any τ.
 
 Without residual degrees of freedom σ may fall to 0. The largest block then comes last, where it
-follows σ exactly, and the noise that the others see stays as it is at the mode.
+adapts to any σ exactly, and the others are scaled for the σ of the mode.
 """
 
 from dataclasses import dataclass, replace
@@ -26,12 +26,12 @@ from .scale_modes import LogDensity, ScalePair, find_modes, fit_scale_map
 
 
 class _Step(NamedTuple):
-    """One block, for which the unexplained target · `reader` is the c of a `Rotation`."""
+    """One block's `Rotation`, whose c is (the target less the earlier blocks' part) · `to_c`."""
 
     block: Block
     design: Array
     d: Array
-    reader: Array
+    to_c: Array
     V: Array
     fixed_log_sigma: float | None = None
 
@@ -80,10 +80,10 @@ class BlockCoordinates:
     def _delta(self, steps: list[_Step], u: Any, logs: Scales, xp: Any) -> tuple[Any, Any]:
         """δ and its log Jacobian, given the logarithms of the scales."""
         target, start, parts, total = self.directions.target, N_SCALE, [], 0.0
-        for block, design, d, reader, V, fixed_log_sigma in steps:
+        for block, design, d, to_c, V, fixed_log_sigma in steps:
             log_sigma = logs[SIGMA] if fixed_log_sigma is None else fixed_log_sigma
             log_kappa = sum((logs[name] for name in block.scale_names), 0 * logs[SIGMA])
-            standard, log_jacobian = self.scale_map._replace(d=d, c=target @ reader).identified(
+            standard, log_jacobian = self.scale_map._replace(d=d, c=target @ to_c).identified(
                 u[..., start : start + len(block)], log_sigma, log_kappa, xp
             )
             parts.append(xp.exp(log_kappa) * (standard @ V.T))
@@ -106,7 +106,7 @@ def coordinates(problem: Problem) -> BlockCoordinates:
     def rotation_at(scales: ScalePair) -> Rotation:
         step = _step(blocks[0], designs, blocks[1:], scales)
         seen = step.d > 1e-14 * step.d.max()
-        return Rotation(step.d[seen], directions.target @ step.reader[:, seen], step.V[:, seen])
+        return Rotation(step.d[seen], directions.target @ step.to_c[:, seen], step.V[:, seen])
 
     squares = problem.system.rss + directions.target @ directions.target
     sigma = problem.sigma.typical if problem.sigma.proper else (squares / problem.stats.n) ** 0.5
@@ -128,10 +128,10 @@ def coordinates(problem: Problem) -> BlockCoordinates:
 
 
 def _skews(scale_map: ScaleMap, log_density: LogDensity) -> Array:
-    """From how far each coordinate goes, each way, before the density falls as N(0, 1)'s by 3."""
+    """From the distances left and right at which the log density falls by 4.5, as at 3 sds."""
     floor, distances = log_density(np.zeros(2)) - 4.5, 1.1 ** np.arange(40)
 
-    def reach(direction: Array) -> float:
+    def distance_to_floor(direction: Array) -> float:
         logs = np.hstack(scale_map.log_scales(np.outer(distances, direction), np)[:2])
         return next(
             (x for x, at in zip(distances, logs, strict=True) if log_density(at) < floor),
@@ -139,7 +139,8 @@ def _skews(scale_map: ScaleMap, log_density: LogDensity) -> Array:
         )
 
     left, right = (
-        np.array([reach(side * axis) for axis in np.eye(2, N_SCALE)]) for side in (-1, 1)
+        np.array([distance_to_floor(side * axis) for axis in np.eye(2, N_SCALE)])
+        for side in (-1, 1)
     )
     return np.append(np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8), 0.0)
 

@@ -71,7 +71,7 @@ class Constants(NamedTuple):
         tied: 1 if t = log(τ/σ), and 0 if t = log τ.
         relative: 1 if κ = τσ, and 0 if κ = τ.
         threshold: the value of u[2] above which the second mode is used.
-        of_sigma, of_scale: the weights on log σ and log τ of a sum that tells the modes apart.
+        of_sigma, of_scale: the weights on log σ and log τ of a sum that separates the modes.
         antimode: that sum where the density between the modes is lowest.
     """
 
@@ -216,7 +216,7 @@ class Coordinates:
         directions, scale_map, (q, k) = self.directions, self.scale_map, self.V.shape
         log_sigma, log_scale, log_kappa = scale_map.log_scales(u, xp)
         sigma, scale = self.sigma * xp.exp(log_sigma), self.scale * xp.exp(log_scale)
-        standard, noise = (u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size])
+        standard, noise = u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size]
         correction = scale_map.auxiliary(u, u[..., self.size :], log_sigma, log_scale, xp)
         correction += q * log_kappa[..., 0] + (self.size - N_SCALE - q) * log_sigma[..., 0]
         if k:

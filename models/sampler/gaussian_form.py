@@ -1,4 +1,4 @@
-"""The fast form of the Gaussian prior, β = mean + root·δ, with δ ~ N(0, κ²I).
+"""The fast form of the Gaussian prior, β = mean + Lδ, with δ ~ N(0, κ²I).
 
 A rotation leaves N(0, κ²I) as it is. So the fast form samples along the axes of the design's SVD,
 where prior and likelihood both factorise, and a gradient costs O(p).

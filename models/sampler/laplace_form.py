@@ -1,4 +1,4 @@
-"""The fast form of the Laplace prior, β_j = root_j·δ_j, with p(δ_j) = exp(−|δ_j|/κ)/2κ.
+"""The fast form of the Laplace prior, β_j = L_jj·δ_j, with p(δ_j) = exp(−|δ_j|/κ)/2κ.
 
 A rotation does change this prior, so the fast form rotates back to the columns to evaluate it, and
 a gradient costs O(p·rank). Its coordinates come from a Gaussian approximation to the prior.
@@ -67,7 +67,7 @@ def _gaussian_approximation(
         log_density, near = mode = find_modes(problem, rotation, near)[0]
         scale_map = fit_scale_map(problem, rotation, [mode])
         kept = scale_map.d**2 / (1 + scale_map.d**2)
-        mean, variance = (rotation.V @ (kept * scale_map.c / scale_map.d), 1 - rotation.V**2 @ kept)
+        mean, variance = rotation.V @ (kept * scale_map.c / scale_map.d), 1 - rotation.V**2 @ kept
         updated = np.where(laplace, (2 + widths**2 * (mean**2 + variance.clip(0))) ** 0.25, 1.0)
         if np.allclose(updated, widths, rtol=0.01):
             break

@@ -79,9 +79,6 @@ class LatentForm(ABC):
 
     keeps_local_scales = False
 
-    def __init__(self) -> None:
-        self.__name__ = type(self).__name__  # As a module has, by which compiled models are kept.
-
     @abstractmethod
     def log_prior(self, log_local: Any, log_ratio: Any) -> Any:
         """log p(log λ) up to a constant, given log(κ/c), for PyTensor's symbols."""
@@ -104,12 +101,10 @@ class LatentForm(ABC):
             log_ratio[mixed] = np.log(slopes.slab_precision({SIGMA: sigma, SCALE: scale})) / 2
             ratio_powers = mixed * (powers - [[SIGMA in slopes.slab.scale_names], [0]])
         local = np.where(mixed, np.maximum(sizes / units, 1.0), 1.0)
-        # Rows that fall in size let Cholesky factor I + BBᵀ accurately. One is never empty.
-        rows = max(1, len(directions.target))
-        design = np.pad(
-            directions.design * units / sigma, ((0, rows - len(directions.target)), (0, 0))
-        )
-        target = np.pad(directions.target / sigma, (0, rows - len(directions.target)))
+        padding = (0, int(not len(directions.target)))  # So that there is at least one row.
+        design = np.pad(directions.design * units / sigma, (padding, (0, 0)))
+        target = np.pad(directions.target / sigma, padding)
+        # With rows in decreasing order of size, the Cholesky factor of I + BBᵀ is accurate.
         rotation = linalg.qr(design * local, pivoting=True)[0]
         sigma_step = (1 + 2 * problem.residual_df) ** -0.5
         steps = np.array([sigma_step * (not problem.sigma.known), 1.0 - problem.scale.known])
@@ -120,16 +115,9 @@ class LatentForm(ABC):
         return LatentCoordinates(self, directions, layout, sigma, scale, units)
 
     def fast_data(self, problem: Problem, coordinates: "LatentCoordinates") -> Inputs:
-        forms = (
-            in_units(problem.sigma, coordinates.sigma),
-            in_units(problem.scale, coordinates.scale),
-        )
-        numbers = [
-            problem.system.rss / coordinates.sigma**2,
-            problem.marginal_df,
-            *forms[0],
-            *forms[1],
-        ]
+        numbers = [problem.system.rss / coordinates.sigma**2, problem.marginal_df]
+        numbers += in_units(problem.sigma, coordinates.sigma)
+        numbers += in_units(problem.scale, coordinates.scale)
         return coordinates.layout._asdict() | {"numbers": np.array(numbers, float)}
 
     def fast_model(self, data: Inputs, size: int) -> pm.Model:
@@ -208,11 +196,8 @@ class LatentCoordinates:
 
         Its covariance I − Bᵀ(LLᵀ)⁻¹B has the square root I − BᵀL⁻ᵀ(L + I)⁻¹B, of determinant 1/|L|.
         """
-        (B, L), white, solve = (
-            self.layout.factor(logs, log_sds, xp),
-            white[..., None],
-            xp.linalg.solve,
-        )
+        B, L = self.layout.factor(logs, log_sds, xp)
+        white, solve = white[..., None], xp.linalg.solve
         target = (self.layout.target * xp.exp(-logs[..., :1]))[..., None]
         inner = solve(L, target) - solve(L + np.eye(len(self.layout.target)), B @ white)
         log_det = xp.sum(xp.log(xp.diagonal(L, axis1=-2, axis2=-1)), axis=-1)

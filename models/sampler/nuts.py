@@ -32,7 +32,7 @@ _STATISTICS = {
     "n_steps": "n_steps",
     "reached_max_treedepth": "maxdepth_reached",
 }
-_compiled: dict[tuple[str, int], Any] = {}
+_compiled: dict[tuple[Any, int], Any] = {}
 _compiling = threading.Lock()
 
 
@@ -58,12 +58,12 @@ class Run:
 
 
 def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> Run:
-    """`form` is a module such as `gaussian_form`. It is compiled once for each of a few sizes."""
+    """`form` is a module such as `gaussian_form`, or a `LatentForm`. Each size is compiled once."""
     coordinates = form.coordinates(problem)
     data, size = form.fast_data(problem, coordinates), _padded(coordinates.size)
     with _compiling:
-        if (key := (form.__name__, size)) not in _compiled:
-            # PyTensor would take an axis of length 1 for a fact about every later problem.
+        if (key := (form, size)) not in _compiled:
+            # PyTensor would compile an axis of length 1 as always having that length.
             generic = {
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
@@ -155,7 +155,8 @@ def _run(
             try:
                 trace = sampler.wait(timeout=0.2)
             except TimeoutError:
-                advance(-shown + (shown := finished[0]))
+                before, shown = shown, finished[0]
+                advance(shown - before)
             except KeyboardInterrupt:
                 sampler.cancel()
                 raise

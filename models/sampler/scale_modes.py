@@ -127,7 +127,7 @@ def _scaled_to_curvature(
         share = 2 * rss * np.exp(-2 * mode.log_sigma) / sigma_curvature
         mode = mode._replace(rss_slope=min(share, 1.0))
         coupling = (curvature(mode, [1, 1]) - curvature(mode, [1, -1])) / 4
-        mode, steps[0] = (mode._replace(t_slope=-coupling / sigma_curvature), sigma_curvature**-0.5)
+        mode, steps[0] = mode._replace(t_slope=-coupling / sigma_curvature), sigma_curvature**-0.5
     if not problem.scale.known:
         steps[1] = max(curvature(mode, [0, 1]), 1.0) ** -0.5
     log_jacobian = np.log(steps[steps > 0]).sum()

@@ -43,7 +43,7 @@ class Regression:
 
     Args:
         prior: on the slopes: `Flat`, `Normal`, `Laplace`, `ElasticNet` or `Horseshoe`. The
-            default is `Normal.weak()`, or `Normal.learned()` with no residual degrees of freedom.
+            default is `Normal.weak()`, or `Normal.learned()` if the columns can fit every row.
             A dict gives priors to some terms or columns, and `"."` names the rest.
         sigma: a number if it is known, or else its prior.
         intercept: `Flat()`, `Normal(mean, sd)` at x = 0, or None for no intercept.
@@ -140,7 +140,7 @@ class Regression:
         return over_coef(find_mode(self.problem), self.problem.coef_names, "mode")
 
     def check(self, seed: int = 0, **sample_options: Any) -> "Agreement":
-        """Solve, sample, and hold the two against each other."""
+        """Solve, sample, and compare the draws with the analytic posterior."""
         from twinreg.workflow.twin_check.sampling import check
 
         return check(self.model, seed=seed, **sample_options)

@@ -5,23 +5,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from twinreg.common.errors import InputError
 from twinreg.common.types import Array
 from twinreg.formula.new_rows import encode
+from twinreg.posterior import Posterior
 from twinreg.problem.priors.prior import Prior
 from twinreg.regression import Regression
 from twinreg.tables.sources.frames import as_frame
 from twinreg.workflow.fitting.prediction import block_rows
 from twinreg.workflow.penalised.sklearn import ElasticNetRegressor as ElasticNetRegressor
 from twinreg.workflow.penalised.sklearn import LassoRegressor as LassoRegressor
+from twinreg.workflow.penalised.sklearn import LinearRegressor
 from twinreg.workflow.penalised.sklearn import RidgeRegressor as RidgeRegressor
 
 
-class BayesianRegressor(RegressorMixin, BaseEstimator):
+class BayesianRegressor(LinearRegressor):
     """Bayesian linear regression under any of twinreg's priors.
 
     `fit` takes `weights`, which are precisions. They are not called `sample_weight`, by which
@@ -66,11 +66,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             weights=weights,
             missing="raise",
         )
-        seed = self.random_state or 0
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31 - 1)
-        self.posterior_ = regression.solve(seed)
-        return self._with_coefficients()
+        return self._with_posterior(regression.solve(self._seed()))
 
     def partial_fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add rows. The result equals one fit to all the rows so far."""
@@ -81,8 +77,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
         X, y = self._rows(X, y, weights, first=False)
         if weights is None and self.posterior_.design.weighted:
             weights = np.ones(len(y))
-        self.posterior_ = self.posterior_.update(X, y, weights=weights, missing="raise")
-        return self._with_coefficients()
+        return self._with_posterior(self.posterior_.update(X, y, weights=weights, missing="raise"))
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The posterior mean, and if asked, the sd of a new observation of weight 1."""
@@ -99,11 +94,6 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
                 sds += [solution.predict(H, np.ones(len(H)))[1].sd for H in blocks]
         mean = np.concatenate(means)
         return (mean, np.concatenate(sds)) if return_std else mean
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def _rows(self, X: Any, y: Any, weights: Any, first: bool) -> tuple[Any, Any]:
         X = self._checked(X, weights, first)
@@ -132,9 +122,7 @@ class BayesianRegressor(RegressorMixin, BaseEstimator):
             return frame
         return frame.set_axis(range(frame.shape[1]), axis=1)  # scikit-learn goes by position.
 
-    def _with_coefficients(self) -> Self:
-        spread = self.posterior_.solution.coefficients
-        centre = spread.mean if np.isfinite(spread.mean).all() else spread.quantiles([0.5])[0]
-        first = int(self.posterior_.problem.has_intercept)
-        self.intercept_, self.coef_ = float(centre[0]) if first else 0.0, centre[first:].copy()
-        return self
+    def _with_posterior(self, post: Posterior) -> Self:
+        self.posterior_, found = post, post.solution.coefficients
+        centre = found.mean if np.isfinite(found.mean).all() else found.quantiles([0.5])[0]
+        return self._with_coefficients(centre, post.problem.has_intercept)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import twinreg as tr
-from twinreg.sklearn import BayesianRegressor
+from twinreg.sklearn import BayesianRegressor, RidgeRegressor
 
 X, Y, W = sample_data(n=60)
 
@@ -144,3 +144,12 @@ def test_a_random_state_seeds_the_sampler():
         for seed in (1, 1, 2)
     )
     assert first.tolist() == again.tolist() != other.tolist()
+
+
+def test_a_numpy_integer_gives_no_more_folds_than_rows():
+    assert RidgeRegressor(cv=np.int64(10)).fit(X[:8], Y[:8]).cv_.scheme == "8 folds"
+
+
+def test_a_masked_weight_is_refused_and_not_unmasked():
+    with pytest.raises(tr.InputError, match="masked"):
+        RidgeRegressor(1.0).fit(X, Y, np.ma.masked_array(W, np.arange(len(W)) == 3))

@@ -37,6 +37,10 @@ class InputError(ValueError):
         super().__init__(one_line(message))
 
 
+class NotFiniteError(InputError):
+    """Some value is NaN or infinite. A caller that knows the columns can catch this and name it."""
+
+
 class TwinregWarning(UserWarning):
     """A caution about a result, for example that rows were dropped."""
 
@@ -79,6 +83,7 @@ def positive(name: str, value: object) -> float:
 
 
 def column_name(name: str, value: object) -> None:
+    """Refuse a `value` that is not a string."""
     if not isinstance(value, str):
         raise InputError(f"{name} must be the name of a column, not {value!r:.60}.")
 
@@ -95,7 +100,3 @@ def equal_tails(prob: float) -> tuple[float, float]:
     if not (is_number(prob) and 0 < prob < 1):
         raise InputError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
     return (1 - float(prob)) / 2, (1 + float(prob)) / 2
-
-
-class NotFiniteError(InputError):
-    """Some value is NaN or infinite. A caller that knows the columns can catch this and name it."""

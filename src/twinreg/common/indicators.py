@@ -29,7 +29,7 @@ class Indicators(NamedTuple):
         return slice(self.start, self.start + self.levels - self.baseline)
 
     def others(self, width: int) -> NDArray[np.intp]:
-        """The positions of the remaining columns, among so many in all."""
+        """The positions of the remaining columns, of `width` in all."""
         return np.r_[: self.start, self.columns.stop : width]
 
     def codes(self, H: Any) -> NDArray[np.intp]:
@@ -41,20 +41,20 @@ class Indicators(NamedTuple):
 
 
 class CentredProduct:
-    """H ↦ (H − centre)·M for a sparse H, at the cost of its stored entries.
+    """H ↦ (H − centre)·M for a sparse H, in time proportional to its stored entries.
 
-    A column whose centre exceeds its spread is mostly filled, and is centred before the product
-    so that it keeps its digits.
+    Most columns are centred after the product, which keeps H sparse. One whose centre exceeds its
+    spread has few zeros anyway, and is centred before it, which avoids cancellation.
     """
 
     def __init__(self, centre: Array, spreads: Array, M: Array) -> None:
-        early = np.where(np.abs(centre) > spreads, centre, 0.0)
-        self._early, self._late = sparse.csr_array(early[None]), (centre - early) @ M
+        before = np.where(np.abs(centre) > spreads, centre, 0.0)
+        self._before, self._after = sparse.csr_array(before[None]), (centre - before) @ M
         self._M = np.ascontiguousarray(M)
 
     def __call__(self, H: sparse.csr_array) -> Array:
-        found = (H - self._early[np.zeros(H.shape[0], np.intp)]) @ self._M
-        found -= self._late
+        found = (H - self._before[np.zeros(H.shape[0], np.intp)]) @ self._M
+        found -= self._after
         return found
 
 
@@ -78,6 +78,7 @@ def scaled_rows(H: Any, factors: Array) -> Any:
 
 
 def behind_ones(H: Any) -> Any:
+    """[1, H]."""
     if is_sparse(H):
         return sparse.hstack([sparse.csr_array(np.ones((H.shape[0], 1))), H], format="csr")
     return np.column_stack([np.ones(len(H)), H])

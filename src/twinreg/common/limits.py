@@ -1,7 +1,7 @@
 """The sizes past which input is refused, before any memory is spent on it."""
 
 MAX_COLUMNS = 200_000
-# Whatever needs a p × p matrix: `cov`, a dense prior, or more rows than this as well.
+# For whatever needs a p × p matrix: `cov`, a dense prior, or a design with this many rows too.
 MAX_DENSE_COLUMNS = 12_000
 # With group effects, or blocks that differ in multiplier, each θ needs its own factorisation.
 MAX_MIXED_COLUMNS = 500
@@ -11,10 +11,10 @@ MAX_DRAWN_CELLS = 1_000_000_000
 MAX_COMPARED_COLUMNS = 3_000
 # Numbers that twinreg itself holds at once, when it expands a formula or gathers a stream.
 MAX_CELLS = 1 << 29
-# Between the sizes of the response and a column, and between the sizes that the priors, σ and the
-# data give the response. Squares must not overflow.
+# Orders of magnitude between the response and a column, and between the sizes that the priors, σ
+# and the data give the response. Squares must not overflow.
 MAX_ORDERS = 120
-# Between 1 and the size that any of those gives a coefficient, whose variance must be a float.
+# The same between 1 and the size that those give a coefficient, whose variance must be a float.
 MAX_COEFFICIENT_ORDERS = 140
 MAX_LEVELS = 10_000
 MAX_GROUP_LEVELS = 5_000_000

@@ -122,10 +122,6 @@ class Predictors:
         parts = encode(self.design, frame)
         return np.concatenate([np.column_stack([part.H, part.offset]) for part in parts])
 
-    def with_values(self, values: Mapping[str, Any]) -> Array:
-        """The design of these rows, with some predictors set to one value in all of them."""
-        return self.encode(pd.DataFrame({**dict(self.frame.items()), **values}))
-
     def along(self, name: str, values: Any, at: Mapping[str, Any]) -> Array:
         """The design at these values of one predictor, with the others typical or `at`."""
         return self.encode(pd.DataFrame({**self.typical, **at, name: list(values)}))

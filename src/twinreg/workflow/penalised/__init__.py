@@ -1,1 +1,1 @@
-"""Least squares, ridge and the lasso, with cross-validation and risk."""
+"""Least squares, ridge, the lasso and the elastic net, with cross-validation and risk."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from twinreg.analytic.penalised.ridge import RidgePath, solve_ridge
 from twinreg.analytic.penalised.subgradient import descend
 from twinreg.common.errors import InputError, is_number, warn, whole
 from twinreg.common.types import Array
+from twinreg.formula.design import Design
 from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
@@ -28,9 +29,6 @@ from twinreg.problem.stats.sufficient import SufficientStats
 from twinreg.problem.stats.system import LeastSquaresSystem, collinearity_message
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.penalised.fit import Fit
-
-if TYPE_CHECKING:
-    from twinreg.formula.design import Design
 
 
 def least_squares(
@@ -183,7 +181,7 @@ def fit_elastic_net(
     return make_fit(data, procedure, stats, solution.coef, penalty, solution.gap)
 
 
-def _strengths(penalty: L1 | L1L2, design: "Design", spreads: Array) -> tuple[Array, Array]:
+def _strengths(penalty: L1 | L1L2, design: Design, spreads: Array) -> tuple[Array, Array]:
     """λ₁ and λ₂ for each slope, in the data's units."""
     if isinstance(penalty, L1):
         return in_column_order("lam", penalty.lam, design.names) * spreads, 0 * spreads
@@ -228,7 +226,7 @@ def open_data(
     return data, Procedure(kind, data.design.intercept, bool(standardize))
 
 
-def penalty_scales(procedure: Procedure, stats: SufficientStats, design: "Design") -> Array:
+def penalty_scales(procedure: Procedure, stats: SufficientStats, design: Design) -> Array:
     """The s_j that multiply the slopes in the penalty. Refuses to standardise a constant."""
     if procedure.standardize:
         return column_spreads(stats, design.names, design.intercept)
@@ -267,7 +265,7 @@ def _checked_penalty(kind: type[L1] | type[L2], lam: Any, budget: Any) -> Any:
     return penalty
 
 
-def _warn_not_unique(stats: SufficientStats, design: "Design", norm: str) -> None:
+def _warn_not_unique(stats: SufficientStats, design: Design, norm: str) -> None:
     if stats.p + design.intercept > stats.n:
         cause = f"There are {stats.p + design.intercept:,} coefficients and {stats.n:,} rows"
     else:

@@ -10,21 +10,20 @@ import pandas as pd
 
 from twinreg.analytic.penalised.procedure import Procedure
 from twinreg.common.types import Array
+from twinreg.formula.design import Design
 from twinreg.formula.new_rows import encode
 from twinreg.problem.priors.elastic_net import L1L2
 from twinreg.problem.priors.gaussian import L2
 from twinreg.problem.priors.laplace import L1
 from twinreg.problem.problem import INTERCEPT
 from twinreg.problem.stats.sufficient import SufficientStats
+from twinreg.tables.dropped import Dropped
 from twinreg.workflow.display.facts import MAX_ROWS_SHOWN, Facts, rows_text, title
 from twinreg.workflow.display.labels import over_coef
 from twinreg.workflow.display.printed import Printed
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from twinreg.formula.design import Design
-    from twinreg.tables.dropped import Dropped
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +40,8 @@ class Fit(Printed):
         history: for the subgradient solver, the objective at the start and after every step.
     """
 
-    design: "Design"
-    dropped: "Dropped"
+    design: Design
+    dropped: Dropped
     procedure: Procedure
     stats: SufficientStats
     coef_values: Array

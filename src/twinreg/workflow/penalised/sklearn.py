@@ -18,7 +18,27 @@ from twinreg.workflow.penalised.estimators import fit_elastic_net, lasso, open_d
 from twinreg.workflow.penalised.fit import Fit
 
 
-class _PenalisedRegressor(RegressorMixin, BaseEstimator):
+class LinearRegressor(RegressorMixin, BaseEstimator):
+    """What twinreg's estimators share."""
+
+    random_state: int | np.random.RandomState | None
+
+    def _seed(self) -> int:
+        state = self.random_state or 0
+        return state.randint(2**31 - 1) if isinstance(state, np.random.RandomState) else state
+
+    def _with_coefficients(self, values: Array, intercept: bool) -> Self:
+        self.intercept_ = float(values[0]) if intercept else 0.0
+        self.coef_ = values[int(intercept) :].copy()
+        return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _PenalisedRegressor(LinearRegressor):
     _kind: ClassVar[Kind]
     _solver: ClassVar[Callable[..., Fit]]
     cv_: CrossValidation | None
@@ -40,8 +60,8 @@ class _PenalisedRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """`weights` multiply each row's squared error. Rows are paired by position."""
-        if np.ma.is_masked(X) or np.ma.is_masked(y):
-            raise InputError("X and y must have no masked values.")
+        if any(map(np.ma.is_masked, (X, y, weights))):
+            raise InputError("X, y and weights must have no masked values.")
         searching = not is_number(self.lam)
         X, y = validate_data(
             self, X, y, accept_sparse="csr", y_numeric=True, ensure_min_samples=1 + searching
@@ -54,22 +74,18 @@ class _PenalisedRegressor(RegressorMixin, BaseEstimator):
         if weights is not None:
             options["weights"] = np.asarray(weights)
         if searching:
-            seed, cv = self.random_state or 0, self.cv
-            if isinstance(seed, np.random.RandomState):
-                seed = seed.randint(2**31 - 1)
+            seed, cv = self._seed(), self.cv
             if not isinstance(cv, str) and hasattr(cv, "split"):
                 cv = list(cv.split(X, y))
-            elif isinstance(cv, int):
-                cv = min(cv, len(y))
+            elif isinstance(cv, int | np.integer):
+                cv = min(int(cv), len(y))
             options |= {"cv": cv, "lams": self.lam, "seed": seed, **self._path_options()}
             self.cv_ = cross_validate(X, y, self._kind, **options)
             self.fit_ = self.cv_.fit
         else:
             self.cv_, self.fit_ = None, self._fit_at(X, y, checked_strength(self.lam, 0), options)
-        first, values = int(self.fit_.design.intercept), self.fit_.coef_values
-        self.intercept_, self.coef_ = float(values[0]) if first else 0.0, values[first:].copy()
         self.lam_ = self.fit_.lam
-        return self
+        return self._with_coefficients(self.fit_.coef_values, self.fit_.design.intercept)
 
     def predict(self, X: Any) -> Array:
         """The fitted line."""
@@ -85,11 +101,6 @@ class _PenalisedRegressor(RegressorMixin, BaseEstimator):
 
     def _path_options(self) -> dict[str, Any]:
         return {}
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class RidgeRegressor(_PenalisedRegressor):

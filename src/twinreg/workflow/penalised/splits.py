@@ -189,7 +189,7 @@ def _checked_pair(number: int, pair: Any, size: int) -> tuple[Indices, Indices]:
     if in_train[test].any():
         raise InputError(
             f"Split {number} has row {test[in_train[test]][0]} in both train and test, which "
-            "would flatter the fit: keep them apart."
+            "would understate the error: keep them apart."
         )
     return train, test
 
