@@ -100,8 +100,8 @@ class QRForm(Conditional):
         R, *reflections, _ = lapack.dtpqrt(0, size, np.diag(ridge), G[:, ~in_svd])
         top = np.zeros((len(ridge), rest.shape[1]))
         top, rest, _ = lapack.dtpmqrt(0, *reflections, top, rest, trans="T")
-        svd = jacobi_svd if differ_in_size(rest[:, :q]) else np.linalg.svd
-        U, singular, Vt = svd(rest[:, :q], whole or len(G) > q)
+        A, full = rest[:, :q], whole or len(G) > q
+        U, singular, Vt = jacobi_svd(A, full) if differ_in_size(A) else np.linalg.svd(A, full)
         d, u = np.zeros((2, max(len(G), q)))
         d[: self._rank], u[: len(G)] = singular[: self._rank], rest[:, q] @ U
         log_det = float(np.log(np.abs(np.diag(R)) / ridge).sum())
