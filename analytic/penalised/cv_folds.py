@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -49,9 +50,8 @@ class Partition:
             if len(parts) * p * p <= _MAX_KEPT_CELLS:
                 self._grams = dict(enumerate(in_parallel(_gram, parts)))
             halves = [range(start, len(parts), 2) for start in (0, 1)[: len(parts)]]
-            self._within_gram = np.add(
-                *in_parallel(lambda half: sum(map(self._gram, half)), halves)
-            )
+            sums = in_parallel(lambda half: reduce(add, map(self._gram, half)), halves)
+            self._within_gram = reduce(add, sums)
 
     def _gram(self, part: int) -> Array:
         return self._grams[part] if self._grams else _gram(self._parts[part])

@@ -17,7 +17,7 @@ from twinreg.problem.priors.scales import LogDensityForm
 from twinreg.problem.problem import Problem
 from twinreg.problem.variable_names import FactorNames
 
-from ..sampler.coordinates import Point
+from ..sampler.coordinates import Point, fitted_skews, skewed
 from .conditional import Conditional
 from .gram import Gram, rough_sigma
 
@@ -28,7 +28,7 @@ _FURTHEST_SCALE, _FURTHEST_CORRELATION = 30.0, 8.0
 class CollapsedCoordinates:
     """x holds the logarithm of each scale, artanh of each correlation, and a logit of arcsin ρ.
 
-    x = mode + step·(u + skew·(√(1 + u²) − 1)). A log sd has one steep side, which this stretches.
+    x = mode + step·skewed(u).
 
     Attributes:
         unknown: the prior of each coordinate of x, by name.
@@ -48,13 +48,12 @@ class CollapsedCoordinates:
             for side in (-1, 1)
         )
         self._step = (left + right) / 6
-        self._skew = np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8)
+        self._skew = fitted_skews(left, right)
 
     def _x(self, u: Any, xp: Any) -> tuple[Any, Any]:
         """x, and its log Jacobian."""
-        length = xp.sqrt(1 + (u := u[..., : len(self.unknown)]) ** 2)
-        x = self._mode + self._step * (u + self._skew * (length - 1))
-        return x, xp.log1p(self._skew * u / length).sum(axis=-1)
+        v, log_jacobian = skewed(u[..., : len(self.unknown)], self._skew, xp)
+        return self._mode + self._step * v, log_jacobian
 
     def _theta(self, x: Any, xp: Any) -> tuple[dict[str, Any], Any]:
         """θ by name, and its log Jacobian."""

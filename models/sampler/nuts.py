@@ -39,7 +39,7 @@ _STATISTICS = {
     "n_steps": "n_steps",
     "reached_max_treedepth": "maxdepth_reached",
 }
-_compiled: dict[tuple[str, int, bool], Any] = {}
+_compiled: dict[tuple[Any, int, bool], Any] = {}
 _compiling = threading.Lock()
 
 
@@ -68,13 +68,13 @@ class Run:
 
 
 def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> Run:
-    """`form` is a module such as `gaussian_form`. It is compiled once for each of a few sizes."""
+    """`form` is a module such as `gaussian_form`, or a `LatentForm`. Each size is compiled once."""
     coordinates = form.coordinates(problem)
     data, size = form.fast_data(problem, coordinates), _padded(coordinates.size)
     through_python = settings.once and size <= _MAX_SIZE_THROUGH_PYTHON
     with _compiling:
-        if (key := (form.__name__, size, through_python)) not in _compiled:
-            # PyTensor would take an axis of length 1 for a fact about every later problem.
+        if (key := (form, size, through_python)) not in _compiled:
+            # PyTensor would compile an axis of length 1 as always having that length.
             generic = {
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
@@ -206,7 +206,8 @@ def _run(
             try:
                 trace = sampler.wait(timeout=0.2)
             except TimeoutError:
-                advance(-shown + (shown := finished[0]))
+                before, shown = shown, finished[0]
+                advance(shown - before)
             except KeyboardInterrupt:
                 sampler.cancel()
                 raise

@@ -77,9 +77,7 @@ def declare_method(method: Callable[..., Any]) -> None:
     """Dispatch on the tuple's class. Passing functions instead would defeat Numba's cache."""
     options: Any = {"strict": False, "jit_options": _DEFAULTS}
 
-    @extending.overload_method(
-        types.BaseNamedTuple, method.__name__, jit_options=_DEFAULTS, strict=False
-    )
+    @extending.overload_method(types.BaseNamedTuple, method.__name__, **options)
     @wraps(method)  # For the signature.
     def implementation(self: Any, *arguments: Any) -> Any:
         return getattr(self.instance_class, method.__name__)
