@@ -35,13 +35,19 @@ class ChiSquared(NamedTuple):
 
     @property
     def ratio(self) -> float:
-        """Of the scatter to σ."""
+        """The residual sd over σ."""
         return math.sqrt(self.value / self.df)
 
     @property
+    def p(self) -> float:
+        """Two-sided."""
+        return 2 * float(
+            min(special.chdtr(self.df, self.value), special.chdtrc(self.df, self.value))
+        )
+
+    @property
     def significant(self) -> bool:
-        p = min(special.chdtr(self.df, self.value), special.chdtrc(self.df, self.value))
-        return bool(p < FALSE_ALARM_RATE / 2)
+        return self.p < FALSE_ALARM_RATE
 
     @property
     def is_bad(self) -> bool:
@@ -50,8 +56,13 @@ class ChiSquared(NamedTuple):
     def __str__(self) -> str:
         size = f"{self.value:,.0f}" if 10 <= self.value < 1e12 else f"{self.value:.2g}"
         found = f"χ² is {size} on {counted(self.df, 'degree')} of freedom"
+        if not self.significant:
+            return (
+                f"{found}, so the scatter is {self.ratio:.2g} times what the known errors imply. "
+                f"That has p = {self.p:.2g}, and the check fails only below {FALSE_ALARM_RATE}."
+            )
         if not self.is_bad:
-            return f"{found}: {SLIGHT}" if self.significant else f"{found}, which is within chance."
+            return f"{found}: {SLIGHT}"
         errors, intervals = ("small", "narrow") if self.ratio > 1 else ("large", "wide")
         return (
             f"{found}: the known errors are too {errors} for the scatter, which is "
@@ -91,12 +102,10 @@ def response(post: SolvedModel, rows: Residuals) -> Check | None:
         return Check("response", "bad", text, remedy=remedies.through_link(post, line))
     if not isinstance(post.design.outcome, Column | None) or y.min() < 0 or (y % 1).any():
         return None
+    if y.min() > 20 or y.max() > 1e6:  # These are as likely to be rounded measurements.
+        return None
     sds = post.solution.sigma.median() / np.sqrt(rows.rows.w)
     negative = float(np.mean(special.ndtr((-0.5 - rows.fitted) / sds)))
-    if (
-        y.min() > 20 or y.max() > 1e6
-    ):  # Such whole numbers are as likely to be rounded measurements.
-        return None
     span = f"from {y.min():g} to {y.max():g}"
     text = f"The response looks like a count: {name} holds whole numbers {span}"
     if negative < MAX_NEGATIVE:

@@ -37,7 +37,7 @@ def sample(model: ModelAndData, **options: Any) -> xr.DataTree:
     if divergent := int(run.statistics["diverging"].sum()):
         warn(
             f"NUTS diverged in {divergent:,} of its draws, so they may be biased. "
-            "Hold them against solve() with agree()."
+            "Compare them with solve(), by agree()."
         )
     return tree
 
