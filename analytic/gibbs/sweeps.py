@@ -77,9 +77,14 @@ def run(
 @vectorised
 def _fill_residual(columns: Array, z: Array, x: Array, residual: Array) -> float:
     """With z − Ax. Returns its squared length."""
-    fit, total = np.dot(x, columns), 0.0
     for i in range(len(z)):
-        residual[i] = z[i] - fit[i]
+        residual[i] = z[i]
+    for j in range(len(x)):
+        coefficient = x[j]
+        for i in range(len(z)):
+            residual[i] -= coefficient * columns[j, i]
+    total = 0.0
+    for i in range(len(z)):
         total += residual[i] ** 2
     return total
 

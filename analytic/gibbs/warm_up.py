@@ -24,6 +24,7 @@ from .target import State, Target, Widths
 CHAINS = 4
 _SWEEPS, _SETTLED = 150, 30
 _NEGLIGIBLE = 20.0
+_MIN_VARIANCE_GIVEN_X = 0.3
 # A Gram matrix then keeps seven digits, far more than Monte Carlo can use.
 _MAX_INFLATION = 1e9
 # Moving between a spike and its tails is the slow part, and a pass is cheap beside a factorisation.
@@ -77,9 +78,12 @@ def warm_up(reduced: Reduced, mixing: Mixing, seed: int, stratify: Stratify | No
         _leave_negligible_modes(reduced, chains, trace)
     if stratify and (stratified := stratify(reduced, chains, trace, seed)):
         return stratified
-    if mixing.log_concave and not len(sampler.target.collapsed_moves):
-        overrelax(reduced, sampler, Trace(*(part[:, _SETTLED:] for part in trace)))
-    elif mixing.log_concave and reduced.proportional:
+    if not mixing.log_concave:
+        return sampler
+    settled = Trace(*(part[:, _SETTLED:] for part in trace))
+    if not (len(sampler.target.collapsed_moves) or _pins_scale(reduced, settled)):
+        overrelax(reduced, sampler, settled)
+    elif few_df and reduced.proportional:
         overrelax(reduced, sampler, sampler.sample(_SWEEPS))  # Now that its slices are tuned.
     return sampler
 
@@ -125,6 +129,17 @@ def _compile(chain: Chain, *targets: Target) -> None:
         replace(chain, target=target, rng=np.random.default_rng(0)).sample(1)
 
 
+def _scale_pivot(reduced: Reduced, trace: Trace) -> Array:
+    """log(κ/‖x‖₁), which under a Laplace prior is nearly independent of x."""
+    return trace.points[..., 1] - np.log(np.abs(trace.x[..., reduced.n_gaussian :]).sum(axis=-1))
+
+
+def _pins_scale(reduced: Reduced, trace: Trace) -> bool:
+    """Whether x leaves κ little of its variance, as weak effects do. It needs the passes."""
+    given_x, whole = _scale_pivot(reduced, trace).var(), trace.points[..., 1].var()
+    return bool(reduced.unknown[1] and given_x < _MIN_VARIANCE_GIVEN_X * whole)
+
+
 def overrelax(reduced: Reduced, sampler: Sampler, trace: Trace) -> None:
     """Switch to the over-relaxed moves, with references that are fitted to these draws."""
     target, x, points, pivots = sampler.target, trace.x, trace.points, []
@@ -133,8 +148,7 @@ def overrelax(reduced: Reduced, sampler: Sampler, trace: Trace) -> None:
             pivots = [np.diff(points)]
         elif reduced.unknown.any():
             rss = reduced.rss + np.sum((reduced.z - x @ target.columns) ** 2, axis=-1)
-            size = np.abs(x[..., reduced.n_gaussian :]).sum(axis=-1)
-            pivots = [points[..., 0] - np.log(rss) / 2, points[..., 1] - np.log(size)]
+            pivots = [points[..., 0] - np.log(rss) / 2, _scale_pivot(reduced, trace)]
         references = np.array(list(map(fit_reference, pivots))).reshape(-1, 3)
     sampler.retarget(pass_chance=_RELAXED_PASS_CHANCE, references=references, relaxation=RELAXATION)
 
