@@ -132,9 +132,10 @@ class Gibbs(ReducedSolution):
         errors = np.concatenate([self._error_of_mean(changes @ block.T) for block in blocks])
         return np.where(np.isfinite(self.combinations(C).sd), errors, np.inf)
 
-    def _error_of_mean(self, draws: Array) -> Array:
-        relative = np.sqrt(1 / effective_size(draws) + self.run.sampler.weight_error**2)
-        return draws.std(axis=(0, 1)) * relative
+    def _error_of_mean(self, deviations: Array) -> Array:
+        variance = np.einsum("cdj,cdj->j", deviations, deviations) / self.coefficients.draws
+        relative = 1 / effective_size(deviations) + self.run.sampler.weight_error**2
+        return np.sqrt(variance * relative)
 
     def marginal(self, scale: str) -> Marginal:
         if (prior := self.problem.scale_priors[scale]).known:

@@ -20,6 +20,7 @@ from twinreg.analytic.laplace import solve
 from twinreg.common import compiled, threads
 from twinreg.common.errors import TwinregWarning
 from twinreg.problem.priors.laplace import Laplace
+from twinreg.problem.priors.scales import HalfCauchy
 
 PROBLEM = problem_of(*correlated(40, 6, 0.9), Laplace.learned())
 AXES = {"chain_axis": 0, "draw_axis": 1}
@@ -91,7 +92,7 @@ def test_the_points_of_a_curve_have_the_variances_of_the_covariance():
 @pytest.mark.parametrize("rows", [3, 30])
 def test_interpreted_sweeps_equal_compiled_ones(rows, monkeypatch):
     X, y = correlated(rows, 4)
-    reduced = reduce(problem_of(X * [1, 1, 0, 1], y, Laplace.learned()))
+    reduced = reduce(problem_of(X * [1, 1, 0, 1], y, Laplace(HalfCauchy(1), relative=True)))
     sampler = warm_up(reduced, LaplaceMixing(), 0, None)
     expected = sampler.fork(1, 0).sample(40)
     monkeypatch.setattr(compiled.Kernel, "_worth_interpreting", lambda *_: True)
@@ -157,11 +158,10 @@ def test_effective_size_is_that_of_an_autoregression():
 def test_negative_correlation_raises_the_effective_size_of_a_mean_but_not_of_a_spread():
     noise = np.random.default_rng(0).standard_normal((4, 10_000, 20))
     chains = signal.lfilter([1], [1, 0.5], noise, axis=1)
-    for folded, series in ((False, chains), (True, np.abs(chains - chains.mean(axis=(0, 1))))):
-        ratios = effective_size(chains, folded=folded) / array_stats.ess(
-            series, method="mean", **AXES
-        )
-        assert_allclose(np.median(ratios), 1, rtol=0.01)
+    sizes = effective_size(chains)
+    assert abs(sizes.mean() - 3 * 40_000) < 4.5 * sizes.std() / np.sqrt(20)
+    spreads = array_stats.ess(np.abs(chains - chains.mean(axis=(0, 1))), method="mean", **AXES)
+    assert_allclose(effective_size(chains, folded=True), spreads, rtol=0.01)
 
 
 @pytest.mark.parametrize(("centre", "rate"), [(0.5, 0.2), (-1.0, 0.99), (-0.3, 1.0), (40.0, 60.0)])
