@@ -72,7 +72,7 @@ def draw_by_rows(
 ) -> None:
     """Draw x in O(k²q) for A of shape (k, q), after updating σ and κ with x integrated out.
 
-    With B = A·diag(sds)/σ, z/σ = Bξ + e for standard normal ξ and e. So it is N(0, I + BBᵀ), and
+    With B = A·diag(sds)/σ, z/σ = Bξ − e for standard normal ξ and e. So it is N(0, I + BBᵀ), and
     no q × q matrix is needed.
     """
     (x, v, point), (B, K, U), (q, k) = state, buffers, target.columns.shape
@@ -201,7 +201,7 @@ def _factor(
 def _condition(
     B: Array, ratio: float, U: Array, data: Array, xi: Array, fit: Array, noise: Array
 ) -> None:
-    """Project ξ and e, which is `noise`, onto the plane Cξ + e = data, where C = ratio·B.
+    """Project ξ and e, which is `noise`, onto the plane Cξ − e = data, where C = ratio·B.
 
     From a prior draw, that is a posterior draw (Bhattacharya, Chakraborty and Mallick). It loses
     accuracy where the data dominate the prior, so it is refined iteratively. `fit` is Bξ,
@@ -213,12 +213,12 @@ def _condition(
     for refinement in range(1 + int(math.log10(largest_pivot) / 5)):
         gap = np.dot(xi, B) if refinement else fit
         for i in range(k):
-            gap[i] = data[i] - noise[i] - ratio * gap[i]
+            gap[i] = data[i] + noise[i] - ratio * gap[i]
         solve_upper_transposed(U, gap)
         solve_upper(U, gap)
         step = np.dot(B, gap)
         for i in range(k):
-            noise[i] += gap[i]
+            noise[i] -= gap[i]
         for j in range(q):
             xi[j] += ratio * step[j]
 
@@ -243,7 +243,7 @@ def _uncondition(
         xi[j] = state.x[j] / sds[j]
     fit, data, sigma = np.dot(xi, B), np.zeros(len(U)), math.exp(state.point[0])
     for i in range(len(U)):
-        noise[i], normal = target.z[i] / sigma - fit[i], rng.standard_normal()
+        noise[i], normal = fit[i] - target.z[i] / sigma, rng.standard_normal()
         for j in range(np.uint64(i), np.uint64(len(U))):
             data[j] += normal * U[i, j]
     _condition(B, 1.0, U, data, xi, fit, noise)

@@ -60,11 +60,11 @@ def run(
             variances[sweep, j] = v[j]
         points[sweep, 0], points[sweep, 1] = point[0], point[1]
 
-        passes = target.passes if rng.random() < target.pass_chance else 0
-        if not passes and len(target.references) == 2:
+        passing = target.pass_chance == 1 or rng.random() < target.pass_chance
+        if not passing and len(target.references) == 2:
             rss = target.rss + _fill_residual(target.columns, target.z, x, residual)
             overrelax_scales(target, mixing, widths, priors, state, rss, rng)
-        for _ in range(passes):
+        for _ in range(target.passes * passing):
             _fill_residual(target.columns, target.z, x, residual)
             _move_each(target, mixing, widths, errors, state, residual, rng)
             if len(target.slow_directions.members):

@@ -90,6 +90,8 @@ def test_a_saved_fit_is_the_same_fit(name, post, tmp_path):
     assert_alike(old, post)
 
 
+# The last row's Pareto k is 0.56 ± 0.11 over seeds. Only the first row is compared.
+@pytest.mark.filterwarnings("ignore:Leave-one-out is unreliable at rows 39,")
 def test_leaving_out_a_row_matches_a_refit(name, post):
     draws = regression(name, TABLE[1:]).solve().solution.chains
     line = draws.beta @ np.append(1, TABLE.iloc[0, :4])
