@@ -161,7 +161,7 @@ def add_violators(s: ActiveSet, mu: float, residual: Array, screened: bool) -> b
 @kernel
 def _move_dual(s: ActiveSet, mu: float, residual: Array) -> float:
     """Set it to r/μ. Returns the distance moved, which bounds the change in every A_jᵀ·dual."""
-    squares = 0.0
+    squares = 1e-300  # More than all that may underflow, as it does for tiny weights.
     for i in range(len(residual)):
         squares += (residual[i] / mu - s.dual[i]) ** 2
         s.dual[i] = residual[i] / mu

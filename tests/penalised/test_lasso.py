@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import Lasso
 
 import twinreg as tr
@@ -147,14 +149,18 @@ def test_a_budget_finds_the_matching_lam(simulate, shape, units, standardize):
 
 
 def test_no_penalty_on_wide_data_is_the_interpolant_of_least_l1_norm(simulate):
-    from scipy.optimize import linprog
-
     X, y, _ = simulate(10, 30)
     least = linprog(np.ones(60), A_eq=np.hstack([X, -X]), b_eq=y).x
     for form in ({"lam": 0}, {"budget": 1e6}):
         with pytest.warns(tr.TwinregWarning, match="many solutions"):
             fit = tr.lasso(X, y, intercept=False, **form)
         assert_allclose(fit.coef, least[:30] - least[30:], rtol=1e-8)
+
+
+def test_a_penalty_whose_square_underflows_still_finds_the_least_l1_norm():
+    X, y = (part[::25].astype(float) for part in load_breast_cancer(return_X_y=True))
+    least = linprog(np.ones(60), A_eq=np.hstack([X, -X]), b_eq=y).fun
+    assert np.abs(solve_lasso(X, y, np.full(30, 1e-170)).coef).sum() == pytest.approx(least)
 
 
 @pytest.mark.parametrize("shape", [(40, 6), (15, 25)])
