@@ -1,8 +1,11 @@
 """A kernel gives the same answer whether it is interpreted or compiled."""
 
+import json
 import os
 import subprocess
 import sys
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -68,9 +71,9 @@ def test_interpreted_equals_compiled(name, interpret):
     assert ran
 
 
-def in_new_process(code, cache):
+def in_new_process(code, cache, **variables):
     start = "import sys, numpy as np, twinreg as tr; rng = np.random.default_rng(0); "
-    terminal = {"NUMBA_CACHE_DIR": str(cache), "FORCE_COLOR": "1", "TERM": "xterm"}
+    terminal = {"NUMBA_CACHE_DIR": str(cache), "FORCE_COLOR": "1", "TERM": "xterm"} | variables
     command = [sys.executable, "-c", start + code]
     done = subprocess.run(command, env=os.environ | terminal, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -80,6 +83,32 @@ def in_new_process(code, cache):
 def test_a_small_lasso_does_not_load_numba(tmp_path):
     code = "tr.lasso(rng.random((100, 5)), rng.random(100), 0.1); print('numba' in sys.modules)"
     assert in_new_process(code, tmp_path).stdout.strip() == "False"
+
+
+def test_with_numba_switched_off_every_kernel_is_interpreted(tmp_path):
+    code = (
+        "from twinreg.common import compiled; compiled.LOADING_SECONDS = 0; "
+        "print([float(tr.lasso([[1], [2]], [2, 4], x, intercept=False).coef[0]) for x in (5, 10)])"
+    )
+    done = in_new_process(code, tmp_path, NUMBA_DISABLE_JIT="1")
+    assert json.loads(done.stdout) == pytest.approx([1.5, 1.0])  # (xᵀy − λ/2)/xᵀx
+
+
+def doubled(x):
+    return 2 * x
+
+
+def test_patience_runs_out_over_several_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiled, "SECONDS_PER_NUMBER", 0.0)
+    monkeypatch.setattr(compiled, "time", SimpleNamespace(thread_time=count().__next__))
+
+    def compiles_in_a_new_process():
+        kernel = compiled.Kernel(doubled, patience=1.5, options={})
+        assert kernel.run((4,)) == 8
+        return bool(kernel._compiled().signatures)
+
+    assert [compiles_in_a_new_process() for _ in range(3)] == [False, False, True]
 
 
 def test_compiling_shows_on_the_progress_line_and_is_cached(tmp_path):

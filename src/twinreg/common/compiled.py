@@ -9,8 +9,10 @@ import importlib
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,14 +29,28 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 # What Numba must be told before it compiles, as names of functions in `jit` and their arguments.
 _declarations: list[tuple[str, tuple[Any, ...]]] = []
 _declaring = threading.Lock()
-_interpreted_seconds = 0.0
 
 
 class _Thread(threading.local):
     interpreting = False
 
 
-_thread = _Thread()
+class _Clock:
+    """The seconds spent interpreting. With a file, they add up from one process to the next."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._file, self.seconds = file, 0.0
+        with suppress(OSError, ValueError):
+            self.seconds = float(file.read_text()) if file else 0.0
+
+    def add(self, seconds: float) -> None:
+        self.seconds += seconds
+        if self._file:
+            with suppress(OSError):
+                self._file.write_text(str(self.seconds))
+
+
+_thread, _process_clock = _Thread(), _Clock()
 
 
 def kernel(
@@ -46,7 +62,8 @@ def kernel(
 
     Args:
         patience: for a kernel that is slow to compile. It uses cached code if there is any, and
-            otherwise calls are interpreted for up to this many seconds.
+            otherwise calls are interpreted for up to this many seconds, counted over all processes.
+            So a script that is run often ends up with cached code.
     """
     if function is None:
         return partial(kernel, patience=patience, **options)
@@ -70,16 +87,28 @@ class Kernel:
     _dispatcher: Any = None
 
     def run(self, arguments: tuple[Any, ...]) -> Any:
-        if self._worth_interpreting(arguments):
-            return _interpret(self.function, arguments)
-        return self._compiled()(*arguments)
+        if not self._worth_interpreting(arguments):
+            return self._compiled()(*arguments)
+        clock, start = self._clock, time.thread_time()
+        result = _interpret(self.function, arguments)
+        clock.add(time.thread_time() - start)
+        return result
 
     def _worth_interpreting(self, arguments: tuple[Any, ...]) -> bool:
         if self._dispatcher and self._dispatcher.signatures:
             return False
-        if _interpreted_seconds + _seconds(arguments) > (self.patience or LOADING_SECONDS):
-            return False
-        return not (self.patience and _jit().is_cached(self._compiled(), arguments))
+        quick = self._clock.seconds + _seconds(arguments) <= (self.patience or LOADING_SECONDS)
+        if (quick and not self.patience) or _jit().DISABLED:
+            return True
+        return quick and not _jit().is_cached(self._compiled(), arguments)
+
+    @cached_property
+    def _clock(self) -> _Clock:
+        if not self.patience or _jit().DISABLED:
+            return _process_clock
+        folder = self._compiled().stats.cache_path
+        name = f"{self.function.__module__}.{self.function.__name__}.seconds"
+        return _Clock(Path(folder, name) if folder else None)
 
     def _compiled(self) -> Any:
         if self._dispatcher is None or _declarations:
@@ -129,11 +158,9 @@ def _seconds(argument: Any) -> float:
 
 
 def _interpret(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    global _interpreted_seconds
-    start, _thread.interpreting = time.thread_time(), True
     try:
+        _thread.interpreting = True
         with np.errstate(all="ignore"):  # Compiled code overflows and divides by 0 silently.
             return function(*arguments)
     finally:
         _thread.interpreting = False
-        _interpreted_seconds += time.thread_time() - start

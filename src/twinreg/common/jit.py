@@ -13,6 +13,8 @@ from numba.core import event
 
 from .progress import busy
 
+# By NUMBA_DISABLE_JIT, under which `numba.njit` gives back the plain function.
+DISABLED: bool = numba.config.DISABLE_JIT
 _DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _dispatchers: set[Any] = set()
 
