@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+from twinreg.common import progress
 from twinreg.common.errors import InputError, TwinregWarning
 from twinreg.formula.new_rows import encode
 from twinreg.formula.transforms import quantiles
@@ -34,6 +35,16 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(parquet, "_PARTITION_CELLS", 1)
     monkeypatch.setattr(delimited, "SMALL_BYTES", 1000)
     monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 1000)
+
+
+def test_a_late_fault_in_a_file_takes_the_progress_bar_down(small_chunks, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE_SECONDS", -1)
+    path, rows = tmp_path / "late.csv", "1.5,2.5\n2.5,4.5\n" * 300
+    path.write_text(f"x,y\n{rows}1.5,oops\n{rows}")
+    with pytest.raises(InputError) as kept:  # As a notebook keeps its last error.
+        _ = Dataset.open("y ~ x", path).stats
+    assert "'oops' in row 602" in str(kept.value)
+    assert progress._display is None
 
 
 def split(table, size=20):

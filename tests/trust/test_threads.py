@@ -41,3 +41,11 @@ def test_a_pipeline_keeps_the_order_and_reads_only_a_little_ahead():
             assert square == i * i
             assert len(made) == min(i + 2, 20)
     assert i == 19
+
+
+def test_a_pipeline_raises_the_first_error_in_the_order_of_the_items():
+    with threadpool_limits(2):
+        with pytest.raises(ZeroDivisionError):
+            list(in_pipeline(lambda x: 1 / x, map(int, ["0", "word"])))
+        with pytest.raises(ValueError, match="word"):
+            list(in_pipeline(lambda x: 1 / x, map(int, ["1", "word", "0"])))

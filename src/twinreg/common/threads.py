@@ -77,9 +77,22 @@ def in_pipeline[T, U](work: Callable[[T], U], items: Iterable[T]) -> Generator[U
     """map(work, items), with the work on other threads while this one makes the next item."""
     with all_cores() as workers, ThreadPoolExecutor(workers) as pool:
         running: deque[Future[U]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
+        for future in _submitted(pool, work, items):
+            running.append(future)
             if len(running) >= workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _submitted[T, U](
+    pool: ThreadPoolExecutor, work: Callable[[T], U], items: Iterable[T]
+) -> Iterator[Future[U]]:
+    """An error in making an item waits its turn, so that an earlier item's error comes first."""
+    try:
+        for item in items:
+            yield pool.submit(work, item)
+    except Exception as error:
+        failed: Future[U] = Future()
+        failed.set_exception(error)
+        yield failed

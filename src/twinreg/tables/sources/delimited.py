@@ -76,7 +76,11 @@ class Delimited(Source):
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        with closing(in_pipeline(compute, self.chunks(names))) as results:
+        # An error's traceback keeps both alive, and with them the progress bar and the threads.
+        with (
+            closing(self.chunks(names)) as chunks,
+            closing(in_pipeline(compute, chunks)) as results,
+        ):
             return merged(results, merge)
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The base class of tables that are read in chunks, and helpers that all of them use."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -141,7 +141,7 @@ class Source:
             setattr(self, name, getattr(other, name))
         return self
 
-    def chunks(self, names: list[str], label: str = "Reading") -> Iterator[Chunk]:
+    def chunks(self, names: list[str], label: str = "Reading") -> Generator[Chunk]:
         with progress(label, self.size) as advance:
             for partition in self.partitions(names):
                 yield from partition(advance)
