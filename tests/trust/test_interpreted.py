@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import CancelledError
 from itertools import count
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +14,7 @@ import pandas as pd
 import pytest
 
 import twinreg as tr
-from twinreg.common import compiled
+from twinreg.common import compiled, threads
 
 
 def simulated(n, p):
@@ -109,6 +111,17 @@ def test_patience_runs_out_over_several_processes(tmp_path, monkeypatch):
         return bool(kernel._compiled().signatures)
 
     assert [compiles_in_a_new_process() for _ in range(3)] == [False, False, True]
+
+
+def test_compiling_stops_on_a_thread_whose_caller_was_interrupted(tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(threads._worker, "abandoned", interrupted := Event(), raising=False)
+    kernel = compiled.Kernel(doubled, patience=0.0, options={})
+    interrupted.set()
+    with pytest.raises(CancelledError):
+        kernel.run((4,))
+    interrupted.clear()
+    assert kernel.run((4,)) == 8
 
 
 def test_compiling_shows_on_the_progress_line_and_is_cached(tmp_path):

@@ -12,6 +12,7 @@ from numba import extending, types
 from numba.core import event
 
 from .progress import busy
+from .threads import stop_if_abandoned
 
 # By NUMBA_DISABLE_JIT, under which `numba.njit` gives back the plain function.
 DISABLED: bool = numba.config.DISABLE_JIT
@@ -34,6 +35,7 @@ class _Compilation(event.Listener, threading.local):
             if self.cache_only:
                 raise _NotCachedError
             self.line.enter_context(busy("Compiling, which later runs will skip"))
+        stop_if_abandoned()  # Ctrl-C reaches only the main thread. Each callee passes here.
 
     def on_end(self, ended: event.Event) -> None:
         if ended.data["dispatcher"] in _dispatchers:
