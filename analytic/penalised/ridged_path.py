@@ -50,8 +50,8 @@ def follow(s: ActiveSet, target: Array, mus: Array, ridge: Array, path: Array, f
                 s.iterations[0] += repeats > _USUAL_REPEATS
                 minimise(s, mu)
                 # Most of the new columns enter now, so that the repetitions are done only once.
-                for screened in (True, True, False):
-                    if attempt == 0 and stale:
+                if attempt == 0 and stale:
+                    for screened in (True, True, False):
                         add_violators(s, mu, s.beta, screened)
             elif not (add_violators(s, mu, s.beta, True) or add_violators(s, mu, s.beta, False)):
                 settled = True

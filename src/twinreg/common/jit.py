@@ -15,7 +15,7 @@ from .progress import busy
 from .threads import stop_if_abandoned
 
 # By NUMBA_DISABLE_JIT, under which `numba.njit` gives back the plain function.
-DISABLED: bool = numba.config.DISABLE_JIT
+DISABLED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 _DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _dispatchers: set[Any] = set()
 
