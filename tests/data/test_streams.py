@@ -37,12 +37,14 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(delimited, "SEGMENT_CHARACTERS", 1000)
 
 
-def test_a_late_fault_in_a_file_takes_the_progress_bar_down(small_chunks, tmp_path, monkeypatch):
+@pytest.mark.parametrize("part", ["stats", "chunks"])
+def test_a_late_fault_takes_the_progress_bar_down(part, small_chunks, tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "PATIENCE_SECONDS", -1)
     path, rows = tmp_path / "late.csv", "1.5,2.5\n2.5,4.5\n" * 300
     path.write_text(f"x,y\n{rows}1.5,oops\n{rows}")
     with pytest.raises(InputError) as kept:  # As a notebook keeps its last error.
-        _ = Dataset.open("y ~ x", path).stats
+        data = Dataset.open("y ~ x", path)
+        _ = data.stats if part == "stats" else list(data.chunks())
     assert "'oops' in row 602" in str(kept.value)
     assert progress._display is None
 

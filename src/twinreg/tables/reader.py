@@ -79,16 +79,19 @@ class Reader:
 
     def each[T](self, convert: Convert[T], label: str = "Reading") -> Iterator[T]:
         """One pass in order. A new reading is taken only if it leaves earlier chunks the same."""
-        for chunk in self.source.chunks(self.names, label):
-            try:
-                result = self._checked(convert)(chunk)
-            except MisreadError as error:
-                old = self.reading
-                if self._survey_all(error) and not _earlier_chunks_agree(old, self.reading, chunk):
-                    self.reading, self._assumed = old, True
-                    raise
-                result = convert(self.reading, chunk)
-            yield result
+        with closing(self.source.chunks(self.names, label)) as chunks:
+            for chunk in chunks:
+                try:
+                    result = self._checked(convert)(chunk)
+                except MisreadError as error:
+                    old = self.reading
+                    if self._survey_all(error) and not _earlier_chunks_agree(
+                        old, self.reading, chunk
+                    ):
+                        self.reading, self._assumed = old, True
+                        raise
+                    result = convert(self.reading, chunk)
+                yield result
         self._assumed = False
 
     def _checked[T](self, convert: Convert[T]) -> Callable[[Chunk], T]:

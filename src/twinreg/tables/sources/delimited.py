@@ -76,7 +76,6 @@ class Delimited(Source):
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        # An error's traceback keeps both alive, and with them the progress bar and the threads.
         with (
             closing(self.chunks(names)) as chunks,
             closing(in_pipeline(compute, chunks)) as results,

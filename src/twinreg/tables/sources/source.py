@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
@@ -154,7 +155,8 @@ class Source:
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
         """One pass: apply `compute` to each chunk, perhaps in parallel, and merge the results."""
-        return merged(map(compute, self.chunks(names)), merge)
+        with closing(self.chunks(names)) as chunks:  # Or an error would leave the progress bar up.
+            return merged(map(compute, chunks), merge)
 
 
 class InMemory(Source):
