@@ -9,25 +9,29 @@ A row that would move that posterior off the nodes, or whose 1 − h cancels, is
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import special
 
-from twinreg.common.indicators import Indicators, dense
+from twinreg.common.indicators import dense
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
+from twinreg.problem.priors.blocks import Scales
 from twinreg.problem.problem import Problem
-from twinreg.problem.propriety import impropriety
-from twinreg.problem.stats.accumulate import compute_stats
-from twinreg.problem.stats.sufficient import SufficientStats
 
+from ..refits import removals
 from ..solution import LeftOut, Solution
-from .conditional import Conditional, Integrator
+from .conditional import Conditional, Integrator, Nodes
 from .mixture import Mixture, standard_cdf_and_pdf, student_log_density
 from .quadrature import DROP, log_sum_exp, with_neighbours
+
+# In rows × nodes.
+_WORTH_FEWER_NODES = 1 << 21
+# The χ² divergence between the weights with and without a row, up to which a Gauss rule serves.
+_SLIGHT_DIVERGENCE = 2e-3
 
 
 def exact_leave_one_out(
@@ -48,81 +52,117 @@ def exact_leave_one_out(
         needed = _needed_for_propriety(problem, chunks())
         found.mean[needed] = found.pit[needed] = math.nan
         unreliable[needed] = False
-    if unreliable.any():
-        category = problem.stats.category
-        rest, rows = _split(chunks(), unreliable, category)
-        with progress("Refitting influential rows", len(rows)) as advance:
-            for k, i in enumerate(np.flatnonzero(unreliable)):
-                others, row = rows[np.arange(len(rows)) != k], rows[k : k + 1]
-                stats = rest + ([compute_stats(others, category)] if len(others) else [])
-                found.mean[i] = found.pit[i] = math.nan
-                if (smaller := _if_proper(problem, stats)) is not None:
-                    refit = solve(smaller, row)
-                    # A ratio of evidences holds however far out the row lies.
-                    found.log_density[i] = integrator.log_evidence - refit.log_evidence
-                    new = cast(Mixture, refit.predict(dense(row.H), row.w)[1])
-                    found.mean[i] = new.mean[0]
-                    found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
-                advance(1)
+    for i, row, smaller in removals(problem, chunks, np.arange(len(unreliable)), unreliable):
+        found.mean[i] = found.pit[i] = math.nan
+        if smaller is not None:
+            refit = solve(smaller, row)
+            # A ratio of evidences holds however far out the row lies.
+            found.log_density[i] = integrator.log_evidence - refit.log_evidence
+            new = cast(Mixture, refit.predict(dense(row.H), row.w)[1])
+            found.mean[i] = new.mean[0]
+            found.pit[i] = replace(new, loc=row.y[0] - new.loc).above_zero()[0]
     return found
 
 
-class _Reweighting:
-    """For a block of rows, the fields of `LeftOut`, with a NaN density where it is unreliable."""
+class _Rule(NamedTuple):
+    """The nodes that matter, with each stretch as a node of its own.
 
-    def __init__(self, conditional: Conditional, integrator: Integrator) -> None:
-        self.conditional, nodes, problem = conditional, integrator.nodes, conditional.problem
-        self.df, self.residual_df = nodes.df, problem.residual_df
-        self.mixed = not integrator.closed_form
+    Attributes:
+        theta: the values before any stretch, among which `node` is each one's position.
+        at_edge: 1 where the weight is nearly negligible, and else 0.
+    """
+
+    theta: Scales
+    node: np.ndarray
+    sigma: Array
+    log_weights: Array
+    at_edge: Array
+    df: float
+
+    @staticmethod
+    def of(nodes: Nodes) -> "_Rule":
         below_peak = nodes.log_weights.max() - nodes.log_weights
         kept = np.nonzero(with_neighbours(below_peak < DROP))
-        self.at_edge = (below_peak[kept] > DROP - 5).astype(float)
-        self.log_weights = -below_peak[kept] - log_sum_exp(-below_peak[kept])
-        self.sigma = nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept])
-        distinct, self.node = np.unique(kept[0], return_inverse=True)
-        self.theta = {name: values[distinct] for name, values in nodes.theta.items()}
-        cells = conditional.sparse_cells or problem.stats.p + 1
-        self.block_rows = max(16, min((1 << 16) // len(self.sigma), (1 << 20) // cells))
+        distinct, node = np.unique(kept[0], return_inverse=True)
+        return _Rule(
+            {name: values[distinct] for name, values in nodes.theta.items()},
+            node,
+            nodes.sigma[kept[0]] * (1.0 if nodes.stretch is None else nodes.stretch[kept]),
+            -below_peak[kept] - log_sum_exp(-below_peak[kept]),
+            (below_peak[kept] > DROP - 5).astype(float),
+            nodes.df,
+        )
+
+
+class _Reweighting:
+    """For a block of rows, the fields of `LeftOut`, with a NaN density where it is unreliable.
+
+    In a large table most rows hardly move θ, and for those the few prediction nodes are enough.
+    """
+
+    def __init__(self, conditional: Conditional, integrator: Integrator) -> None:
+        self.conditional, problem = conditional, conditional.problem
+        self.residual_df, self.mixed = problem.residual_df, not integrator.closed_form
+        self.full = self.first = _Rule.of(integrator.nodes)
+        many = self.mixed and problem.stats.n * len(self.full.sigma) > _WORTH_FEWER_NODES
+        if many and integrator.prediction_nodes.weights.size < len(self.full.sigma) / 2:
+            self.first = _Rule.of(integrator.prediction_nodes)
+        self._cells = conditional.sparse_cells or problem.stats.p + 1
+        self.block_rows = self._block_rows(self.first)
+
+    def _block_rows(self, rule: _Rule) -> int:
+        return max(16, min((1 << 16) // len(rule.sigma), (1 << 20) // self._cells))
 
     def _may_hide_a_mode(self, rss_share: Array) -> np.ndarray:
         """Rows with so much of the RSS that, without them, σ may have a mode off the nodes."""
         gain = -0.5 * (self.residual_df - 1) * np.log1p(-np.minimum(rss_share, 1 - 1e-16))
         return (rss_share > 0.1) & (gain > DROP / 2) & self.mixed
 
-    @np.errstate(all="ignore")
     def __call__(self, rows: Rows) -> Array:
-        root, given = np.sqrt(rows.w), self.conditional.row_diagnostics(self.theta, rows)
-        unreliable = np.isinf(given.rss_share) | self._may_hide_a_mode(given.rss_share)
-        slack, z = given.slack[:, self.node], given.residual[:, self.node] / self.sigma
-        square, unit = z**2 / slack, np.log(root)[:, None] - np.log(self.sigma)
+        found = self._on(self.first, rows)
+        if self.first is not self.full and (again := np.isnan(found[0])).any():
+            blocks = rows[again].blocks(self._block_rows(self.full))
+            found[:, again] = np.hstack([self._on(self.full, block) for block in blocks])
+        return found
 
-        if self.df == math.inf:
+    @np.errstate(all="ignore")
+    def _on(self, rule: _Rule, rows: Rows) -> Array:
+        root, given = np.sqrt(rows.w), self.conditional.row_diagnostics(rule.theta, rows)
+        unreliable = np.isinf(given.rss_share) | self._may_hide_a_mode(given.rss_share)
+        slack, z = given.slack[:, rule.node], given.residual[:, rule.node] / rule.sigma
+        square, unit = z**2 / slack, np.log(root)[:, None] - np.log(rule.sigma)
+
+        if rule.df == math.inf:
             unit -= 0.5 * math.log(2 * math.pi)
             fitted = unit - 0.5 * (np.log(2 - slack) + z**2 / (2 - slack))
             held_out = unit + 0.5 * (np.log(slack) - square)
             below = special.ndtr(z / np.sqrt(slack))
         else:
-            unit -= 0.5 * math.log(self.df)
+            unit -= 0.5 * math.log(rule.df)
             fitted = unit - 0.5 * np.log(2 - slack)
-            fitted += student_log_density(z**2 / (2 - slack) / self.df, self.df)
-            left, df = 1 - square / self.df, max(self.df - 1, 1e-9)
+            fitted += student_log_density(z**2 / (2 - slack) / rule.df, rule.df)
+            left, df = 1 - square / rule.df, max(rule.df - 1, 1e-9)
             held_out = unit + 0.5 * np.log(slack / left) + student_log_density(1 / left - 1, df)
             below = standard_cdf_and_pdf(df)(
-                np.nan_to_num(z * np.sqrt(df / (self.df * slack * left)))
+                np.nan_to_num(z * np.sqrt(df / (rule.df * slack * left)))
             )[0]
-            unreliable |= (left.min(axis=1) < 1e-5) | (self.df <= 1)
+            unreliable |= (left.min(axis=1) < 1e-5) | (rule.df <= 1)
 
-        log_mass = self.log_weights - held_out
+        log_mass = rule.log_weights - held_out
         log_density = -log_sum_exp(log_mass)
         mass = np.exp(log_mass + log_density[:, None])
-        unreliable |= ~(mass @ self.at_edge < 1e-10)
+        if rule is self.full:
+            unreliable |= ~(mass @ rule.at_edge < 1e-10)
+        else:
+            slight = mass**2 @ np.exp(-rule.log_weights) < 1 + _SLIGHT_DIVERGENCE
+            unreliable |= ~(slight & (given.slack.min(axis=1) > 0.5))
         if self.residual_df:
             unreliable |= ~(((mass / slack).sum(axis=1) < 1e6) | given.alone)
         return np.array(
             [
                 np.where(unreliable, np.nan, log_density),
-                log_sum_exp(self.log_weights + fitted),
-                rows.y - (mass * z / slack) @ self.sigma / root,
+                log_sum_exp(rule.log_weights + fitted),
+                rows.y - (mass * z / slack) @ rule.sigma / root,
                 (mass * below).sum(axis=1),
             ]
         )
@@ -143,27 +183,3 @@ def _needed_for_propriety(problem: Problem, chunks: Iterable[Rows]) -> np.ndarra
         if scatter is not None:
             found.append(positions[scatter.counts[scatter.category.codes(block.H)] == 1])
     return np.concatenate([np.asarray(position_sums)[(counts == 1) & problem.flat_slopes], *found])
-
-
-def _split(
-    chunks: Iterable[Rows], chosen: np.ndarray, category: Indicators | None
-) -> tuple[list[SufficientStats], Rows]:
-    """The sufficient statistics of the rows not chosen, if there are any, and the chosen rows."""
-    rest: list[SufficientStats] = []
-    picked, start = [], 0
-    for block in (block for chunk in chunks for block in chunk.blocks(1 << 16)):
-        mask = chosen[start : start + len(block)]
-        start += len(block)
-        picked.append(block[mask])
-        if not mask.all():
-            stats = compute_stats(block[~mask] if mask.any() else block, category)
-            rest = [SufficientStats.merge([*rest, stats])]
-    return rest, Rows.join(picked)
-
-
-def _if_proper(problem: Problem, parts: list[SufficientStats]) -> Problem | None:
-    """The same priors on other rows, or None if the posterior is improper or the fit exact."""
-    if not parts:
-        return None
-    problem = replace(problem, stats=SufficientStats.merge(parts))
-    return problem if impropriety(problem) is None and not problem.noise_free else None

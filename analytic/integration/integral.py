@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,11 @@ from scipy import special
 from twinreg.common.types import Array
 
 from ..marginals import Marginal, PointMass
+from .interpolation import interpolate
 from .laplace_approximation import LogDensity, Peak
+
+# Of an interpolated log density.
+_TOLERANCE = np.array([1e-3])
 
 # From points as (point, coordinate) to one number for each.
 type Function = Callable[[Array], Array]
@@ -55,13 +59,35 @@ class Integral(ABC):
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Independent points v from a density near the target, and that log density."""
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Draws of x, resampled systematically from proposals that are worth four times as many."""
+    def draw(self, count: int, rng: np.random.Generator, costly: bool = False) -> Array:
+        """Draws of x, resampled systematically from proposals that are worth four times as many.
+
+        A `costly` density is interpolated between a few of its values, where that is accurate.
+        """
         waste = max(1.0, len(self.v) / self.effective_size)
         v, log_proposal = self.propose(int(waste * max(4 * count, 1000)), rng)
-        weights = special.softmax(self.peak.log_density(self.log_density, v) - log_proposal)
+        exact = partial(self.peak.log_density, self.log_density)
+        log_target = _mostly_interpolated(exact, v, self.peak.root) if costly else exact(v)
+        weights = special.softmax(log_target - log_proposal)
         chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count)
         return self.peak.x(v[rng.permutation(chosen.clip(0, len(v) - 1))])
+
+
+def _mostly_interpolated(log_density: LogDensity, v: Array, root: Array) -> Array:
+    """At points that are roughly N(0, root·rootᵀ). The few outside a central box are exact."""
+    z, found = np.linalg.solve(root, v.T).T, np.empty(len(v))
+    low, high = np.quantile(z, [0.002, 0.998], axis=0)
+    low, high = np.minimum(low, -1.0), np.maximum(high, 1.0)
+    polynomial = interpolate(
+        lambda z: log_density(z @ root.T)[:, None], low, high, _TOLERANCE, len(v) // 16
+    )
+    if polynomial is None:
+        return log_density(v)
+    inside = ((low <= z) & (z <= high)).all(axis=1)
+    blocks = np.array_split(z[inside], 1 + len(z) // 256)
+    found[inside] = np.concatenate([*map(polynomial, blocks)])[:, 0]
+    found[~inside] = log_density(v[~inside])
+    return found
 
 
 class SinglePoint(Integral):
@@ -80,7 +106,7 @@ class SinglePoint(Integral):
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         return np.zeros((count, 0)), np.zeros(count)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def draw(self, count: int, rng: np.random.Generator, costly: bool = False) -> Array:
         return self.propose(count, rng)[0]
 
 

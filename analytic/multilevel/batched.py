@@ -3,26 +3,18 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from twinreg.common.compiled import fortran_routine
 from twinreg.common.types import Array
 
 from .kernels import factor_each, solve_each
 
 # Up to this size, LAPACK's calls and threads cost more than they save.
 _SMALL = 128
-_dpotrf = fortran_routine("lapack", "dpotrf", 5)
 
 
 def cholesky(A: Array) -> Array:
     """Lower factors, from the lower triangles of A, which is overwritten. NaN if it fails."""
     A = np.ascontiguousarray(A)
-    if A.shape[1] <= _SMALL:
-        factor_each(A)
-    else:
-        size, failed = np.array(A.shape[1], np.int32), np.array(0, np.int32)
-        for matrix in A:  # In place, unlike NumPy's.
-            _dpotrf(b"U", size.ctypes, matrix.ctypes, size.ctypes, failed.ctypes)
-            matrix *= np.nan if failed else np.tri(len(matrix), dtype=bool)
+    factor_each(A)
     return A
 
 

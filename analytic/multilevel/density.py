@@ -20,12 +20,14 @@ from ..integration.laplace_approximation import Peak, find_peaks
 from ..integration.lattice import MAX_DIMENSIONS, Lattice
 from .elimination import MAX_SIGNAL, Elimination
 from .hyperparameters import Coordinates, Theta
+from .kernels import unpacked
 from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
 _BATCH_CELLS = 1 << 18
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
+_COSTLY = 1e4
 # Where other modes are looked for: offsets of a scale's logarithm from a known mode.
 _SCAN = np.arange(-6.0, 15.0)
 
@@ -43,6 +45,12 @@ class Density:
     def tails(self) -> dict[int, float]:
         """By a scale's position in x, the order from which its moments do not exist."""
         return tail_indices(self.problem, self.coordinates, self.elimination, self.population)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a value takes much longer than that of a polynomial."""
+        eliminates = self.coordinates.costly > 0 and self._interpolant is None
+        return eliminates * self.elimination.work + len(self.problem.flat) ** 2 * 10 > _COSTLY
 
     @np.errstate(all="ignore")
     def __call__(self, x: Array) -> Array:
@@ -81,7 +89,8 @@ class Density:
             return self._exactly(costly)
         polynomial, centre, low, high = self._interpolant
         v = np.arcsinh(costly - centre)
-        log_det, factor = _unpacked(polynomial(v.clip(low, high)), self._rows)
+        packed = polynomial(v.clip(low, high))
+        log_det, factor = packed[:, -1], unpacked(packed, self._rows)
         if (outside := ((v < low) | (v > high)).any(axis=1)).any():
             log_det[outside], factor[outside] = self._exactly(costly[outside])
         return log_det, factor
@@ -217,16 +226,11 @@ class Density:
 
 
 def _packed(log_det: Array, factor: Array) -> Array:
-    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal."""
+    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal.
+
+    `kernels.unpacked` is the inverse.
+    """
     diagonal = np.einsum("tjj->tj", factor)
     free = factor / diagonal[:, None]
     np.einsum("tjj->tj", free)[:] = np.log(diagonal)
     return np.column_stack([free[:, *np.tril_indices(factor.shape[1])], log_det])
-
-
-def _unpacked(packed: Array, size: int) -> tuple[Array, Array]:
-    factor = np.zeros((len(packed), size, size))
-    factor[:, *np.tril_indices(size)] = packed[:, :-1]
-    diagonal = np.exp(np.einsum("tjj->tj", factor))
-    np.einsum("tjj->tj", factor)[:] = 1.0
-    return packed[:, -1], factor * diagonal[:, None]

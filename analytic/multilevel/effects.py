@@ -1,7 +1,8 @@
 """The joint posterior of the group effects and the population's coefficients, given θ.
 
-Everything but the largest factor's effects is gathered in r = [the other factors' effects, G·v,
-−‖residual‖, v]. The first three parts multiply the columns that `Elimination` has.
+`Elimination` factors some columns together, whose coefficients are r = [the effects of all factors
+but the largest, G·v, −‖residual‖]. Given v, the first part is Gaussian, and given r so is each
+level of the largest factor. Each mean is linear in what it is given.
 """
 
 from functools import cached_property
@@ -14,7 +15,7 @@ from ..solution import Combinations
 from . import batched
 from .density import Density
 from .hyperparameters import Theta
-from .kernels import Loadings, combine, draw_levels
+from .kernels import Coefficients, Loadings, combine, draw_levels
 
 
 class Effects:
@@ -28,22 +29,20 @@ class Effects:
         self._triangle, self._border = factor[:, :crossed, :crossed], factor[:, crossed:, :crossed]
         self._levels, self._precision = self._elimination.largest_at(theta)
 
-    def _r(self, v: Array, residual: float, noise: Array | float = 0.0) -> Array:
-        """From v as (θ, any, coefficient), with `noise` for the other factors' effects."""
-        last = np.full((*v.shape[:2], 1), -residual)
-        fitted = np.concatenate([v @ self._population.design.T, last], axis=2)
-        others = batched.solve(self._triangle, noise - fitted @ self._border, transposed=True)
-        return np.concatenate([others, fitted, v], axis=2)
+    def _fitted(self, v: Array, residual: Array | float) -> Array:
+        """The coefficients of [Q, e], from v as (θ, any, coefficient)."""
+        last = np.broadcast_to(-np.reshape(residual, (-1, 1)), (*v.shape[:2], 1))
+        return np.concatenate([v @ self._population.design.T, last], axis=2)
 
     @cached_property
-    def _r_moments(self) -> tuple[Array, Array]:
-        """The mean of r, and its covariance in units of σ²."""
-        given, crossed = self._given, self._elimination.crossed
-        half = self._r(batched.solve(given.factor, np.eye(given.mean.shape[1]), True), 0.0)
-        cov = half.mT @ half
-        cov[:, :crossed, :crossed] += batched.inverse_gram(self._triangle)
-        mean = self._r(given.mean[:, None], self._population.residual_length)[:, 0]
-        return np.ascontiguousarray(mean), cov
+    def _moments(self) -> Coefficients:
+        given, count = self._given, self._given.mean.shape[1]
+        v = np.hstack([given.mean[:, None], batched.solve(given.factor, np.eye(count), True)])
+        fitted = self._fitted(v, self._population.residual_length * np.eye(count + 1)[0])
+        slopes = -batched.solve(self._triangle, self._border, transposed=True).mT
+        dense = np.concatenate([v, fitted], axis=2).mT
+        parts = dense, slopes, batched.inverse_gram(self._triangle)
+        return Coefficients(*map(np.ascontiguousarray, parts))
 
     def moments(self, of: Combinations, size: int = 1) -> tuple[Array, Array]:
         """For consecutive sets of `size`: the means as (θ, set, member), and their covariances.
@@ -51,9 +50,8 @@ class Effects:
         The effects of a level that the fit has not seen are those of the prior.
         """
         elimination, count = self._elimination, len(of.C)
-        on_v = of.C @ self._population.basis
-        columns = [np.broadcast_to(elimination.size + np.arange(on_v.shape[1]), on_v.shape)]
-        on_columns, levels, on_levels, unseen = [on_v], [], [], []
+        levels, on_levels, unseen = [], [], []
+        columns, on_columns = [np.zeros((count, 0), np.int64)], [np.zeros((count, 0))]
         for g, rows in of.terms:
             z, seen = (
                 rows.Z @ self._blocks[g].shape,
@@ -69,15 +67,16 @@ class Effects:
             if not seen.all():
                 unseen.append((rows.codes, (z * ~seen[:, None]) @ self.theta.roots[g]))
         parts: tuple[np.ndarray, ...] = (
-            np.stack(levels or [np.zeros(count, np.int64)], axis=1),
-            np.stack(on_levels or [np.zeros((count, self._precision.shape[1]))], axis=1),
+            of.C @ self._population.basis,
+            np.array(levels, np.int64).reshape(len(levels), count).T,
+            np.reshape(on_levels, (len(levels), count, self._precision.shape[1])).swapaxes(0, 1),
             np.hstack(columns),
             np.hstack(on_columns),
         )
         loadings = Loadings(
-            *(np.ascontiguousarray(x.reshape(-1, size, *x.shape[1:])) for x in parts)
+            *(np.ascontiguousarray(x.reshape(count // size, size, *x.shape[1:])) for x in parts)
         )
-        mean, cov = combine(self._levels, self._precision, *self._r_moments, loadings)
+        mean, cov = combine(self._levels, self._precision, self._moments, loadings)
         cov *= self.theta.sigma[:, None, None, None] ** 2
         for codes, half in unseen:
             half, codes = half.reshape(*mean.shape, -1), codes.reshape(-1, size)
@@ -89,7 +88,9 @@ class Effects:
         elimination, population, sigma = self._elimination, self._population, self.theta.sigma
         v = np.linalg.solve(population.basis, (beta - population.origin).T).T
         noise = sigma[:, None, None] * rng.standard_normal((len(v), 1, elimination.crossed))
-        r = np.ascontiguousarray(self._r(v[:, None], population.residual_length, noise)[:, 0])
+        fitted = self._fitted(v[:, None], population.residual_length)
+        others = batched.solve(self._triangle, noise - fitted @ self._border, transposed=True)
+        r = np.hstack([others[:, 0], fitted[:, 0]])
         largest = rng.standard_normal((len(v), *self._levels.own.shape[1:3]))
         largest *= sigma[:, None, None]
         draw_levels(self._levels, self._precision, r, largest)

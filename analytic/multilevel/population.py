@@ -15,7 +15,7 @@ from twinreg.problem.problem import Problem
 
 from . import batched
 from .hyperparameters import Theta
-from .kernels import squared_lengths
+from .kernels import ridge_posteriors, squared_lengths
 
 
 class Gaussian(NamedTuple):
@@ -62,7 +62,7 @@ class Population:
                 lengths[block.columns] = lengths[block.columns].max()
         self._least_squares = np.linalg.lstsq(G / lengths, y - X @ problem.prior_mean)[0] / lengths
         self.origin = problem.from_origin(problem.prior_mean + F @ self._least_squares)
-        self.basis, self.design = problem.from_origin(F.T).T, G
+        self.basis, self.design = problem.from_origin(F.T).T, np.ascontiguousarray(G)
         self.residual_length = math.sqrt(problem.system.rss)
         self._constant = problem.stats.sum_log_weights / 2 - np.log(np.abs(np.diag(triangle))).sum()
         self._constant -= problem.marginal_df * math.log(2 * math.pi) / 2
@@ -73,14 +73,10 @@ class Population:
         ridge = np.zeros((len(sigma), len(fitted)))
         for block in problem.proper_blocks:
             ridge[:, block.columns] = (sigma / block.multiplier(theta.scales))[:, None]
-        A, z = factor[:, :-1].mT @ self.design, self.residual_length * factor[:, -1]
-        precision = np.array(np.broadcast_to(A.mT @ A, (len(sigma), *self.basis.shape)))
-        np.einsum("tjj->tj", precision)[:] += ridge**2
-        L = batched.cholesky(precision)
-        half = batched.solve(L, z[:, None] @ A - (ridge**2 * fitted)[:, None])
-        mean = batched.solve(L, half, transposed=True)[:, 0]
-        of_data, of_prior = z - np.matvec(A, mean), ridge * (fitted + mean)
-        misfit = (np.vecdot(of_data, of_data) + np.vecdot(of_prior, of_prior)) / sigma**2
+        mean, L, squares = ridge_posteriors(
+            np.ascontiguousarray(factor), self.design, self.residual_length, ridge, fitted
+        )
+        misfit = squares / sigma**2
         log_det = log_det + batched.log_det(L) - np.log(ridge[:, ~problem.flat]).sum(axis=1)
         log_scale = problem.marginal_df * np.log(sigma)
         return Gaussian(mean, L, self._constant - log_scale - log_det - misfit / 2, misfit)

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
+from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import Block, Scales
 from twinreg.problem.problem import Problem
@@ -22,13 +23,15 @@ from . import batched
 from .density import Density
 from .effects import Effects
 from .hyperparameters import Theta
-from .leave_out import LeavingOut, Nodes, Refit
+from .leave_out import LeavingOut, Nodes
 from .population import Gaussian
 from .prediction import predictive_moments
 
-_BATCH_CELLS = 1 << 22
+_BATCH_CELLS, _DRAWN_CELLS = 1 << 22, 1 << 19
 # Each of these nodes holds a factor and a covariance for the crossed effects.
 _THINNED_NODES, _THINNED_CELLS = 340, 1 << 27
+# Leaving out may use all the nodes up to these cells, and thins first past these nodes × rows.
+_ALL_NODES_CELLS, _WORTH_THINNING = 1e7, 2e6
 
 # From some x to the means and variances of some quantities, as (x, quantity).
 type Moments = Callable[[Array], tuple[Array, Array]]
@@ -209,19 +212,25 @@ class Multilevel(Solution):
 
     @cached_property
     def _effects(self) -> Effects:
-        return Effects(self._density, self._theta(self._thinned[0]))
+        return self._effects_at(self._thinned[0])
 
     def _effects_at(self, x: Array) -> Effects:
-        return self._effects if x is self._thinned[0] else Effects(self._density, self._theta(x))
+        return Effects(self._density, self._theta(x))
+
+    def _mix_effects(self, moments: Callable[[Effects], tuple[Array, Array]]) -> Mixture:
+        nodes, weights = self._thinned
+        return self._mix(
+            lambda x: moments(self._effects if x is nodes else self._effects_at(x)), nodes, weights
+        )
 
     def mixture_of(self, of: Combinations) -> Mixture:
         """The marginals of combinations that may include group effects."""
 
-        def moments(x: Array) -> tuple[Array, Array]:
-            mean, cov = self._effects_at(x).moments(of)
+        def moments(effects: Effects) -> tuple[Array, Array]:
+            mean, cov = effects.moments(of)
             return mean[..., 0], cov[..., 0, 0]
 
-        return self._mix(moments, *self._thinned)
+        return self._mix_effects(moments)
 
     @property
     def node_sigmas(self) -> Array:
@@ -242,11 +251,11 @@ class Multilevel(Solution):
         return self.predict_rows(Rows(H, np.zeros(len(H)), weights))
 
     def predict_rows(self, rows: Rows) -> tuple[Mixture, Mixture]:
-        def moments(x: Array) -> tuple[Array, Array]:
-            mean, variance, noise = predictive_moments(self.problem, self._effects_at(x), rows)
+        def moments(effects: Effects) -> tuple[Array, Array]:
+            mean, variance, noise = predictive_moments(self.problem, effects, rows)
             return np.hstack([mean, mean]), np.hstack([variance, variance + noise])
 
-        both = self._mix(moments, *self._thinned)
+        both = self._mix_effects(moments)
         line, observation = (
             Mixture(
                 both.weights, both.loc[part], both.scale[part], tail=np.asarray(both.tail)[part]
@@ -264,22 +273,19 @@ class Multilevel(Solution):
     # Leaving out
 
     def _leaving_out(self) -> LeavingOut:
-        """Over all the nodes if that is cheap, since leaving rows out reweights them."""
-
-        def solve(problem: Problem) -> Refit:
-            other = Multilevel(problem, self._seed)
-            return Refit(other.log_evidence, lambda: self._on_nodes_of(other))
-
         integral, elimination = self._integral, self._density.elimination
         cells = (elimination.size + len(self.problem.flat)) ** 2 + elimination.cells
-        if len(integral.x) * cells * max(self.problem.stats.n, 100) < 1e9:
-            return LeavingOut(
-                self, Nodes(self._effects_at(integral.x), integral.weights), 4.0, solve
-            )
-        return LeavingOut(self, Nodes(self._effects, self._thinned[1]), 1.3, solve)
-
-    def _on_nodes_of(self, other: "Multilevel") -> Nodes:
-        return Nodes(Effects(self._density, other._theta(other._thinned[0])), other._thinned[1])
+        rules = []
+        if len(integral.x) * cells < _ALL_NODES_CELLS:
+            rules.append(Nodes(integral.weights, 4.0, partial(self._effects_at, integral.x)))
+        if not rules or len(integral.x) * self.problem.stats.n > _WORTH_THINNING:
+            rules.insert(0, Nodes(self._thinned[1], 1.3, lambda: self._effects))
+        return LeavingOut(
+            self.problem,
+            self.log_evidence,
+            rules,
+            lambda other: Density(other).integrate(self._seed).log_total,
+        )
 
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
@@ -295,7 +301,7 @@ class Multilevel(Solution):
     def draw(self, chains: int, draws: int, seed: int) -> Draws:
         """Independent draws of θ, and of β given it. `with_effects` adds the group effects."""
         rng, population = np.random.default_rng(seed), self._density.population
-        x = self._integral.draw(chains * draws, rng)
+        x = self._integral.draw(chains * draws, rng, self._density.is_costly)
 
         def v(theta: Theta, given: Gaussian, normals: Array) -> Array:
             noise = (theta.sigma[:, None] * normals)[:, None]
@@ -313,20 +319,25 @@ class Multilevel(Solution):
     def with_effects(self, draws: Draws, seed: int) -> Draws:
         if not self.problem.groups:
             return draws
-        rng, shape = np.random.default_rng([seed, 3]), draws.sigma.shape
+        shape = draws.sigma.shape
         theta = Theta(
             {name: values.ravel() for name, values in draws.scales.items()},
             tuple(root.reshape(-1, *root.shape[-2:]) for root in draws.group_roots),
         )
         beta, elimination = draws.beta.reshape(len(theta.sigma), -1), self._density.elimination
         effects = [np.empty((len(beta), *own.shape[:2])) for own, _ in elimination.sums]
-        size = 1 + _BATCH_CELLS // (elimination.cells + sum(x[0].size for x in effects))
-        with progress("Drawing group effects", len(beta)) as advance:
-            for some in (slice(start, start + size) for start in range(0, len(beta), size)):
-                drawn = Effects(self._density, theta.select(some)).draw(beta[some], rng)
-                for whole, part in zip(effects, drawn, strict=True):
-                    whole[some] = part
-                advance(len(beta[some]))
+        size = 1 + _DRAWN_CELLS // (elimination.cells + sum(x[0].size for x in effects))
+
+        def draw(start: int) -> None:
+            some, rng = slice(start, start + size), np.random.default_rng([seed, 3, start])
+            drawn = Effects(self._density, theta.select(some)).draw(beta[some], rng)
+            for whole, part in zip(effects, drawn, strict=True):
+                whole[some] = part
+
+        starts = range(0, len(beta), size)
+        with progress("Drawing group effects", len(starts)) as advance:
+            for batch in (starts[k : k + 32] for k in range(0, len(starts), 32)):
+                advance(len(in_parallel(draw, batch)))
         return replace(draws, group_effects=tuple(x.reshape(*shape, *x.shape[1:]) for x in effects))
 
 

@@ -13,7 +13,7 @@ from dense import Dense
 from scipy import sparse, stats
 
 import twinreg as tr
-from twinreg.analytic.exact import leave_one_out
+from twinreg.analytic import refits
 from twinreg.formula import layout
 from twinreg.formula.design import Design
 from twinreg.problem.stats.level_scatter import LevelScatter
@@ -268,13 +268,11 @@ class TestAbsorbed:
 
 @pytest.mark.parametrize("prior", [tr.Flat(), {"x": tr.Normal(sd=1e9), ".": tr.Flat()}])
 def test_a_row_that_alone_determines_a_flat_coefficient_is_nan_without_a_refit(prior, monkeypatch):
-    table, refits, check = panel(), [], leave_one_out._if_proper
-    monkeypatch.setattr(
-        leave_one_out, "_if_proper", lambda *given: refits.append(1) or check(*given)
-    )
+    table, tried, check = panel(), [], refits.with_statistics
+    monkeypatch.setattr(refits, "with_statistics", lambda *given: tried.append(1) or check(*given))
     with pytest.warns(tr.TwinregWarning, match="NaN at rows 0, 1 and 2"):
         found = fit(prior=prior).loo().elpd_i.to_numpy()
-    assert len(refits) == isinstance(prior, dict)  # The baseline has no column of its own.
+    assert len(tried) == isinstance(prior, dict)  # The baseline has no column of its own.
     root = np.sqrt(table.w.to_numpy())
     ols = sm.OLS(root * table.y.to_numpy(), root[:, None] * design(FORMULA, table)).fit()
     h, e = ols.get_influence().hat_matrix_diag[3:], ols.resid[3:]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from twinreg.analytic.solution import Draws
+from twinreg.common.rows import Rows
 from twinreg.common.types import Array
 from twinreg.problem.hyperpriors import group_root, root_parameters
 from twinreg.problem.priors.blocks import Scales
@@ -32,6 +33,18 @@ def with_prior_effects(problem: Problem, draws: Draws, rng: np.random.Generator)
     for block, root in zip(problem.groups, draws.group_roots, strict=True):
         shape = (*draws.sigma.shape, *block.dimensions)
         effects.append(rng.standard_normal(shape) @ (block.shape @ root).mT)
+    return replace(draws, group_effects=tuple(effects))
+
+
+def with_new_levels(problem: Problem, draws: Draws, rows: Rows, seed: int) -> Draws:
+    """With effects from the population for each level of these rows that the fit has not seen."""
+    effects = list(draws.group_effects)
+    for g, group in enumerate(rows.groups):
+        *shape, seen, q = effects[g].shape
+        if (count := int(group.codes.max(initial=0)) + 1 - seen) > 0:
+            standard = np.random.default_rng([seed, 6, g]).standard_normal((*shape, count, q))
+            unseen = standard @ (problem.groups[g].shape @ draws.group_roots[g]).mT
+            effects[g] = np.concatenate([effects[g], unseen], axis=-2)
     return replace(draws, group_effects=tuple(effects))
 
 

@@ -20,7 +20,9 @@ _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 def regression_line(problem: Problem, beta: Array, rows: Rows) -> Array:
     """β₀ + Hβ + offset, with the rows along the last axis."""
-    line = np.tensordot(beta[..., int(problem.has_intercept) :], rows.H.T, axes=1)
+    slopes = beta[..., int(problem.has_intercept) :]
+    line = slopes.reshape(math.prod(beta.shape[:-1]), -1) @ rows.H.T  # H may be sparse.
+    line = line.reshape(*beta.shape[:-1], len(rows))
     if problem.has_intercept:
         line += beta[..., :1]
     if rows.observed is not None:
@@ -54,12 +56,17 @@ def pointwise_log_likelihood(problem: Problem, draws: Draws, rows: Rows) -> Arra
     return values
 
 
+def standard_noise(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
+    """N(0, R) at the rows. If they name no series or level, each has the noise's mean variance."""
+    if problem.noise and rows.noise:
+        return problem.noise.draw(draws.scales, rows.noise, rng)
+    errors = rng.standard_normal((*draws.sigma.shape, len(rows)))
+    return errors * np.sqrt(problem.noise.variance(draws.scales)) if problem.noise else errors
+
+
 def replicate(problem: Problem, draws: Draws, rows: Rows, rng: np.random.Generator) -> Array:
     """A new y at each row, for each draw."""
-    if problem.noise and rows.noise:
-        y = problem.noise.draw(draws.scales, rows.noise, rng)
-    else:
-        y = rng.standard_normal((*draws.sigma.shape, len(rows)))
+    y = standard_noise(problem, draws, rows, rng)
     y *= draws.sigma[..., None]
     y /= np.sqrt(rows.w)
     y += line_with_groups(problem, draws, rows)

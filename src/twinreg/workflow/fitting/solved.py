@@ -83,8 +83,10 @@ class SolvedModel:
     @cached_property
     def reference_draws(self) -> Draws:
         """For quantities with no exact posterior: the sampler's chains, or independent draws."""
-        count = np.clip(_DRAWN_CELLS // len(self.problem.coef_names), 1000, 10_000)
-        count = 1000 if self.problem.multilevel else count  # Each draw takes factorisations.
+        problem, cells = self.problem, len(self.problem.coef_names)
+        if not problem.shares_multiplier:  # Each draw takes a factorisation.
+            cells *= cells
+        count = 1000 if problem.multilevel else np.clip(_DRAWN_CELLS // cells, 1000, 10_000)
         return self.solution.chains or self.solution.draw(4, int(count), self.seed)
 
     @cached_property
