@@ -128,7 +128,8 @@ class ImportanceSample(Integral):
                 advance(missing - (TARGET_SIZE - self.effective_size))
         self.log_total = float(log_sum_exp(log_weights)) - math.log(len(x))
         usable = log_weights > log_weights.max() - 100
-        self.v, self.weights = self.peak.v(x[usable]), special.softmax(log_weights[usable])
+        self.x, self.weights = x[usable], special.softmax(log_weights[usable])
+        self.v = self.peak.v(self.x)
 
     def _from_each(
         self, count: int, sample: Callable[[_Region, int], tuple[Array, Array]], power: int

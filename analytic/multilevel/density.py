@@ -24,7 +24,7 @@ from .kernels import unpacked
 from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
-_BATCH_CELLS = 1 << 18
+_BATCH_CELLS, _KEPT_CELLS = 1 << 18, 1 << 21
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
 _COSTLY = 1e4
@@ -40,6 +40,8 @@ class Density:
         self.elimination, self.population = Elimination(problem), Population(problem)
         self._interpolant: tuple[Interpolant, Array, Array, Array] | None = None
         self._rows = len(self.population.design) + 1
+        # The importance sampler's eliminations are kept, since every mixture needs them again.
+        self._sampling, self._sampled = False, dict[bytes, tuple[float, Array]]()
 
     @cached_property
     def tails(self) -> dict[int, float]:
@@ -100,9 +102,22 @@ class Density:
         return self._exactly(np.zeros((1, 0)))
 
     def _exactly(self, costly: Array) -> tuple[Array, Array]:
-        elimination, place = self.elimination, np.arange(len(costly))
-        if elimination.work > _WORTH_SHARING and len(costly) > 1:
-            costly, place = np.unique(costly, axis=0, return_inverse=True)
+        """Without repeating an elimination, if one costs more than looking for it."""
+        if self.elimination.work <= _WORTH_SHARING or not len(costly):
+            return self._eliminations(costly)
+        keys = [x.tobytes() for x in costly]
+        new = {key: k for k, key in enumerate(keys) if key not in self._sampled}
+        found = {}
+        if new:
+            values = zip(*self._eliminations(costly[[*new.values()]]), strict=True)
+            found = dict(zip(new, values, strict=True))
+        if self._sampling and len(self._sampled) * self._rows**2 < _KEPT_CELLS:
+            self._sampled |= found
+        log_det, factor = zip(*(found.get(key) or self._sampled[key] for key in keys), strict=True)
+        return np.array(log_det), np.array(factor)
+
+    def _eliminations(self, costly: Array) -> tuple[Array, Array]:
+        elimination = self.elimination
         x = np.zeros((len(costly), self.coordinates.size))
         x[:, : costly.shape[1]] = costly
         theta = self.coordinates.theta(x)
@@ -115,7 +130,7 @@ class Density:
         size = 1 + int(min(_BATCH_CELLS / elimination.cells, 1e7 / elimination.work))
         parts = in_parallel(of_batch, range(0, max(1, len(x)), size))
         log_det, factor = map(np.concatenate, zip(*parts, strict=True))
-        return log_det[place], factor[place]
+        return log_det, factor
 
     def integrate(self, seed: int) -> Integral:
         """By quadrature over up to three scales, and otherwise by importance sampling."""
@@ -133,7 +148,10 @@ class Density:
         if coordinates.size + bool(others) <= MAX_DIMENSIONS and not coordinates.has_correlations:
             lattice = Lattice(self, peak, self.log_moments)
             integral = lattice if all(map(lattice.covers, others)) else None
-        integral = integral or ImportanceSample(self, [peak, *others], seed)
+        if integral is None:
+            self._sampling = True
+            integral = ImportanceSample(self, [peak, *others], seed)
+            self._sampling = False
         self._require_noise(integral.x, integral.weights)
         if integral.effective_size < TARGET_SIZE:
             warn(

@@ -50,14 +50,6 @@ def _factor(A: Array) -> None:
 
 
 @kernel(forceinline=True)
-def _factor_sum(first: Array, second: Array, L: Array) -> None:
-    for i in range(len(L)):
-        for j in range(i + 1):
-            L[i, j] = first[i, j] + second[i, j]
-    _factor(L)
-
-
-@kernel(forceinline=True)
 def _forward(L: Array, b: Array, x: Array) -> None:
     """x = L⁻¹b."""
     for i in range(len(L)):
@@ -193,26 +185,43 @@ def squared_lengths(L: Array, columns: Array) -> Array:
     return found
 
 
-@kernel
+@kernel(forceinline=True)
+def _factor_level(own: Array, precision: Array, t: int, level: int, L: Array) -> None:
+    """The Cholesky factor of K_l. It takes indices, since a view costs more than a small factor."""
+    at = t if len(own) > 1 else 0
+    for i in range(len(L)):
+        for j in range(i + 1):
+            L[i, j] = own[at, level, i, j] + precision[t, i, j]
+    _factor(L)
+
+
+@kernel(fastmath=_ANY_ORDER)
 def eliminate(levels: Levels, repeats: Array, precision: Array, S: Array) -> Array:
     """Subtract Σ B_lᵀK_l⁻¹B_l from the lower triangle of S. Gives Σ repeats_l · ½ log det K_l."""
     own, starts, columns, values = levels
-    q = own.shape[2]
-    L, U, log_det = np.empty((q, q)), np.empty((S.shape[1], q)), np.zeros(len(S))
+    q, one = own.shape[2], np.uint64(1)  # Unsigned indices need no check for a negative value.
+    L, U, log_det = np.empty((q, q)), np.empty((q, S.shape[1])), np.zeros(len(S))
     for t in range(len(S)):
-        at = t % len(own)
+        at, into = t % len(own), S[t]
         for level in range(own.shape[1]):
-            _factor_sum(own[at, level], precision[t], L)
-            first, count = starts[level], starts[level + 1] - starts[level]
-            for i in range(count):
-                _forward(L, values[at, first + i], U[i])
+            _factor_level(own, precision, t, level, L)
+            first, count = np.uint64(starts[level]), np.uint64(starts[level + 1] - starts[level])
             determinant = 1.0
             for a in range(q):
                 determinant *= L[a, a]
+                inverse = 1 / L[a, a]
                 for i in range(count):
-                    row, factor = np.uint64(columns[first + i]), U[i, a]
-                    for j in range(i + 1):
-                        S[t, row, np.uint64(columns[first + j])] -= factor * U[j, a]
+                    total = values[at, first + np.uint64(i), a]
+                    for b in range(a):
+                        total -= L[a, b] * U[b, i]
+                    U[a, i] = factor = total * inverse
+                    row = np.uint64(columns[first + np.uint64(i)])
+                    if row == i and i > 7:  # The columns so far are consecutive, which vectorises.
+                        for j in range(row + one):
+                            into[row, j] -= factor * U[a, j]
+                    else:
+                        for j in range(np.uint64(i) + one):
+                            into[row, np.uint64(columns[first + np.uint64(j)])] -= factor * U[a, j]
             log_det[t] += repeats[level] * np.log(determinant)
     return log_det
 
@@ -226,7 +235,7 @@ def draw_levels(levels: Levels, precision: Array, r: Array, noise: Array) -> Non
     for t in range(len(r)):
         at = t % len(own)
         for level in range(own.shape[1]):
-            _factor_sum(own[at, level], precision[t], L)
+            _factor_level(own, precision, t, level, L)
             for a in range(q):
                 pull[a] = 0.0
                 for k in range(starts[level], starts[level + 1]):
@@ -234,7 +243,9 @@ def draw_levels(levels: Levels, precision: Array, r: Array, noise: Array) -> Non
             _forward(L, pull, pull)
             for a in range(q):
                 pull[a] += noise[t, level, a]
-            _backward(L, pull, noise[t, level])
+            _backward(L, pull, pull)
+            for a in range(q):
+                noise[t, level, a] = pull[a]
 
 
 class Loadings(NamedTuple):
@@ -305,7 +316,7 @@ def combine(
                 for term in range(terms):
                     level = which[s, i, term]
                     if level != factored:
-                        _factor_sum(own[at, level], precision[t], L)
+                        _factor_level(own, precision, t, level, L)
                         factored = level
                     _forward(L, on_levels[s, i, term], U[i, term])
                     _backward(L, U[i, term], pull)

@@ -91,12 +91,21 @@ class Multilevel(Solution):
                 mixed = np.flatnonzero(block.shape[sds.index(name)]).tolist() if name in sds else ()
                 own = [coordinates.of_sd[g, j] for j in mixed if (g, j) in coordinates.of_sd]
                 return (
-                    lambda x, g=g, b=block: b.hyperparameters(self._theta(x).roots[g])[name],
+                    lambda x: (self._at_nodes if x is self._integral.x else self._named(x))[name],
                     coordinates.to_logs[:, own].sum(axis=1),
                     min((tails[k] for k in own), default=math.inf),
                 )
         tail = tails.get(coordinates.of_scale.get(name, -1), math.inf)
         return lambda x: self._theta(x).scales[name], coordinates.direction(name), tail
+
+    def _named(self, x: Array) -> dict[str, Array]:
+        """The group effects' sds and correlations."""
+        pairs = zip(self.problem.groups, self._theta(x).roots, strict=True)
+        return {k: v for block, root in pairs for k, v in block.hyperparameters(root).items()}
+
+    @cached_property
+    def _at_nodes(self) -> dict[str, Array]:
+        return self._named(self._integral.x)
 
     @cached_property
     def median_theta(self) -> Theta:

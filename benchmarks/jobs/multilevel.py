@@ -64,7 +64,8 @@ def posterior(formula, table, time=None):
 
     post = tr.Regression(formula, table, noise=time and tr.AR1(time)).solve()
     post.summary()
-    return tuple(post.hyperparameters().loc["sigma", ["mean", "sd"]])
+    table = post.hyperparameters()
+    return table.at["sigma", "mean"], table.at["sigma", "sd"]
 
 
 def in_r(package, call, answer, table):

@@ -76,7 +76,18 @@ def _count(lower: float, upper: float, within: Any, bits: int, x: Array) -> _His
     keys = _flip((x[(lower <= x) & (x <= upper)] + 0.0).view(np.int64))
     if within is not None:
         keys = keys[np.isin(keys >> bits, within)]
+    elif len(keys) > 4 * MAX_BINS and len((coarse := _unsorted(keys)).bins) > MAX_BINS:
+        return _Histogram.of(coarse.bins, coarse.counts, coarse.dropped_bits)
     return _Histogram.of(np.sort(keys), np.ones(len(keys), np.int64), 0)
+
+
+def _unsorted(keys: NDArray[np.int64]) -> _Histogram:
+    """Counts in up to four million equal bins, which need no sort."""
+    low, high = int(keys.min()), int(keys.max())
+    bits = -(-max(0, (high - low).bit_length() - 22) // _STEP) * _STEP
+    counts = np.bincount((keys >> bits) - (low >> bits))
+    filled = np.flatnonzero(counts)
+    return _Histogram(filled + (low >> bits), counts[filled], bits)
 
 
 def _flip(bits: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """The curved part of a penalised spline, s(x). The parser adds its straight line."""
 
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -59,17 +60,9 @@ class Smooth(Transform):
         """Within one period, and rounded so that 13.1 and 1.1 are one value."""
         return x if self.period is None else np.round(x / self.period % 1, 9) % 1 * self.period
 
-    def _spline(self, knots: Array, values: Array) -> Any:
-        from scipy.interpolate import CubicSpline
-
-        if self.period is None:
-            return CubicSpline(knots, values, bc_type="natural")
-        closed = np.append(knots, knots[0] + self.period), np.vstack([values, values[:1]])
-        return CubicSpline(*closed, bc_type="periodic")
-
     def _basis(self, knots: Array) -> State:
         """Each column's values at the knots, from the singular vectors of the roughness."""
-        spline = self._spline(knots, np.eye(len(knots)))
+        spline = _spline(knots, np.eye(len(knots)), self.period)
         # f″ is linear between knots, so two Gauss points in each gap integrate its square exactly.
         gaps = np.diff(spline.x)
         points = spline.x[:-1] + gaps * (0.5 + np.array([[-0.5], [0.5]]) / np.sqrt(3))
@@ -85,15 +78,32 @@ class Smooth(Transform):
         """Beyond the ends it goes on straight, unless it is cyclic."""
         from twinreg.formula.transforms.piecewise import evaluate
 
-        spline, at = self._spline(np.array(state["knots"]), np.array(state["values"])), x[:, 0]
+        knots, values = (np.array(state[key], float).tobytes() for key in ("knots", "values"))
+        (breaks, cubics), at = _pieces(knots, values, self.period), x[:, 0]
         if self.period is not None:
-            at = spline.x[0] + (at - spline.x[0]) % self.period
-        cubics = np.pad(spline.c.T, [(0, 0), (1, 1), (0, 0)])
-        ends = spline.x[[0, -1]]
-        cubics[:, [0, -1], 2], cubics[:, [0, -1], 3] = spline(ends, 1).T, spline(ends).T
+            at = breaks[0] + (at - breaks[0]) % self.period
         columns = np.empty((len(cubics), len(at)))
-        evaluate(np.array(at), spline.x, np.ascontiguousarray(cubics), columns)
+        evaluate(np.array(at), breaks, cubics, columns)
         return columns.T
 
     def names(self, label: str, inputs: list[str], state: State) -> list[str]:
         return numbered(label, len(state["values"][0]))
+
+
+def _spline(knots: Array, values: Array, period: float | None) -> Any:
+    from scipy.interpolate import CubicSpline
+
+    if period is None:
+        return CubicSpline(knots, values, bc_type="natural")
+    closed = np.append(knots, knots[0] + period), np.vstack([values, values[:1]])
+    return CubicSpline(*closed, bc_type="periodic")
+
+
+@lru_cache(maxsize=8)
+def _pieces(knots: bytes, values: bytes, period: float | None) -> tuple[Array, Array]:
+    """The breaks and cubics for `evaluate`. Every block of rows needs the same ones."""
+    points = np.frombuffer(knots).copy()
+    spline = _spline(points, np.frombuffer(values).reshape(len(points), -1), period)
+    cubics, ends = np.pad(spline.c.T, [(0, 0), (1, 1), (0, 0)]), spline.x[[0, -1]]
+    cubics[:, [0, -1], 2], cubics[:, [0, -1], 3] = spline(ends, 1).T, spline(ends).T
+    return spline.x, np.ascontiguousarray(cubics)

@@ -202,10 +202,11 @@ class Autocorrelation(NoiseBlock):
 
     def draw(self, scales: Scales, rows: GroupRows, rng: np.random.Generator) -> Array:
         order, gaps = in_time_order(rows)
-        phi, variance = (np.moveaxis(x, -1, 0) for x in self.given_last(scales, gaps))
-        e = np.sqrt(variance) * rng.standard_normal(variance.shape)
-        for t in range(1, len(e)):
-            e[t] += phi[t] * e[t - 1]
+        distinct, kinds = np.unique(gaps, return_inverse=True)
+        phi, variance = (np.moveaxis(x, -1, 0).copy() for x in self.given_last(scales, distinct))
+        e, sd = rng.standard_normal((len(gaps), *phi.shape[1:])), np.sqrt(variance)
+        for t, kind in enumerate(kinds):  # The first gap is infinite, so its φ is 0.
+            e[t] = sd[kind] * e[t] + phi[kind] * e[t - 1]
         return np.moveaxis(e[np.argsort(order)], 0, -1)
 
     def draw_after(
@@ -215,9 +216,13 @@ class Autocorrelation(NoiseBlock):
         later = np.isfinite(gaps)
         codes = 2 * rows.codes + later  # Rows within the fitted span are a series apart.
         times = np.where(later, self.step * self.steps(gaps), rows.Z[:, 0])
-        both = np.append(codes, codes | 1), np.append(times, 0 * times)[:, None]
-        e, at_end = np.split(self.draw(scales, GroupRows(*both, 2 * rows.levels), rng), 2, axis=-1)
-        return e - self.correlation(scales, gaps) * at_end
+        series, own = np.unique(codes | 1, return_inverse=True)
+        both = np.append(codes, series), np.append(times, np.zeros(len(series)))[:, None]
+        e, at_end = np.split(
+            self.draw(scales, GroupRows(*both, 2 * rows.levels), rng), [len(codes)], axis=-1
+        )
+        e[..., later] -= self.correlation(scales, gaps[later]) * at_end[..., own[later]]
+        return e
 
     def neighbours(self, rows: GroupRows) -> np.ndarray:
         """The row itself, the one before it and the one after it."""

@@ -14,6 +14,7 @@ import pandas as pd
 from twinreg.common.errors import InputError, listing, whole
 from twinreg.common.limits import MAX_CELLS
 from twinreg.common.rows import Rows
+from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
 from twinreg.formula.evaluation import log_slope
@@ -38,6 +39,8 @@ from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, op
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
 _MAX_EXPANDED_CELLS = 1 << 27
+
+_BASIS_CELLS = 1 << 20
 
 
 class Dataset:
@@ -144,9 +147,22 @@ class Dataset:
         if "stats_and_extremes" in vars(self):
             return self.stats_and_extremes.stats
         design = self.design
+        if (count := self._basis_blocks) > 1:
+            # Every block spans the table, since a range of a sorted column has a singular basis.
+            (typed,) = self._typed_chunks()
+            parts = in_parallel(lambda k: compute_stats(design.rows(typed[k::count])), range(count))
+            return self.with_precision(SufficientStats.merge(parts))
         if self.in_memory and not design.is_sparse and (design.further_factors or not design.plain):
             return self.with_precision(compute_stats(self.rows))
         return self.with_precision(self._summed(compute_stats))
+
+    @property
+    def _basis_blocks(self) -> int:
+        """Smooths make H many times the size of a table in memory, so a fit builds it in blocks."""
+        design = self.design
+        if not (self.in_memory and design.smooths) or design.further_factors:
+            return 1
+        return sum(map(len, self._typed_chunks())) * len(design.names) // _BASIS_CELLS
 
     @cached_property
     def stats_and_extremes(self) -> StatsAndExtremes:
@@ -200,7 +216,7 @@ class Dataset:
 
     def spaced_rows(self, step: int) -> Rows:
         """Every so many of the rows `at_hand`, sparse if the design is."""
-        if not self.is_sparse:
+        if not (self.is_sparse or self._basis_blocks > 1):
             return self.rows[np.arange(0, len(self.rows), step)]
         return Rows.join([self.design.rows(typed[::step], True) for typed in self._typed_chunks()])
 

@@ -10,6 +10,7 @@ from scipy import special
 
 from twinreg.analytic import solve
 from twinreg.analytic.solution import Combinations
+from twinreg.common.indicators import dense
 from twinreg.common.progress import progress
 from twinreg.common.rows import Rows
 from twinreg.common.types import Array
@@ -105,7 +106,8 @@ def outlier_limit(n: int) -> float:
 def diagnose(post: SolvedModel, data: Dataset, quick: bool = False) -> Diagnostics:
     """`quick` reads only the first rows of a large table, and reweights no draws."""
     if post.problem.stats.n > MAX_ROWS:
-        return _in_one_pass(post, [next(data.chunks())[:QUICK_ROWS]] if quick else data.chunks())
+        chunks = [next(data.chunks())[:QUICK_ROWS]] if quick else data.chunks(sparse=True)
+        return _in_one_pass(post, chunks)
     rows = data.rows
     # Leaving rows out of a multilevel fit exactly can take a refit for each.
     if post.problem.multilevel or (quick and post.solution.chains is not None):
@@ -162,7 +164,8 @@ def _leverage(post: SolvedModel, rows: Rows) -> Array:
     scales, given = post.solution.median_scales, post.solution
     if post.problem.family.tail_index == math.inf:
         given = solve(post.problem.given(**scales).with_proper_blocks(as_gaussian), post.seed)
-    sds = np.concatenate([given.predict(part.H, part.w)[0].sd for part in rows.blocks(1024)])
+    parts = ((x.H if given.sparse_cells else dense(x.H), x.w) for x in rows.blocks(1024))
+    sds = np.concatenate([given.predict(*part)[0].sd for part in parts])
     return np.minimum(rows.w * (sds / scales[SIGMA]) ** 2, 1 - 1e-12)
 
 
@@ -203,6 +206,10 @@ def _screened(post: SolvedModel, rows: Rows) -> Residuals:
     return Residuals(rows, fitted, rows.response - error, roots * error * np.sqrt(1 - h), h, roots)
 
 
+def _with_dense_rows(found: Residuals) -> Residuals:
+    return replace(found, rows=replace(found.rows, H=dense(found.rows.H)))
+
+
 class _Highest:
     """The rows with the highest scores so far."""
 
@@ -224,7 +231,7 @@ def _in_one_pass(post: SolvedModel, chunks: Iterable[Rows]) -> Diagnostics:
     sigma = post.solution.sigma.median()
     sample, worst, strongest = map(_Highest, (MAX_ROWS, _MAX_EXTREMES, _MAX_EXTREMES))
     counts, sums = np.zeros((2, _BINS))
-    size = max(256, _BLOCK_CELLS // (problem.stats.p + 8))
+    size = max(256, _BLOCK_CELLS // (post.design.row_cells(sparse=True) + 8))
 
     def squares_of(rows: Residuals) -> Array:
         """Group effects shrink residuals unevenly, so there they are standardised."""
@@ -247,6 +254,6 @@ def _in_one_pass(post: SolvedModel, chunks: Iterable[Rows]) -> Diagnostics:
     is_outlier = np.sqrt(squares_of(extremes)) >= sigma * _BIN_WIDTH * edge
     drawn = sample.parts[0]
     if not problem.multilevel:
-        drawn, extremes = _given_scales(post, drawn.rows), _given_scales(post, extremes.rows)
+        drawn, extremes = (_with_dense_rows(_given_scales(post, x.rows)) for x in (drawn, extremes))
     share = sums[edge:].sum() / (sums.sum() or 1.0)
     return Diagnostics(drawn, extremes, is_outlier, int(counts[edge:].sum()), share)

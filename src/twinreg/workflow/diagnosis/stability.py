@@ -7,10 +7,13 @@ import numpy as np
 
 from twinreg.analytic import solve
 from twinreg.analytic.solution import Combinations
-from twinreg.common.linear_algebra import triangular_inverse
+from twinreg.common.linear_algebra import centre, triangular_inverse
+from twinreg.common.linear_algebra import compress as compress_rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Block
 from twinreg.problem.problem import Problem
+from twinreg.problem.stats.absorbed import AbsorbedSystem
+from twinreg.problem.stats.level_scatter import LevelScatter
 from twinreg.workflow.diagnosis import remedies
 from twinreg.workflow.diagnosis.remedies import Remedy
 from twinreg.workflow.diagnosis.verdicts import Check, joined
@@ -43,15 +46,34 @@ def _column_groups(post: SolvedModel) -> tuple[Array, dict[str, list[int]]]:
         names, columns = terms[term], [j for j in own if j not in redundant]
         if columns and (len(names) == 1 or not alone.intersection(names)):
             groups.setdefault(" with ".join(sorted(names)), []).extend(columns)
+    if isinstance(system, AbsorbedSystem) and straight.intercept:
+        return _short_root(system.scatter), groups
     return system.R, groups
+
+
+def _short_root(scatter: LevelScatter) -> Array:
+    """A root with the same inflation factors, in which most of the category's columns are 0.
+
+    They depend only on the part of the category's span that the other columns reach.
+    """
+    between = compress_rows(centre(scatter.means[:, :-1], scatter.weights)[1])
+    others = np.vstack([between, scatter.within[:, :-1]])
+    levels = np.zeros((len(others), scatter.category.levels))
+    levels[: len(between), 1 : len(between) + 1] = np.eye(len(between))
+    return scatter.in_order(others, levels)
 
 
 def _inflation(root: Array, groups: dict[str, list[int]]) -> dict[str, float]:
     """Variance inflation factors: for d columns, the d-th root of Fox and Monette's GVIF."""
-    R = np.linalg.qr(root[:, np.concatenate(list(groups.values()))], mode="r")
-    ends = np.cumsum([len(columns) for columns in groups.values()])[:-1]
-    parts = zip(np.hsplit(R, ends), np.hsplit(triangular_inverse(R).T, ends), strict=True)
-    logs = [2 * (_log_volume(own) + _log_volume(inverse)) / own.shape[1] for own, inverse in parts]
+    filled = root.any(axis=0)
+    kept = [np.compress(filled[columns], columns) for columns in groups.values()]
+    R = np.linalg.qr(root[:, np.concatenate(kept)], mode="r")
+    ends = np.cumsum([*map(len, kept)])[:-1]
+    parts = np.hsplit(R, ends), np.hsplit(triangular_inverse(R).T, ends), groups.values()
+    logs = [
+        2 * (_log_volume(own) + _log_volume(inverse)) / len(columns)
+        for own, inverse, columns in zip(*parts, strict=True)
+    ]
     return dict(zip(groups, np.exp(logs), strict=True))
 
 

@@ -20,9 +20,18 @@ from twinreg.problem.priors.blocks import SIGMA
 from twinreg.workflow.fitting.solved import SolvedModel
 
 _NULL_CELLS = 1 << 19
+_MANY_COLUMNS = 30
 
 
 def orthonormal(columns: Array, least: float = 1e-9) -> Array:
+    """The left singular vectors whose values are above `least`."""
+    if len(columns) > columns.shape[1] > _MANY_COLUMNS:
+        gram = columns.T @ columns
+        filled = gram.diagonal() > 0
+        squares, axes = np.linalg.eigh(gram[np.ix_(filled, filled)])
+        # The Gram matrix is far cheaper, and serves if it is well conditioned.
+        if filled.any() and squares[0] > max(1e-6 * squares[-1], least**2):
+            return columns[:, filled] @ (axes / np.sqrt(squares))[:, ::-1]
     U, lengths, _ = linalg.svd(columns, full_matrices=False, lapack_driver="gesvd")
     return U[:, lengths > least]
 

@@ -12,7 +12,7 @@ from twinreg.problem.noise.ar1 import Autocorrelation
 from twinreg.workflow.draws.group_effects import with_new_levels
 from twinreg.workflow.draws.simulation import line_with_groups, standard_noise
 from twinreg.workflow.fitting.prediction import (
-    design_frame,
+    joined_index,
     rows_to_predict,
     warn_of_weights,
     weights_of,
@@ -31,12 +31,12 @@ def predicted_draws(
     **read_options: Any,
 ) -> xr.DataArray:
     """Xβ + Zb + offset and any forecast of the noise, plus the rest of it if there is `noise`."""
-    problem, parts = fit.problem, list(rows_to_predict(fit, new, weights, population, read_options))
-    X = design_frame(fit, parts)
+    problem = fit.problem
+    parts = list(rows_to_predict(fit, new, weights, population, read_options, sparse=True))
     rows = Rows.join(
         [Rows(x.H, x.offset, weights_of(fit, x), groups=x.groups, noise=x.noise) for x in parts]
     )
-    draws = joint_draws(fit, count, seed, len(X), bool(rows.groups))
+    draws = joint_draws(fit, count, seed, len(rows), bool(rows.groups))
     model, rng = problem.noise, np.random.default_rng([seed, 5])
     draws = with_new_levels(problem, draws, rows, seed)
     values = line_with_groups(problem, draws, rows) + rows.y
@@ -51,7 +51,8 @@ def predicted_draws(
     if noise:
         values += errors(rng) * draws.sigma[..., None] / root
     if noise or forecast:
-        warn_of_weights(int((X.notna().all(axis=1) & np.isnan(root)).sum()), "noise", "the draws")
-    obs = pd.RangeIndex(len(X)) if X.index.nlevels > 1 else X.index.rename("obs")
+        warn_of_weights(int((~np.isnan(rows.y) & np.isnan(root)).sum()), "noise", "the draws")
+    index = joined_index(parts)
+    obs = pd.RangeIndex(len(index)) if index.nlevels > 1 else index.rename("obs")
     coords = {"draw": np.arange(count), "obs": obs}
     return xr.DataArray(values[0], coords, ("draw", "obs"), fit.design.response)

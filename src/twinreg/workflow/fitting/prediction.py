@@ -125,8 +125,12 @@ def predictions(
 def design_matrix(fit: SolvedModel, new: Any, **read_options: Any) -> pd.DataFrame:
     """X, with a column for each coefficient. An incomplete row is NaN."""
     if new is None:
-        return design_frame(fit, list(rows_to_predict(fit, None, None, True, read_options)))
-    return design_frame(fit, list(encode(fit.design, new, **read_options)))
+        parts = list(rows_to_predict(fit, None, None, True, read_options))
+    else:
+        parts = list(encode(fit.design, new, **read_options))
+    X = fit.problem.with_ones(np.concatenate([rows.H for rows in parts]))
+    X[~np.concatenate([rows.complete for rows in parts])] = np.nan
+    return pd.DataFrame(X, joined_index(parts), list(fit.problem.coef_names), copy=False)
 
 
 def residuals(fit: SolvedModel) -> pd.Series:
@@ -191,11 +195,8 @@ def weights_of(fit: SolvedModel, rows: NewRows) -> Array:
     return np.full(len(rows.offset), np.nan if fit.design.weighted else 1.0)
 
 
-def design_frame(fit: SolvedModel, parts: list[NewRows]) -> pd.DataFrame:
-    X = fit.problem.with_ones(np.concatenate([rows.H for rows in parts]))
-    X[~np.concatenate([rows.complete for rows in parts])] = np.nan
-    index = parts[0].index.append([rows.index for rows in parts[1:]])
-    return pd.DataFrame(X, index, list(fit.problem.coef_names), copy=False)
+def joined_index(parts: list[NewRows]) -> pd.Index:
+    return parts[0].index.append([rows.index for rows in parts[1:]])
 
 
 def _in_words(names: list[str]) -> str:
