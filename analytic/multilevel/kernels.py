@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from twinreg.common.compiled import fortran_routine, kernel
+from twinreg.common.linear_algebra import dpotrf
 from twinreg.common.types import Array
 
 # Sums may be reordered, so that they vectorise. NaN keeps its meaning.
 _ANY_ORDER = {"reassoc", "contract"}
 # Up to this size, LAPACK's calls cost more than they save.
 _SMALL = 24
-_dpotrf, _dtrsm = fortran_routine("lapack", "dpotrf", 5), fortran_routine("blas", "dtrsm", 11)
+_dtrsm = fortran_routine("blas", "dtrsm", 11)
 # Fortran reads a C array transposed, so its upper triangle is the lower one here.
 _UPPER, _RIGHT, _NO = (np.array([ord(letter)], np.uint8) for letter in "URN")
 _ONE = np.ones(1)
@@ -77,7 +78,7 @@ def _factor_any(A: Array) -> None:
         _factor(A)
         return
     size, failed = np.full(1, len(A), np.int32), np.zeros(1, np.int32)
-    _dpotrf(_UPPER.ctypes, size.ctypes, A.ctypes, size.ctypes, failed.ctypes)
+    dpotrf(_UPPER.ctypes, size.ctypes, A.ctypes, size.ctypes, failed.ctypes)
     for i in range(len(A)):
         A[i, i + 1 :] = 0.0
     if failed[0]:

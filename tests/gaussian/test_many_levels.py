@@ -17,6 +17,7 @@ from twinreg.analytic import refits
 from twinreg.formula import layout
 from twinreg.formula.design import Design
 from twinreg.problem.stats.level_scatter import LevelScatter
+from twinreg.workflow.diagnosis import residuals, stability
 
 LEVELS = 60
 SIGMAS = (-1.2, 1.2, 0.02)
@@ -395,3 +396,21 @@ def test_compare_keeps_the_rows_sparse(monkeypatch):
     monkeypatch.setattr(layout.Layout, "matrix", lambda *_: pytest.fail("The rows were dense."))
     evidence = [brute_force(FORMULA, panel()).log_evidence]
     assert_close(tr.compare(fits)["log_evidence"][:1], evidence)
+
+
+def test_inflation_factors_are_fox_and_monettes():
+    table = panel().assign(z=lambda t: t["size"] + t.z / 5)
+    check = stability.collinearity(fit(table=table, weights=None))
+    R = np.corrcoef(design(FORMULA, table)[:, 1:].T)
+    for name, own in {"x": [0], "g": np.arange(1, LEVELS), "z": [LEVELS]}.items():
+        rest = np.setdiff1d(np.arange(len(R)), own)
+        gvif = np.linalg.det(R[own][:, own]) * np.linalg.det(R[rest][:, rest]) / np.linalg.det(R)
+        assert dict(check.table)[name] == f"{gvif ** (1 / len(own)):.1f}"
+
+
+def test_checks_of_many_rows_find_an_outlier_without_dense_rows(monkeypatch):
+    table = panel(6000).assign(y=lambda t: t.y + 30 * (t.index == 4321))
+    post = fit(table=table)
+    monkeypatch.delattr(layout.Layout, "matrix")
+    found = residuals.diagnose(post, post.dataset())
+    assert found.extremes.rows.source_positions[found.is_outlier].tolist() == [4321]

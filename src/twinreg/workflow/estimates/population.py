@@ -10,9 +10,9 @@ import pandas as pd
 
 from twinreg.common.errors import InputError, warn
 from twinreg.common.limits import MAX_LEVELS
+from twinreg.formula.new_data import open_new
 from twinreg.tables.options import ReadOptions
 from twinreg.tables.reader import Reader
-from twinreg.tables.reading import CATEGORICAL_KINDS
 from twinreg.tables.selection import Selection
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.estimates.design_rows import line
@@ -51,7 +51,7 @@ class Population:
         return self._fitted_frames() if self.data is None else self._given_frames(names)
 
     def is_category(self, name: str) -> bool:
-        return name in self.fit.design.levels or self.fit.design.kinds[name] in CATEGORICAL_KINDS
+        return self.fit.design.is_category(name)
 
     def levels(self, name: str, most: int = MAX_NUMERIC_LEVELS) -> list[Any] | None:
         """A category's levels in order; or a number's values, if it has at most `most`."""
@@ -151,7 +151,7 @@ class Population:
 
     def _given_frames(self, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         design, used, dropped = self.fit.design, 0, 0
-        source, options = design.open_new(self.data, [], self.read_options, required=names)
+        source, options = open_new(design, self.data, [], self.read_options, required=names)
         if not source.repeatable:
             raise InputError("data= is read more than once: pass a list, a frame or a path.")
         # Every predictor that is there is read, so that each pass keeps the same rows.
