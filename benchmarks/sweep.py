@@ -150,7 +150,9 @@ def posterior_calls(data, options, folder):
     post = fit(*whole)
     first = post.problem.names[0]
     if data.formula:
-        new, more = data.table[:1000], [data.table[-10:].assign(t=len(data.table) + np.arange(10))]
+        new, later = data.table[:1000], len(data.table) + np.arange(10)
+        last = data.table[-10:]  # Repeats of wide rows would be refused.
+        more = [last.assign(**last.filter(like="x") ** 2, t=later)]
         rival = tr.Regression("y ~ x0", data.table).solve()
     else:
         X, y = data.arrays

@@ -200,6 +200,8 @@ class Multilevel(Solution):
         return self.error_of(self.coefficients)
 
     def combinations_mcse(self, C: Array) -> Array:
+        if self.effective_size == math.inf:
+            return np.zeros(len(C))
         return self.error_of(self._combinations(C, [np.zeros(len(C))])[0])
 
     @cached_property

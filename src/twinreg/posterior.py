@@ -219,7 +219,7 @@ class Posterior(SolvedModel):
         **read_options: Any,
     ) -> "xr.DataArray":
         """Joint draws over `draw` and `obs`: of new observations, or else of the line."""
-        from twinreg.workflow.fitting.predicted_draws import predicted_draws
+        from twinreg.workflow.draws.predicted_draws import predicted_draws
 
         return predicted_draws(self, new, draws, noise, seed, weights, population, **read_options)
 
