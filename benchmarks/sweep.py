@@ -73,8 +73,9 @@ class Model:
 
 SMALL, TALL, WIDE = [(137, 7), (1_370, 7)], [(23_000, 37), (230_000, 37)], [(53, 170), (53, 1_700)]
 WARM_UP = (120, 5, 9)
-SAMPLED = [(310, 13), (3_100, 13), (310, 130)]
+SAMPLED = [(310, 4), (3_100, 4), (310, 40)]
 PANEL = [(430, 3, 31), (4_300, 3, 310), (43_000, 3, 3_100)]
+CROSSED = [(1_900, 3, 130), (19_000, 3, 1_300)]
 SERIES = [(430, 3), (4_300, 3), (43_000, 3)]
 MODELS = {
     "flat": Model(numbers, TALL, {"prior": "flat"}),
@@ -82,13 +83,13 @@ MODELS = {
     "Normal.learned": Model(numbers, TALL + WIDE, {"prior": "Normal.learned"}),
     "by term": Model(numbers, TALL, {"prior": "{x0: Normal(0, 2), '.': Normal.learned}"}),
     "Laplace": Model(numbers, SAMPLED, {"prior": "Laplace.learned"}),
-    "ElasticNet": Model(numbers, SAMPLED, {"prior": "ElasticNet.learned"}),
+    "ElasticNet": Model(numbers, SAMPLED, {"prior": "ElasticNet(HalfNormal(1), sd=2)"}),
     "Horseshoe": Model(numbers, SAMPLED, {"prior": "Horseshoe.learned"}),
     "many levels": Model(partial(panel, " + C(g)"), [(19_000, 3, 470), (190_000, 3, 4_700)]),
     "sparse X": Model(sparse_matrix, [(19_000, 130), (190_000, 130), (19_000, 1_300)]),
     "intercepts": Model(partial(panel, " + (1 | g)"), [*PANEL, (4_300, 30, 310)]),
     "slopes": Model(partial(panel, " + (x0 | g)"), PANEL),
-    "crossed": Model(partial(panel, " + (1 | g) + (1 | h)"), PANEL),
+    "crossed": Model(partial(panel, " + (1 | g) + (1 | h)"), CROSSED),
     "smooths": Model(partial(panel, " + s(u) + s(v)"), SERIES),
     "AR1": Model(partial(panel, ""), SERIES, {"noise": "AR1('t', by='g')"}),
     "SigmaBy": Model(partial(panel, " + arm"), SERIES, {"noise": "SigmaBy('arm')"}),
