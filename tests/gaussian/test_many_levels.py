@@ -400,7 +400,8 @@ def test_compare_keeps_the_rows_sparse(monkeypatch):
 
 def test_inflation_factors_are_fox_and_monettes():
     table = panel().assign(z=lambda t: t["size"] + t.z / 5, w=1.0)
-    check = stability.collinearity(fit(table=table))
+    check = stability.collinearity(post := fit(table=table))
+    assert post.residuals.equals(fit(table=table).residuals)  # The check has changed nothing.
     R = np.corrcoef(design(FORMULA, table)[:, 1:].T)
     for name, own in {"x": [0], "g": np.arange(1, LEVELS), "z": [LEVELS]}.items():
         rest = np.setdiff1d(np.arange(len(R)), own)

@@ -56,7 +56,7 @@ def _short_root(scatter: LevelScatter) -> Array:
 
     They depend only on the part of the category's span that the other columns reach.
     """
-    between = compress_rows(centre(scatter.means[:, :-1], scatter.weights)[1])
+    between = compress_rows(centre(scatter.means[:, :-1].copy(), scatter.weights)[1])
     others = np.vstack([between, scatter.within[:, :-1]])
     levels = np.zeros((len(others), scatter.category.levels))
     levels[: len(between), 1 : len(between) + 1] = np.eye(len(between))
