@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
@@ -48,8 +49,9 @@ class Partition:
         if p >= MIN_GRAM_COLUMNS and sum(part.n for part in parts) > 1.25 * p:
             if len(parts) * p * p <= _MAX_KEPT_CELLS:
                 self._grams = dict(enumerate(in_parallel(_gram, parts)))
-            halves = [range(start, len(parts), 2) for start in (0, 1)]
-            self._within_gram = sum(in_parallel(lambda half: sum(map(self._gram, half)), halves))
+            halves = [range(start, len(parts), 2) for start in (0, 1)[: len(parts)]]
+            sums = in_parallel(lambda half: reduce(add, map(self._gram, half)), halves)
+            self._within_gram = reduce(add, sums)
 
     def _gram(self, part: int) -> Array:
         return self._grams[part] if self._grams else _gram(self._parts[part])

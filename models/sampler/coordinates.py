@@ -71,7 +71,7 @@ class Constants(NamedTuple):
         tied: 1 if t = log(τ/σ), and 0 if t = log τ.
         relative: 1 if κ = τσ, and 0 if κ = τ.
         threshold: the value of u[2] above which the second mode is used.
-        of_sigma, of_scale: the weights on log σ and log τ of a sum that tells the modes apart.
+        of_sigma, of_scale: the weights on log σ and log τ of a sum that separates the modes.
         antimode: that sum where the density between the modes is lowest.
     """
 
@@ -216,7 +216,7 @@ class Coordinates:
         directions, scale_map, (q, k) = self.directions, self.scale_map, self.V.shape
         log_sigma, log_scale, log_kappa = scale_map.log_scales(u, xp)
         sigma, scale = self.sigma * xp.exp(log_sigma), self.scale * xp.exp(log_scale)
-        standard, noise = (u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size])
+        standard, noise = u[..., N_SCALE : N_SCALE + q], u[..., N_SCALE + q : self.size]
         correction = scale_map.auxiliary(u, u[..., self.size :], log_sigma, log_scale, xp)
         correction += q * log_kappa[..., 0] + (self.size - N_SCALE - q) * log_sigma[..., 0]
         if k:
@@ -227,3 +227,14 @@ class Coordinates:
         delta = (scale * sigma if scale_map.constants.relative else scale) * self.widths * standard
         beta = directions.coefficients(delta, sigma * noise, xp)
         return Point(beta, {SIGMA: sigma[..., 0], SCALE: scale[..., 0]}, correction)
+
+
+def skewed(u: Any, skews: Array, xp: Any) -> tuple[Any, Any]:
+    """u + skew·(√(1 + u²) − 1), which stretches a log scale's steep side; and its log Jacobian."""
+    length = xp.sqrt(1 + u**2)
+    return u + skews * (length - 1), xp.log1p(skews * u / length).sum(axis=-1)
+
+
+def fitted_skews(left: Array, right: Array) -> Array:
+    """From the distances either side of the mode at which the density has fallen as at 3 sds."""
+    return np.clip(1.4 * (right - left) / (right + left), -0.8, 0.8)

@@ -39,7 +39,7 @@ _STATISTICS = {
     "n_steps": "n_steps",
     "reached_max_treedepth": "maxdepth_reached",
 }
-_compiled: dict[tuple[str, int, bool], Any] = {}
+_compiled: dict[tuple[Any, int, bool], Any] = {}
 _compiling = threading.Lock()
 
 
@@ -68,13 +68,13 @@ class Run:
 
 
 def sample_fast_form(problem: Problem, form: ModuleType, settings: Settings) -> Run:
-    """`form` is a module such as `gaussian_form`. It is compiled once for each of a few sizes."""
+    """`form` is a module such as `gaussian_form`, or a `LatentForm`. Each size is compiled once."""
     coordinates = form.coordinates(problem)
     data, size = form.fast_data(problem, coordinates), _padded(coordinates.size)
     through_python = settings.once and size <= _MAX_SIZE_THROUGH_PYTHON
     with _compiling:
-        if (key := (form.__name__, size, through_python)) not in _compiled:
-            # PyTensor would take an axis of length 1 for a fact about every later problem.
+        if (key := (form, size, through_python)) not in _compiled:
+            # PyTensor would compile an axis of length 1 as always having that length.
             generic = {
                 name: np.ones((2,) * value.ndim) if value.ndim and name != "numbers" else value
                 for name, value in data.items()
@@ -130,7 +130,8 @@ def _gradient(model: pm.Model, names: Iterable[str]) -> Callable[[Inputs], WithG
     """
     (u,), inputs = model.value_vars, {model[name]: model[name].type() for name in names}
     log_density = graph_replace(model.logp(), inputs, strict=False)
-    outputs, lock = [log_density, pytensor.grad(log_density, u)], threading.Lock()
+    outputs: Any = [log_density, pytensor.grad(log_density, u)]
+    lock = threading.Lock()
     with busy("Compiling"):
         function = pytensor.function(
             [u, *inputs.values()], outputs, mode="NUMBA", on_unused_input="ignore", trust_input=True
@@ -160,6 +161,8 @@ def _run_through_python(
         [np.dtype(float)],
         [(size,)],
         ["u"],
+        # As near the origin as PyMC's jitter, so that chains start in the mode that is there.
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
     )
     return _run(model, coordinates, settings, threads=False)
 
@@ -203,7 +206,8 @@ def _run(
             try:
                 trace = sampler.wait(timeout=0.2)
             except TimeoutError:
-                advance(-shown + (shown := finished[0]))
+                before, shown = shown, finished[0]
+                advance(shown - before)
             except KeyboardInterrupt:
                 sampler.cancel()
                 raise

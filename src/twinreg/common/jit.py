@@ -13,7 +13,7 @@ from numba.core import event
 
 from .progress import busy
 
-_DEFAULTS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_DEFAULTS: Any = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _dispatchers: set[Any] = set()
 
 

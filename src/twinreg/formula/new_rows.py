@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from twinreg.common.errors import InputError, listing
-from twinreg.common.indicators import is_sparse, spread
+from twinreg.common.indicators import is_sparse, with_empty_rows
 from twinreg.common.rows import GroupRows
 from twinreg.common.types import Array
 from twinreg.formula.design import Design
@@ -93,7 +93,7 @@ def _new_rows(
         H, offset = csr_array((0, len(design.names))), np.full(len(typed), np.nan)
         if complete.any():
             H, offset[complete] = design.matrix(usable, sparse), design.offset_values(usable)
-        H = spread(H, complete)
+        H = with_empty_rows(H, complete)
     else:
         H, offset = np.full((len(typed), len(design.names)), np.nan), np.full(len(typed), np.nan)
         if complete.any():

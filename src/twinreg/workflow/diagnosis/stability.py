@@ -11,6 +11,7 @@ from twinreg.common.linear_algebra import centre, triangular_inverse
 from twinreg.common.linear_algebra import compress as compress_rows
 from twinreg.common.types import Array
 from twinreg.problem.priors.blocks import SIGMA, Block
+from twinreg.problem.priors.gaussian import Normal
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.absorbed import AbsorbedSystem
 from twinreg.problem.stats.level_scatter import LevelScatter
@@ -90,7 +91,10 @@ def collinearity(post: SolvedModel) -> Check:
             "coefficients, so each one rests on the prior. Predictions for rows like these can "
             "still be good: see the leave-one-out check."
         )
-        return Check("collinearity", "bad", text)
+        # Variance inflation is undefined, and a prior stated for such a design is there for this.
+        stated = post.model.stated.for_slopes(post.design.structure.smooths)
+        by_default = stated.uses_default(straight) or stated.prior == Normal.weak()
+        return Check("collinearity", "bad" if by_default else "not run", text)
     if not (system := straight.stats.system(straight.intercept)).full_rank:
         collinear = np.flatnonzero(system.collinear()).tolist()
         names = joined([straight.names[j] for j in collinear])
