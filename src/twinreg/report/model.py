@@ -2,6 +2,7 @@
 
 import platform
 from importlib.metadata import version
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from twinreg.common.errors import InputError
 from twinreg.problem.noise.ar1 import RHO
 from twinreg.problem.priors.blocks import SCALE, SIGMA
 from twinreg.problem.priors.gaussian import Normal
+from twinreg.problem.priors.weak import WeakShape
 from twinreg.workflow.diagnosis.verdicts import joined
 from twinreg.workflow.display.facts import Facts, marginal_text
 from twinreg.workflow.display.rounding import width_of
@@ -85,25 +87,27 @@ def _penalty(post: SolvedModel) -> str:
         parts = ["each level’s effects, at Λ = σ²Σ⁻¹"] * bool(problem.groups)
         parts += ["each smooth’s roughness ∫f″²"] * bool(post.design.smooths)
         return f"Ridge on {' and on '.join(parts)}, beside any on the slopes. See post.penalty."
+    scales = post.solution.median_scales
+    at_medians = " What is unknown of σ and the scale is set to its posterior median."
+    at_medians *= bool(problem.unknown_scales)
+    plain = problem.system.full_rank and len(problem.proper_blocks) == 1
+    if post.model.prior == Normal.weak() and plain and not (problem.noise or problem.noise_free):
+        # Λ itself is not built, since it is dense however many levels there are.
+        ratio = (scales[SIGMA] / cast(WeakShape, problem.proper_blocks[0].shape).width) ** 2
+        return (
+            "Ridge: the most probable coefficients minimise RSS + βᵀΛβ. Here "
+            f"Λ = {ratio:.2g}·HᵀWH, which shrinks every least-squares slope by "
+            f"{100 * ratio / (1 + ratio):.2g}%.{at_medians}"
+        )
     try:
-        penalty = problem.penalty(post.solution.median_scales)
+        penalty = problem.penalty(scales)
     except InputError as error:
         return f"None. {error}"
     if not np.any(penalty.lam):
         method = "generalised least squares" if problem.noise else "least squares"
         return f"None: the most probable coefficients are those of {method}."
     name, loss = penalty.title.capitalize(), "the whitened RSS" if problem.noise else "RSS"
-    text = f"{name}: the most probable coefficients minimise {loss} + {penalty}."
-    plain = problem.system.full_rank and len(problem.proper_blocks) == 1 and not problem.noise
-    if post.model.prior == Normal.weak() and plain:
-        ratio = np.ravel(penalty.lam)[0] / problem.system.R[0, 0] ** 2
-        text += (
-            f" Here Λ = {ratio:.2g}·HᵀWH, which shrinks every least-squares slope by "
-            f"{100 * ratio / (1 + ratio):.2g}%."
-        )
-    if problem.unknown_scales:
-        text += " What is unknown of σ and the scale is set to its posterior median."
-    return text
+    return f"{name}: the most probable coefficients minimise {loss} + {penalty}.{at_medians}"
 
 
 def computation_facts(post: SolvedModel, sampled: bool) -> Facts:
