@@ -118,6 +118,21 @@ def test_leaving_one_out_is_refitting(name):
         assert found.pit[i] == pytest.approx(rest.cdf(X[i], y[i], 1 / W[i]), abs=1e-7)
 
 
+@pytest.mark.parametrize("fixed", [{}, {"x0": tr.Normal(sd=2)}])
+def test_leaving_one_of_many_rows_out_is_a_ratio_of_evidences(fixed):
+    """Most rows take only the prediction nodes. The first two move θ, so they take them all."""
+    rng = np.random.default_rng(0)
+    H = rng.normal(size=(8000, 4))
+    H[1] *= 60
+    y = H @ [1, 0.03, 0, -0.02] + rng.normal(size=len(H)) + 12 * np.eye(1, len(H))[0]
+    prior = fixed | {".": tr.Normal(sd=tr.HalfNormal(1))}
+    post = tr.Regression(H, y, prior=prior).solve()
+    found = post.loo().elpd_i
+    for i in (0, 1, 2):
+        rest = tr.Regression(np.delete(H, i, axis=0), np.delete(y, i), prior=prior).solve()
+        assert found[i] == pytest.approx(post.log_evidence - rest.log_evidence, abs=1e-6)
+
+
 @pytest.mark.parametrize("x0", [FIXED, RELATIVE])
 def test_an_evidence_scale_moves_only_its_own_block(x0):
     priors = (FIXED, x0, FLAT, tr.Normal(sd="evidence"), JEFFREYS)

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 from scipy import stats
 
 import twinreg as tr
+from twinreg.analytic.multilevel import posterior
 from twinreg.cli import main
 
 D = panel()
@@ -84,16 +85,19 @@ def test_residuals_and_r2_count_the_group_effects(post, truth):
     assert post.r2.mean() == pytest.approx(expected, abs=4.5 * post.r2.mcse)
 
 
-def test_leaving_out_integrates_the_hyperparameters_again():
+def test_leaving_out_integrates_the_hyperparameters_again(monkeypatch):
     table = D.assign(y=D.y + 12 * (np.arange(len(D)) == 3))
     post, whole = tr.Regression(FORMULA, table, **PRIORS).solve(), brute_force(table).log_evidence
-    by_row, by_level = post.loo().elpd_i, post.loo(by="g").elpd_i
+    by_row, by_level = [post.loo().elpd_i], [post.loo(by="g").elpd_i]
+    monkeypatch.setattr(posterior, "_WORTH_THINNING", 0)  # As for a large table
+    by_row.append(post.loo().elpd_i)
+    by_level.append(post.loo(by="g").elpd_i)
     for i in (0, 3, int(np.argmax(table.g == 0))):  # Ordinary, outlying, and alone in its level
         expected = whole - brute_force(table.drop(table.index[i])).log_evidence
-        assert by_row[i] == pytest.approx(expected, abs=1e-3)
+        assert_allclose([x[i] for x in by_row], expected, rtol=0, atol=1e-3)
     for level in (0, 4, table.g.iloc[3]):
         expected = whole - brute_force(table[table.g != level]).log_evidence
-        assert by_level.sel(g=str(level)) == pytest.approx(expected, abs=1e-3)
+        assert_allclose([x.sel(g=str(level)) for x in by_level], expected, rtol=0, atol=1e-3)
 
 
 def test_leaving_out_a_level_of_the_smaller_factor():
