@@ -20,12 +20,14 @@ from ..integration.laplace_approximation import Peak, find_peaks
 from ..integration.lattice import MAX_DIMENSIONS, Lattice
 from .elimination import MAX_SIGNAL, Elimination
 from .hyperparameters import Coordinates, Theta
+from .kernels import unpacked
 from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
-_BATCH_CELLS = 1 << 18
+_BATCH_CELLS, _KEPT_CELLS = 1 << 18, 1 << 21
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
+_COSTLY = 1e4
 # Where other modes are looked for: offsets of a scale's logarithm from a known mode.
 _SCAN = np.arange(-6.0, 15.0)
 
@@ -38,11 +40,19 @@ class Density:
         self.elimination, self.population = Elimination(problem), Population(problem)
         self._interpolant: tuple[Interpolant, Array, Array, Array] | None = None
         self._rows = len(self.population.design) + 1
+        # The importance sampler's eliminations are kept, since every mixture needs them again.
+        self._sampling, self._sampled = False, dict[bytes, tuple[float, Array]]()
 
     @cached_property
     def tails(self) -> dict[int, float]:
         """By a scale's position in x, the order from which its moments do not exist."""
         return tail_indices(self.problem, self.coordinates, self.elimination, self.population)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a value takes much longer than that of a polynomial."""
+        eliminates = self.coordinates.costly > 0 and self._interpolant is None
+        return eliminates * self.elimination.work + len(self.problem.flat) ** 2 * 10 > _COSTLY
 
     @np.errstate(all="ignore")
     def __call__(self, x: Array) -> Array:
@@ -81,7 +91,8 @@ class Density:
             return self._exactly(costly)
         polynomial, centre, low, high = self._interpolant
         v = np.arcsinh(costly - centre)
-        log_det, factor = _unpacked(polynomial(v.clip(low, high)), self._rows)
+        packed = polynomial(v.clip(low, high))
+        log_det, factor = packed[:, -1], unpacked(packed, self._rows)
         if (outside := ((v < low) | (v > high)).any(axis=1)).any():
             log_det[outside], factor[outside] = self._exactly(costly[outside])
         return log_det, factor
@@ -91,9 +102,22 @@ class Density:
         return self._exactly(np.zeros((1, 0)))
 
     def _exactly(self, costly: Array) -> tuple[Array, Array]:
-        elimination, place = self.elimination, np.arange(len(costly))
-        if elimination.work > _WORTH_SHARING and len(costly) > 1:
-            costly, place = np.unique(costly, axis=0, return_inverse=True)
+        """Without repeating an elimination, if one costs more than looking for it."""
+        if self.elimination.work <= _WORTH_SHARING or not len(costly):
+            return self._eliminations(costly)
+        keys = [x.tobytes() for x in costly]
+        new = {key: k for k, key in enumerate(keys) if key not in self._sampled}
+        found = {}
+        if new:
+            values = zip(*self._eliminations(costly[[*new.values()]]), strict=True)
+            found = dict(zip(new, values, strict=True))
+        if self._sampling and len(self._sampled) * self._rows**2 < _KEPT_CELLS:
+            self._sampled |= found
+        log_det, factor = zip(*(found.get(key) or self._sampled[key] for key in keys), strict=True)
+        return np.array(log_det), np.array(factor)
+
+    def _eliminations(self, costly: Array) -> tuple[Array, Array]:
+        elimination = self.elimination
         x = np.zeros((len(costly), self.coordinates.size))
         x[:, : costly.shape[1]] = costly
         theta = self.coordinates.theta(x)
@@ -106,7 +130,7 @@ class Density:
         size = 1 + int(min(_BATCH_CELLS / elimination.cells, 1e7 / elimination.work))
         parts = in_parallel(of_batch, range(0, max(1, len(x)), size))
         log_det, factor = map(np.concatenate, zip(*parts, strict=True))
-        return log_det[place], factor[place]
+        return log_det, factor
 
     def integrate(self, seed: int) -> Integral:
         """By quadrature over up to three scales, and otherwise by importance sampling."""
@@ -124,7 +148,10 @@ class Density:
         if coordinates.size + bool(others) <= MAX_DIMENSIONS and not coordinates.has_correlations:
             lattice = Lattice(self, peak, self.log_moments)
             integral = lattice if all(map(lattice.covers, others)) else None
-        integral = integral or ImportanceSample(self, [peak, *others], seed)
+        if integral is None:
+            self._sampling = True
+            integral = ImportanceSample(self, [peak, *others], seed)
+            self._sampling = False
         self._require_noise(integral.x, integral.weights)
         if integral.effective_size < TARGET_SIZE:
             warn(
@@ -217,16 +244,11 @@ class Density:
 
 
 def _packed(log_det: Array, factor: Array) -> Array:
-    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal."""
+    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal.
+
+    `kernels.unpacked` is the inverse.
+    """
     diagonal = np.einsum("tjj->tj", factor)
     free = factor / diagonal[:, None]
     np.einsum("tjj->tj", free)[:] = np.log(diagonal)
     return np.column_stack([free[:, *np.tril_indices(factor.shape[1])], log_det])
-
-
-def _unpacked(packed: Array, size: int) -> tuple[Array, Array]:
-    factor = np.zeros((len(packed), size, size))
-    factor[:, *np.tril_indices(size)] = packed[:, :-1]
-    diagonal = np.exp(np.einsum("tjj->tj", factor))
-    np.einsum("tjj->tj", factor)[:] = 1.0
-    return packed[:, -1], factor * diagonal[:, None]

@@ -13,10 +13,11 @@ from dense import Dense
 from scipy import sparse, stats
 
 import twinreg as tr
-from twinreg.analytic.exact import leave_one_out
+from twinreg.analytic import refits
 from twinreg.formula import layout
 from twinreg.formula.design import Design
 from twinreg.problem.stats.level_scatter import LevelScatter
+from twinreg.workflow.diagnosis import residuals, stability
 
 LEVELS = 60
 SIGMAS = (-1.2, 1.2, 0.02)
@@ -268,13 +269,11 @@ class TestAbsorbed:
 
 @pytest.mark.parametrize("prior", [tr.Flat(), {"x": tr.Normal(sd=1e9), ".": tr.Flat()}])
 def test_a_row_that_alone_determines_a_flat_coefficient_is_nan_without_a_refit(prior, monkeypatch):
-    table, refits, check = panel(), [], leave_one_out._if_proper
-    monkeypatch.setattr(
-        leave_one_out, "_if_proper", lambda *given: refits.append(1) or check(*given)
-    )
+    table, tried, check = panel(), [], refits.with_statistics
+    monkeypatch.setattr(refits, "with_statistics", lambda *given: tried.append(1) or check(*given))
     with pytest.warns(tr.TwinregWarning, match="NaN at rows 0, 1 and 2"):
         found = fit(prior=prior).loo().elpd_i.to_numpy()
-    assert len(refits) == isinstance(prior, dict)  # The baseline has no column of its own.
+    assert len(tried) == isinstance(prior, dict)  # The baseline has no column of its own.
     root = np.sqrt(table.w.to_numpy())
     ols = sm.OLS(root * table.y.to_numpy(), root[:, None] * design(FORMULA, table)).fit()
     h, e = ols.get_influence().hat_matrix_diag[3:], ols.resid[3:]
@@ -397,3 +396,22 @@ def test_compare_keeps_the_rows_sparse(monkeypatch):
     monkeypatch.setattr(layout.Layout, "matrix", lambda *_: pytest.fail("The rows were dense."))
     evidence = [brute_force(FORMULA, panel()).log_evidence]
     assert_close(tr.compare(fits)["log_evidence"][:1], evidence)
+
+
+def test_inflation_factors_are_fox_and_monettes():
+    table = panel().assign(z=lambda t: t["size"] + t.z / 5, w=1.0)
+    check = stability.collinearity(post := fit(table=table))
+    assert post.residuals.equals(fit(table=table).residuals)  # The check has changed nothing.
+    R = np.corrcoef(design(FORMULA, table)[:, 1:].T)
+    for name, own in {"x": [0], "g": np.arange(1, LEVELS), "z": [LEVELS]}.items():
+        rest = np.setdiff1d(np.arange(len(R)), own)
+        gvif = np.linalg.det(R[own][:, own]) * np.linalg.det(R[rest][:, rest]) / np.linalg.det(R)
+        assert dict(check.table)[name] == f"{gvif ** (1 / len(own)):.1f}"
+
+
+def test_checks_of_many_rows_find_an_outlier_without_dense_rows(monkeypatch):
+    table = panel(6000).assign(y=lambda t: t.y + 30 * (t.index == 4321))
+    post = fit(table=table)
+    monkeypatch.delattr(layout.Layout, "matrix")
+    found = residuals.diagnose(post, post.dataset())
+    assert found.extremes.rows.source_positions[found.is_outlier].tolist() == [4321]

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import twinreg as tr
+from twinreg.analytic.integration.laplace_approximation import find_peak
+from twinreg.analytic.integration.lattice import Lattice
 from twinreg.analytic.multilevel import density
 
 
@@ -98,3 +100,19 @@ def test_a_sigma_that_group_effects_can_take_to_zero_is_named():
     reg = tr.Regression("distance ~ age + (age | Subject)", table, noise=tr.SigmaBy("age"))
     with pytest.raises(tr.InputError, match=r"sigma\[14\] may be 0.*group effects"):
         reg.solve().summary()
+
+
+def test_draws_of_a_costly_density_take_few_of_its_values():
+    """eˣ is Gamma(6), and the second coordinate is N(x/2, 0.3²)."""
+    counts = []
+
+    def log_density(x):
+        counts.append(len(x))
+        return 6 * x[:, 0] - np.exp(x[:, 0]) - (x[:, 1] - x[:, 0] / 2) ** 2 / 0.18
+
+    lattice = Lattice(log_density, find_peak(log_density, np.ones(2))[0], lambda x: 0 * x)
+    counts.clear()
+    x, y = lattice.draw(10_000, np.random.default_rng(0), costly=True).T
+    assert sum(counts) < 4000
+    assert stats.kstest(np.exp(x), stats.gamma(6).cdf).pvalue > 1e-4
+    assert stats.kstest(y - x / 2, stats.norm(0, 0.3).cdf).pvalue > 1e-4

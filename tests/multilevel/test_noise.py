@@ -161,6 +161,15 @@ def test_an_outlier_in_a_series_is_refitted():
     )
 
 
+def test_an_outlier_in_a_stream_is_refitted_with_each_levels_sigma():
+    table = D[D.g > 1].reset_index(drop=True)
+    table.loc[20, "y"] += 80
+    parts, noise = [table[:12], table[12:]], tr.SigmaBy("g")
+    whole, without = (fit("y ~ x", rows, noise=noise) for rows in (parts, table.drop(20)))
+    expected = whole.log_evidence - without.log_evidence
+    assert whole.loo().elpd_i[20] == pytest.approx(expected, abs=1e-3)
+
+
 def test_months_are_whole_steps():
     table = HURON.assign(day=pd.date_range("1990-01-01", periods=98, freq="MS")).drop(
         [4, *range(30, 47)]

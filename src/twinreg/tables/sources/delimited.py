@@ -76,7 +76,10 @@ class Delimited(Source):
     def map_reduce[T](
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
-        with closing(in_pipeline(compute, self.chunks(names))) as results:
+        with (
+            closing(self.chunks(names)) as chunks,
+            closing(in_pipeline(compute, chunks)) as results,
+        ):
             return merged(results, merge)
 
     @contextmanager

@@ -1,7 +1,8 @@
 """The base class of tables that are read in chunks, and helpers that all of them use."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Self
 
@@ -141,7 +142,7 @@ class Source:
             setattr(self, name, getattr(other, name))
         return self
 
-    def chunks(self, names: list[str], label: str = "Reading") -> Iterator[Chunk]:
+    def chunks(self, names: list[str], label: str = "Reading") -> Generator[Chunk]:
         with progress(label, self.size) as advance:
             for partition in self.partitions(names):
                 yield from partition(advance)
@@ -154,7 +155,8 @@ class Source:
         self, names: list[str], compute: Callable[[Chunk], T | None], merge: Callable[[T, T], T]
     ) -> T | None:
         """One pass: apply `compute` to each chunk, perhaps in parallel, and merge the results."""
-        return merged(map(compute, self.chunks(names)), merge)
+        with closing(self.chunks(names)) as chunks:  # Or an error would leave the progress bar up.
+            return merged(map(compute, chunks), merge)
 
 
 class InMemory(Source):
