@@ -51,17 +51,17 @@ class HorseshoeMixing(NamedTuple):
             proposed *= size
         old, new = v / (1 + rho * v), proposed / (1 + rho * proposed)
         # The proposal's density over the prior's, at each.
-        back = 1 + math.sqrt(size) * (1 + v) / (size + v)
-        forth = 1 + math.sqrt(size) * (1 + proposed) / (size + proposed)
+        back = 1 + np.sqrt(size) * (1 + v) / (size + v)
+        forth = 1 + np.sqrt(size) * (1 + proposed) / (size + proposed)
         gain = centre**2 / (noise + old) * (new - old) / (noise + new) / 2
-        ratio = back / forth * math.sqrt((noise + old) / (noise + new))
+        ratio = back / forth * np.sqrt((noise + old) / (noise + new))
         if rng.random() < ratio * np.exp(gain) and 0 < proposed < math.inf:
             v, old = proposed, new
         kept = old / (noise + old)
-        return kept * centre + width * math.sqrt(kept) * rng.standard_normal(), v
+        return kept * centre + width * np.sqrt(kept) * rng.standard_normal(), v
 
     def log_kernel(self, xi: float, v: float, rho: float) -> float:
-        return (math.log((1 + rho * v) / (1 + v) ** 2) - xi * xi * (1 / v + rho)) / 2
+        return (np.log((1 + rho * v) / (1 + v) ** 2) - xi * xi * (1 / v + rho)) / 2
 
     def log_tilt(self, v: float, rho: float) -> float:
         return 0.0

@@ -39,8 +39,8 @@ class LaplaceMixing(NamedTuple):
         size = abs(float(xi))
         if not (alpha and size > _MIN_RELAXED and v > 0):
             return _latent_variance(size, rng.standard_normal(), rng.random())
-        sd = 1 / math.sqrt(size + 0.5)
-        old = math.log(v / size) / sd - sd / 2
+        sd = 1 / np.sqrt(size + 0.5)
+        old = np.log(v / size) / sd - sd / 2
         new = relax(old, alpha, rng)
         moved = v * np.exp(sd * (new - old))
         gain = (new - old) * (sd + new + old) + (v - moved) * (1 - size / v * size / moved)
@@ -52,20 +52,20 @@ class LaplaceMixing(NamedTuple):
         """Exactly, with v integrated out (Hans)."""
         if rho:
             kept = 1 / (1 + rho * width**2)
-            centre, width = centre * kept, width * math.sqrt(kept)
+            centre, width = centre * kept, width * np.sqrt(kept)
         return width * draw_two_piece(centre / width, width, rng), math.nan
 
     def log_kernel(self, xi: float, v: float, rho: float) -> float:
         return -abs(xi) - rho * xi * xi / 2
 
     def log_tilt(self, v: float, rho: float) -> float:
-        return -math.log1p(rho * v) / 2
+        return -np.log1p(rho * v) / 2
 
     def log_normaliser(self, rho: float) -> float:
         if rho < 1e-3:  # exp(t²) would overflow, so the series from Laplace's moments takes over.
-            return math.log1p(-rho * (1 - 3 * rho * (1 - 5 * rho * (1 - 7 * rho))))
-        t = 1 / math.sqrt(2 * rho)
-        return math.log(math.sqrt(math.pi) * t * math.erfc(t)) + t * t
+            return np.log1p(-rho * (1 - 3 * rho * (1 - 5 * rho * (1 - 7 * rho))))
+        t = 1 / np.sqrt(2 * rho)
+        return np.log(np.sqrt(math.pi) * t * math.erfc(t)) + t * t
 
 
 @kernel(forceinline=True)
@@ -76,7 +76,7 @@ def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> floa
         t = c + rng.standard_normal()
         if t > 0 or rng.standard_exponential() > -2 * rate * t:
             return sign * t
-    peak = 2 / (math.sqrt(c * c + 4) - c)
+    peak = 2 / (np.sqrt(c * c + 4) - c)
     while True:  # Robert's exponential bound on the heavier side, mirrored.
         t, flip = peak * rng.standard_exponential(), rng.random() < 0.5
         if rng.standard_exponential() > (t - peak) ** 2 / 2 + flip * 2 * abs(centre) * t:

@@ -96,7 +96,7 @@ def draw_by_rows(
         log_likelihood = -log_det - quadratic / 2
         _sample_scales(target, mixing, widths, priors, state, sds, buffers, log_likelihood, rng)
         log_kappa = point[1]
-    sigma, growth = math.exp(point[0]), math.exp(point[1] - log_kappa)
+    sigma, growth = np.exp(point[0]), np.exp(point[1] - log_kappa)
     for j in range(q):
         xi[j], mean[j] = relax(xi[j], target.relaxation, rng), 0.0
     for i in range(k):
@@ -127,7 +127,7 @@ def move_variances(
     if not math.isfinite(log_det + quadratic):
         return
     multiplier, g = mixture_scales(widths, point[0], point[1])
-    unit = multiplier * math.exp(-point[0])  # So that a is the column of ξ_j.
+    unit = multiplier * np.exp(-point[0])  # So that a is the column of ξ_j.
     for j in range(widths.n_gaussian, q):
         for i in range(k):
             a[i] = target.columns[j, i] * unit
@@ -144,7 +144,7 @@ def move_variances(
         # Moves both into and out of the inaccurate region are refused, which keeps reversibility.
         if not old < _MAX_VARIANCE_RATIO * noise < math.inf:
             continue
-        moved = mixing.draw_coefficient(t / s, math.sqrt(noise), v[j], rho, rng)[1]
+        moved = mixing.draw_coefficient(t / s, np.sqrt(noise), v[j], rho, rng)[1]
         new = moved / (1 + rho * moved)
         if moved != v[j] and new < _MAX_VARIANCE_RATIO * noise:
             v[j], weight = moved, (new - old) / (s * (noise + new))
@@ -166,7 +166,7 @@ def _factor_at(
     work: Array,
 ) -> tuple[float, float]:
     """Fill `sds`, B and K = BBᵀ for these scales, and then `_factor`."""
-    (B, K, U), (q, k), sigma = buffers, target.columns.shape, math.exp(log_sigma)
+    (B, K, U), (q, k), sigma = buffers, target.columns.shape, np.exp(log_sigma)
     fill_sds(widths, v, log_sigma, log_kappa, sds)
     for j in range(q):
         factor = sds[j] / sigma
@@ -192,7 +192,7 @@ def _factor(
     solve_upper_transposed(U, work)
     log_det, quadratic = 0.0, target.rss / sigma**2
     for i in range(k):
-        log_det += math.log(U[i, i])
+        log_det += np.log(U[i, i])
         quadratic += work[i] ** 2
     return log_det, quadratic
 
@@ -241,7 +241,7 @@ def _uncondition(
     """
     for j in range(len(xi)):
         xi[j] = state.x[j] / sds[j]
-    fit, data, sigma = np.dot(xi, B), np.zeros(len(U)), math.exp(state.point[0])
+    fit, data, sigma = np.dot(xi, B), np.zeros(len(U)), np.exp(state.point[0])
     for i in range(len(U)):
         noise[i], normal = fit[i] - target.z[i] / sigma, rng.standard_normal()
         for j in range(np.uint64(i), np.uint64(len(U))):
@@ -267,7 +267,7 @@ def _sample_ratio(
     leave the posterior nearly flat in that direction. One slice step in ten fixes σ instead, and
     one fixes κ, which suits a concentrated prior on either.
     """
-    sigma, choice, proposed, gain = math.exp(point[0]), 0.5, 0.0, 0.0
+    sigma, choice, proposed, gain = np.exp(point[0]), 0.5, 0.0, 0.0
     slicing = not len(target.references) or rng.random() < target.pass_chance
     if slicing:
         choice = rng.random()
@@ -281,16 +281,14 @@ def _sample_ratio(
     high = low + target.collapsed_moves[0, 2]
     for _ in range(MAX_SHRINKS if slicing else 1):
         step = low + (high - low) * rng.random() if slicing else proposed
-        new_log_det, new_quadratic = _factor(target, K, math.exp(step), sigma, U, work)
-        shift = (
-            0.0 if fix_sigma else -step if fix_kappa else math.log(new_quadratic / quadratic) / 2
-        )
-        new_quadratic *= math.exp(-2 * shift)
+        new_log_det, new_quadratic = _factor(target, K, np.exp(step), sigma, U, work)
+        shift = 0.0 if fix_sigma else -step if fix_kappa else np.log(new_quadratic / quadratic) / 2
+        new_quadratic *= np.exp(-2 * shift)
         log_sigma, log_kappa = point[0] + shift, point[1] + (shift + step)
         log_density = log_prior(priors, log_sigma, log_kappa) - new_log_det - new_quadratic / 2
         if log_density - target.df * shift >= level:
             point[0], point[1] = log_sigma, log_kappa
-            return math.exp(step), new_quadratic
+            return np.exp(step), new_quadratic
         low, high = (step, high) if step < 0 else (low, step)
     return 1.0, _factor(target, K, 1.0, sigma, U, work)[1]
 

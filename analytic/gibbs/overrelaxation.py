@@ -34,7 +34,7 @@ def fit_reference(draws: Array) -> tuple[float, float, float]:
 
 @kernel(forceinline=True)
 def relax(z: float, alpha: float, rng: np.random.Generator) -> float:
-    return alpha * z + math.sqrt(1 - alpha * alpha) * rng.standard_normal()
+    return alpha * z + np.sqrt(1 - alpha * alpha) * rng.standard_normal()
 
 
 @kernel
@@ -44,8 +44,8 @@ def propose(
     """A step from `value`, and the log of the reference's density before it over that after."""
     slope, bend = references[which, 1], references[which, 2]
     shape = (value - references[which, 0]) / slope
-    z = math.log(shape) / bend if shape > 0 else math.inf
+    z = np.log(shape) / bend if shape > 0 else math.inf
     moved = relax(z, alpha, rng)
     if not max(abs(z), abs(moved)) < _MAX_SCORE:
         return 0.0, -math.inf
-    return slope * (math.exp(bend * moved) - shape), (moved - z) * (bend + (moved + z) / 2)
+    return slope * (np.exp(bend * moved) - shape), (moved - z) * (bend + (moved + z) / 2)

@@ -51,7 +51,7 @@ def swap_rivals(
     """
     (x, v, point), (q, k) = state, columns.shape
     multiplier, g = mixture_scales(widths, point[0], point[1])
-    precision = math.exp(-2 * point[0])
+    precision = np.exp(-2 * point[0])
     # The number is random, or two duplicates, whose swap is always accepted, would alternate.
     for _ in range(int(rng.random() * (2 * min(len(rivals), q) + 1))):
         pair = int(rng.random() * len(rivals))
@@ -61,7 +61,7 @@ def swap_rivals(
             one, other = columns[a, i], columns[b, i]
             aa, ab, bb = aa + one * one, ab + one * other, bb + other * other
             ar, br = ar + one * residual[i], br + other * residual[i]
-        ratio = math.copysign(math.sqrt(bb / aa), ab)
+        ratio = math.copysign(np.sqrt(bb / aa), ab)
         xa, xb, va, vb = x[b] * ratio, x[a] / ratio, v[b] * ratio**2, v[a] / ratio**2
         da, db = xa - x[a], xb - x[b]
         change = precision * (da * ar + db * br - (da * da * aa + db * db * bb) / 2 - da * db * ab)

@@ -39,9 +39,9 @@ def log_prior(priors: ScalePriors, log_sigma: float, log_kappa: float) -> float:
         u = t - forms[i, 0]
         total += forms[i, 1] * u
         if forms[i, 2]:
-            total -= forms[i, 2] * math.exp(forms[i, 3] * u)
+            total -= forms[i, 2] * np.exp(forms[i, 3] * u)
         if forms[i, 4]:
-            total -= forms[i, 4] * (2 * max(u, 0.0) + math.log(1 + math.exp(-2 * abs(u))))
+            total -= forms[i, 4] * (2 * max(u, 0.0) + np.log(1 + np.exp(-2 * abs(u))))
     return total
 
 
@@ -72,11 +72,11 @@ def overrelax_scales(
         log_sigma, log_kappa = point[0] + moved * of_sigma, point[1] + moved * of_kappa
         multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
         total = log_prior(priors, log_sigma, log_kappa) - log_normalisers(mixing, widths, g)
-        total -= target.df * log_sigma + rss * math.exp(-2 * log_sigma) / 2
+        total -= target.df * log_sigma + rss * np.exp(-2 * log_sigma) / 2
         total -= (len(x) - first) * log_multiplier(widths, -1, log_sigma, log_kappa)
         for j in range(first):
             log = log_multiplier(widths, j, log_sigma, log_kappa)
-            total -= log + (x[j] * math.exp(-log)) ** 2 / 2
+            total -= log + (x[j] * np.exp(-log)) ** 2 / 2
         for j in range(first, len(x)):
             total += mixing.log_kernel(x[j] / multiplier, v[j], (g * widths.inverse_slabs[j]) ** 2)
         gain += total if moved else -total
@@ -118,7 +118,7 @@ def slice_scales(
         multiplier, g = mixture_scales(widths, point[0], point[1])
     rate, bracket = 1 / multiplier, BRACKET
     if of_sigma and rng.random() > _WIDE_SHARE:
-        bracket = min(BRACKET, _SIGMA_BRACKET / math.sqrt(1 + 2 * df))
+        bracket = min(BRACKET, _SIGMA_BRACKET / np.sqrt(1 + 2 * df))
     level, low, high, step, factor = 0.0, 0.0, 0.0, 0.0, 1.0
     for attempt in range(MAX_SHRINKS):  # The first evaluates the current point.
         log_sigma, log_kappa = point[0] + of_sigma * step, point[1] + of_kappa * step
@@ -128,7 +128,7 @@ def slice_scales(
         total += log_prior(priors, log_sigma, log_kappa)
         for j in range(first):
             log = stretched[j] * step - log_multiplier(widths, j, log_sigma, log_kappa)
-            total += log - (x[j] * math.exp(log)) ** 2 / 2
+            total += log - (x[j] * np.exp(log)) ** 2 / 2
         moved_g = g * (factor if of_slab > 0 else inverse if of_slab < 0 else 1.0)
         if slab_moves:
             total -= log_normalisers(mixing, widths, moved_g)
@@ -149,4 +149,4 @@ def slice_scales(
         else:
             low, high = (step, high) if step < 0 else (low, step)
         step = low + (high - low) * rng.random()
-        factor = math.exp(step)
+        factor = np.exp(step)

@@ -4,8 +4,6 @@ Under a log-concave prior, for coefficients many prior scales from zero, p(x | v
 than the posterior. If their columns are correlated, one-at-a-time updates are slow as well.
 """
 
-import math
-
 import numpy as np
 
 from twinreg.common.types import Array
@@ -43,13 +41,13 @@ def move_along(
     """One slice update along each direction. Updates z − Ax too."""
     (members, directions, effects), (x, v, point) = slow, state
     multiplier, g = mixture_scales(widths, point[0], point[1])
-    precision, rate = math.exp(-2 * point[0]), 1 / multiplier
+    precision, rate = np.exp(-2 * point[0]), 1 / multiplier
     for axis in range(len(members)):
         slope, curvature = 0.0, 0.0
         for i in range(len(residual)):
             slope += precision * effects[axis, i] * residual[i]
             curvature += precision * effects[axis, i] ** 2
-        bracket, level = 8 / math.sqrt(1 + curvature), -rng.standard_exponential()
+        bracket, level = 8 / np.sqrt(1 + curvature), -rng.standard_exponential()
         low = -bracket * rng.random()
         high = low + bracket
         for _ in range(MAX_SHRINKS):

@@ -51,7 +51,7 @@ def run(
             move_variances(target, mixing, widths, state, buffers, rng)
         if len(target.gram) and not len(target.collapsed_moves):
             fill_sds(widths, v, point[0], point[1], sds)
-            draw_by_precision(target, sds, x, mean, math.exp(point[0]), U, residual, rng)
+            draw_by_precision(target, sds, x, mean, np.exp(point[0]), U, residual, rng)
         elif buffers is not None:
             draw_by_rows(target, mixing, widths, priors, state, mean, buffers, rng)
         for j in range(len(x)):
@@ -104,7 +104,7 @@ def _move_each(
     Where p(x | v) is very narrow, only this step moves x.
     """
     (x, v, point), columns = state, target.columns
-    sigma, (q, k) = math.exp(point[0]), columns.shape
+    sigma, (q, k) = np.exp(point[0]), columns.shape
     multiplier, g = mixture_scales(widths, point[0], point[1])
     rate = 1 / multiplier
     for j in range(widths.n_gaussian, q):
@@ -147,11 +147,11 @@ def _move_scales(
         stretched[j] = 0
     for direction in ((1, tied), (0, 1)):
         if target.learn_sigma if direction[0] else target.learn_scale and mixing.log_concave:
-            terms = (rss * math.exp(-2 * point[0]), 0.0, 0.0)
+            terms = (rss * np.exp(-2 * point[0]), 0.0, 0.0)
             slice_scales(mixing, widths, priors, state, direction, stretched, target.df, terms, rng)
     if not (target.learn_sigma if tied else target.learn_scale):
         return
-    precision, choosing, chosen = math.exp(-2 * point[0]), not (tied or mixing.log_concave), 0.0
+    precision, choosing, chosen = np.exp(-2 * point[0]), not (tied or mixing.log_concave), 0.0
     for j in range(len(x)):
         stretched[j] = widths.powers[j, 1]
         if stretched[j] and choosing:

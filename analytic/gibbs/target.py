@@ -1,6 +1,5 @@
 """A `Reduced` problem in the form that the compiled kernels read."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -93,8 +92,8 @@ def log_multiplier(widths: Widths, j: int, log_sigma: float, log_kappa: float) -
 def mixture_scales(widths: Widths, log_sigma: float, log_kappa: float) -> tuple[float, float]:
     """The multiplier of the x_j that are not Gaussian, and g, where ρ_j = (g/c_j)²."""
     log = log_multiplier(widths, -1, log_sigma, log_kappa)
-    multiplier = math.exp(log)
-    return multiplier, math.exp(log - log_sigma) if widths.slab_power else multiplier
+    multiplier = np.exp(log)
+    return multiplier, np.exp(log - log_sigma) if widths.slab_power else multiplier
 
 
 @vectorised
@@ -102,9 +101,9 @@ def fill_sds(widths: Widths, v: Array, log_sigma: float, log_kappa: float, sds: 
     """The prior sd of each x_j given v."""
     multiplier, g = mixture_scales(widths, log_sigma, log_kappa)
     for j in range(widths.n_gaussian):
-        sds[j] = math.exp(log_multiplier(widths, j, log_sigma, log_kappa))
+        sds[j] = np.exp(log_multiplier(widths, j, log_sigma, log_kappa))
     for j in range(widths.n_gaussian, len(v)):
-        sds[j] = multiplier * math.sqrt(v[j] / (1 + v[j] * (g * widths.inverse_slabs[j]) ** 2))
+        sds[j] = multiplier * np.sqrt(v[j] / (1 + v[j] * (g * widths.inverse_slabs[j]) ** 2))
 
 
 @vectorised

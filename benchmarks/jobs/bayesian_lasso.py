@@ -1,7 +1,8 @@
 """The Bayesian lasso, in smallest effective sample size per second, against PyMC with nutpie.
 
 The model is `Laplace.learned()` with a flat intercept and Jeffreys' σ. Each side is judged by
-ArviZ's bulk effective size of its own draws of every coefficient, σ and τ, after the clock stops.
+ArviZ's effective size of its own draws of every coefficient, σ and τ, after the clock stops. That is
+the lesser of the bulk's and the tails', since negatively correlated draws flatter the bulk's.
 The peer gets the best of three seeds among those that converge.
 """
 
@@ -36,7 +37,8 @@ def judged(seconds: float, beta: np.ndarray, sigma: np.ndarray, scale: np.ndarra
     from arviz_stats.base import array_stats
 
     draws = np.dstack([beta, np.log(sigma), np.log(scale)])
-    sizes = array_stats.ess(draws, chain_axis=0, draw_axis=1)
+    ess = partial(array_stats.ess, draws, chain_axis=0, draw_axis=1)
+    sizes = np.minimum(ess(), ess(method="tail", prob=(0.05, 0.95)))
     mcse = array_stats.mcse(draws, chain_axis=0, draw_axis=1)
     return Timed(Answer(draws.mean(axis=(0, 1)), mcse, float(sizes.min())), seconds)
 
