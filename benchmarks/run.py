@@ -27,12 +27,11 @@ def compare(job: Job, slow: bool) -> list[dict[str, Any]]:
             "job": job.title,
             "peer": peer.name,
             "ratio": worth * theirs.warm / ours.warm,
-            "target": job.target,
             "agree": None if agree is None else bool(agree),
             "ours": [ours.cold, ours.warm, ours.peak_mb],
             "theirs": [theirs.cold, theirs.warm, theirs.peak_mb],
         }
-        print(page.table_row(row), flush=True)
+        print(page.table_row(row), f"goal: {job.target:g}", flush=True)
         rows.append(row)
     return rows
 

@@ -1,8 +1,8 @@
 """The Bayesian lasso, in smallest effective sample size per second, against PyMC with nutpie.
 
 The model is `Laplace.learned()` with a flat intercept and Jeffreys' σ. Each side is judged by
-ArviZ's effective size of its own draws of every coefficient, σ and τ, after the clock stops. That is
-the lesser of the bulk's and the tails', since negatively correlated draws flatter the bulk's.
+ArviZ's effective size of its own draws of every coefficient, σ and τ, after the clock stops.
+That is the lesser of the bulk's and the tails', since negative correlation flatters the bulk's.
 The peer gets the best of three seeds among those that converge.
 """
 
@@ -22,6 +22,12 @@ class Answer(NamedTuple):
     mean: np.ndarray
     mcse: np.ndarray
     effective: float
+
+
+def diabetes() -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.datasets import load_diabetes
+
+    return load_diabetes(return_X_y=True)
 
 
 def simulated(n: int, p: int, correlation: float) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +130,8 @@ def job(key: str, title: str, data: Any, target: float, slow: bool) -> Job:
 
 
 JOBS = (
-    job("small", "400 × 12", partial(simulated, 400, 12, 0.0), 100, slow=False),
+    job("diabetes", "diabetes, 442 × 10", diabetes, 100, slow=False),
+    job("small", "400 × 12, uncorrelated", partial(simulated, 400, 12, 0.0), 100, slow=False),
     job("tall", "1,100 × 90, correlated", partial(simulated, 1100, 90, 0.9), 30, slow=True),
     job("wide", "90 × 450", partial(simulated, 90, 450, 0.0), 15, slow=True),
 )

@@ -51,20 +51,22 @@ def with_empty_caches(script: str, data: str) -> Timed:
     return replace(done, answer=json.loads(done.answer.splitlines()[-1]))
 
 
-def job(key: str, model: str, ours: str, peer: str, theirs: str, tolerance: float) -> Job:
+def job(
+    key: str, model: str, ours: str, peer: str, theirs: str, tolerance: float, target: float
+) -> Job:
     return Job(
         key=f"first-{key}",
         title=f"First {model}, 100 × 5, whole process with empty caches",
         data=lambda: DATA,
         ours=Contender("twinreg", partial(with_empty_caches, ours)),
         peers=(Contender(peer, partial(with_empty_caches, theirs)),),
-        target=1,
+        target=target,
         agree=lambda one, other: np.allclose(one, other, rtol=0, atol=tolerance),
     )
 
 
 JOBS = (
-    job("lasso", "lasso", LASSO, "Lasso", SCIKIT_LEARN, 1e-3),
+    job("lasso", "lasso", LASSO, "Lasso", SCIKIT_LEARN, 1e-3, target=1),
     # The slopes' sd is 0.1, so this is about five Monte Carlo errors.
-    job("laplace", "Bayesian lasso", BAYESIAN_LASSO, "PyMC with nutpie", PYMC, 0.01),
+    job("laplace", "Bayesian lasso", BAYESIAN_LASSO, "PyMC with nutpie", PYMC, 0.01, target=3),
 )

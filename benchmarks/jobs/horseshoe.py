@@ -11,15 +11,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.job import Contender, Job, Timed
-from benchmarks.jobs.bayesian_lasso import agree, judged, peer, simulated
+from benchmarks.jobs.bayesian_lasso import agree, diabetes, judged, peer, simulated
 
 NONZERO = 5
-
-
-def diabetes() -> tuple[np.ndarray, np.ndarray]:
-    from sklearn.datasets import load_diabetes
-
-    return load_diabetes(return_X_y=True)
 
 
 def ours(data: tuple[np.ndarray, np.ndarray]) -> Timed:
@@ -62,7 +56,7 @@ def job(key: str, title: str, data: Any, slow: bool) -> Job:
 
 
 JOBS = (
-    job("small", "442 × 10", diabetes, slow=False),
+    job("small", "diabetes, 442 × 10", diabetes, slow=False),
     job("tall", "1,000 × 100, correlated", partial(simulated, 1000, 100, 0.9), slow=True),
     job("wide", "100 × 500", partial(simulated, 100, 500, 0.0), slow=True),
 )

@@ -69,14 +69,14 @@ def same_rows_and_true_slopes(ours, rows):
     return n == rows and bool((np.abs(mean - SLOPES) < 5 * sd).all())
 
 
-def _job(key, kind, millions, read):
+def _job(key, kind, millions, read, target=0.5):
     return Job(
         key,
         f"Default posterior from {kind}, {millions * ROWS_A_GROUP:,} × {COLUMNS}",
         partial(file_of, millions, f".{kind.lower()}"),
         Contender("twinreg", twinreg),
         (Contender("pyarrow, only reading", read),),
-        0.5,
+        target,
         same_rows_and_true_slopes,
     )
 
@@ -84,7 +84,7 @@ def _job(key, kind, millions, read):
 JOBS = [
     _job("stream-parquet-tenth", "Parquet", 5, read_parquet),
     _job("stream-parquet", "Parquet", 50, read_parquet),
-    _job("stream-csv", "CSV", 2, read_csv),
+    _job("stream-csv", "CSV", 2, read_csv, target=0.77),
 ]
 
 if __name__ == "__main__":

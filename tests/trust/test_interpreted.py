@@ -73,6 +73,26 @@ def test_interpreted_equals_compiled(name, interpret):
     assert ran
 
 
+@pytest.mark.parametrize(
+    ("prior", "data"),
+    [
+        (tr.Laplace.learned(), simulated(30, 4)),
+        (tr.Laplace.learned(), simulated(8, 12)),
+        (tr.Laplace(0.5), awkward(30, 5)),
+        (tr.ElasticNet(tr.HalfNormal(1), sd=2), awkward(30, 5)),
+        (tr.Horseshoe.learned(), simulated(30, 4)),
+        (tr.Horseshoe.learned(), simulated(8, 12)),
+    ],
+)
+def test_interpreted_gibbs_sweeps_equal_compiled_ones(prior, data, interpret):
+    sampler = tr.Regression(*data, prior=prior).solve().solution.run.sampler
+    expected = sampler.fork(2, seed=1).sample(25)
+    ran = interpret()
+    for found, wanted in zip(sampler.fork(2, seed=1).sample(25), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
+    assert ran
+
+
 def in_new_process(code, cache, **variables):
     start = "import sys, numpy as np, twinreg as tr; rng = np.random.default_rng(0); "
     terminal = {"NUMBA_CACHE_DIR": str(cache), "FORCE_COLOR": "1", "TERM": "xterm"} | variables
