@@ -16,6 +16,8 @@ import numpy as np
 from benchmarks.job import Contender, Job, Timed
 
 SEEDS, MAX_RHAT = (0, 1, 2), 1.05
+# σ² ~ InverseGamma on wide data. Under Jeffreys' prior σ may near 0, where NUTS does not converge.
+WIDE_SIGMA = (3.0, 2.0)
 
 
 class Answer(NamedTuple):
@@ -39,6 +41,10 @@ def simulated(n: int, p: int, correlation: float) -> tuple[np.ndarray, np.ndarra
     return X, X[:, :: p // 10][:, :10] @ rng.standard_normal(10) + rng.standard_normal(n)
 
 
+def is_wide(X: np.ndarray) -> bool:
+    return X.shape[1] > len(X)
+
+
 def judged(seconds: float, beta: np.ndarray, sigma: np.ndarray, scale: np.ndarray) -> Timed:
     from arviz_stats.base import array_stats
 
@@ -53,7 +59,8 @@ def ours(data: tuple[np.ndarray, np.ndarray]) -> Timed:
     import twinreg as tr
 
     start = time.perf_counter()
-    draws = tr.Regression(*data, prior=tr.Laplace.learned()).solve(seed=0).solution.chains
+    sigma = tr.InverseGamma(*WIDE_SIGMA) if is_wide(data[0]) else tr.Jeffreys()
+    draws = tr.Regression(*data, prior=tr.Laplace.learned(), sigma=sigma).solve().solution.chains
     return judged(time.perf_counter() - start, draws.beta, draws.sigma, draws.scales["scale"])
 
 
@@ -64,6 +71,9 @@ def compiled_model(X: np.ndarray, y: np.ndarray, centred: bool) -> Any:
 
     with pm.Model() as model:
         sigma = pm.math.exp(pm.Flat("log_sigma", initval=np.log(y.std())))
+        if is_wide(X):
+            shape, rate = WIDE_SIGMA
+            pm.Potential("inverse gamma", -2 * shape * model["log_sigma"] - rate / sigma**2)
         scale = pm.HalfCauchy("scale", 1)
         level = pm.Flat("level", initval=y.mean())
         widths = sigma * scale / X.std(axis=0)
