@@ -59,7 +59,7 @@ def ours(data: tuple[np.ndarray, np.ndarray]) -> Timed:
     import twinreg as tr
 
     start = time.perf_counter()
-    sigma = tr.InverseGamma(*WIDE_SIGMA) if is_wide(data[0]) else tr.Jeffreys()
+    sigma = tr.SqrtInverseGamma(*WIDE_SIGMA) if is_wide(data[0]) else tr.Jeffreys()
     draws = tr.Regression(*data, prior=tr.Laplace.learned(), sigma=sigma).solve().solution.chains
     return judged(time.perf_counter() - start, draws.beta, draws.sigma, draws.scales["scale"])
 
