@@ -37,6 +37,18 @@ def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
     return nodes, weights / weights.sum()
 
 
+def with_variances(nodes: Array, weights: Array, variances: Array) -> Array:
+    """The nodes, stretched about their mean in each coordinate too narrow for a square term.
+
+    Predictions are linear there, but the density of a far outlier is not. This takes no more nodes.
+    """
+    departures = nodes - weights @ nodes
+    own = weights @ departures**2
+    narrow = (variances < _NEGLIGIBLE) & (own > 0)
+    stretch = np.sqrt(np.divide(variances, own, out=np.ones(len(own)), where=narrow))
+    return nodes + (stretch - 1) * departures
+
+
 def polynomials(x: Array, weights: Array, most: int) -> Array:
     """Up to `most` features that span the smooth, bounded functions of x, which is centred at 0.
 

@@ -16,7 +16,7 @@ from twinreg.problem.problem import Problem
 
 from ..exact.mixture import Mixture
 from ..integration.integral import Function
-from ..integration.thinning import polynomials, thinned
+from ..integration.thinning import polynomials, thinned, with_variances
 from ..marginals import Marginal, PointMass
 from ..solution import Combinations, Draws, LeftOut, Marginals, Solution, without_missing_moments
 from . import batched
@@ -218,8 +218,9 @@ class Multilevel(Solution):
             of, some = self.coefficients, np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
             departures = of.loc[some].T - of.mean[some]
             features += [departures + of.sd[some], departures**2 + of.scale[some].T ** 2]
+        variances = weights @ (integral.x - weights @ integral.x) ** 2
         nodes, weights = thinned(weights, np.column_stack(features))
-        return integral.x[nodes], weights
+        return with_variances(integral.x[nodes], weights, variances), weights
 
     @cached_property
     def _effects(self) -> Effects:
