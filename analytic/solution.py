@@ -58,6 +58,11 @@ class LeftOut(NamedTuple):
     pit: Array
     pareto_k: Array | None = None
 
+    @staticmethod
+    def of_densities(held_out: Array, fitted: Array) -> "LeftOut":
+        """With NaN for the mean and the PIT, which no check of a multilevel fit reads."""
+        return LeftOut(held_out, fitted, *np.full((2, len(fitted)), np.nan))
+
 
 class Combinations(NamedTuple):
     """cᵀβ + Σ zᵀb, for each row c of C.
@@ -203,7 +208,7 @@ class Solution(ABC):
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
     ) -> LeftOut:
-        """For the fitted rows. Where it is costly, `LeftOut.pit` is NaN unless `pit` is set."""
+        """For the fitted rows. A sampled posterior gives the PIT only if `pit` is set."""
 
     @abstractmethod
     def draw(self, chains: int, draws: int, seed: int) -> Draws: ...

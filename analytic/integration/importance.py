@@ -128,6 +128,7 @@ class ImportanceSample(Integral):
                 advance(missing - (TARGET_SIZE - self.effective_size))
         self.log_total = float(log_sum_exp(log_weights)) - math.log(len(x))
         usable = log_weights > log_weights.max() - 100
+        # x is kept to the last bit, so that a density can recognise the points that it has seen.
         self.x, self.weights = x[usable], special.softmax(log_weights[usable])
         self.v = self.peak.v(self.x)
 

@@ -16,7 +16,7 @@ from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 from twinreg.problem.stats.by_level import GroupStats
 
-from .kernels import Levels
+from .levels import Levels
 
 _JITTER = 1e-14
 

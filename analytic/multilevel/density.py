@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from twinreg.common.compiled import kernel
 from twinreg.common.errors import InputError, warn
 from twinreg.common.threads import in_parallel
 from twinreg.common.types import Array
@@ -20,13 +21,13 @@ from ..integration.laplace_approximation import Peak, find_peaks
 from ..integration.lattice import MAX_DIMENSIONS, Lattice
 from .elimination import MAX_SIGNAL, Elimination
 from .hyperparameters import Coordinates, Theta
-from .kernels import unpacked
 from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
 _BATCH_CELLS, _KEPT_CELLS = 1 << 18, 1 << 21
 # In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
+# In the same units: from where draws interpolate the whole density.
 _COSTLY = 1e4
 # Where other modes are looked for: offsets of a scale's logarithm from a known mode.
 _SCAN = np.arange(-6.0, 15.0)
@@ -92,7 +93,7 @@ class Density:
         polynomial, centre, low, high = self._interpolant
         v = np.arcsinh(costly - centre)
         packed = polynomial(v.clip(low, high))
-        log_det, factor = packed[:, -1], unpacked(packed, self._rows)
+        log_det, factor = packed[:, -1], _unpacked(packed, self._rows)
         if (outside := ((v < low) | (v > high)).any(axis=1)).any():
             log_det[outside], factor[outside] = self._exactly(costly[outside])
         return log_det, factor
@@ -244,11 +245,21 @@ class Density:
 
 
 def _packed(log_det: Array, factor: Array) -> Array:
-    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal.
-
-    `kernels.unpacked` is the inverse.
-    """
+    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal."""
     diagonal = np.einsum("tjj->tj", factor)
     free = factor / diagonal[:, None]
     np.einsum("tjj->tj", free)[:] = np.log(diagonal)
     return np.column_stack([free[:, *np.tril_indices(factor.shape[1])], log_det])
+
+
+@kernel
+def _unpacked(packed: Array, size: int) -> Array:
+    """The factors that `_packed` was given."""
+    found, diagonal = np.zeros((len(packed), size, size)), np.empty(size)
+    for t in range(len(packed)):
+        for i in range(size):
+            row = packed[t, i * (i + 1) // 2 :]
+            for j in range(i):
+                found[t, i, j] = row[j] * diagonal[j]
+            found[t, i, i] = diagonal[i] = np.exp(row[i])
+    return found

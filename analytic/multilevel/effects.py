@@ -13,9 +13,10 @@ from twinreg.common.types import Array
 
 from ..solution import Combinations
 from . import batched
+from .combinations import Coefficients, Loadings, combine
 from .density import Density
 from .hyperparameters import Theta
-from .kernels import Coefficients, Loadings, combine, draw_levels
+from .levels import draw_levels
 
 
 class Effects:

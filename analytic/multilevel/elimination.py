@@ -15,7 +15,7 @@ from twinreg.problem.problem import Problem
 from . import batched
 from .cross_products import CrossProducts
 from .hyperparameters import Theta
-from .kernels import Levels, eliminate
+from .levels import Levels, eliminate
 
 # Σ w z²·s²/σ² within a level, or a ratio of noise variances. Beyond this, no digits are left.
 MAX_SIGNAL = 1e12

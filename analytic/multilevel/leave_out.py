@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from twinreg.common.errors import InputError
 from twinreg.common.progress import progress
@@ -23,10 +24,11 @@ from twinreg.problem.noise.ar1 import Autocorrelation
 from twinreg.problem.problem import Problem
 
 from ..exact.quadrature import log_sum_exp
+from ..kernels import vectorised
 from ..refits import removals, statistics, with_statistics
 from ..solution import Combinations, LeftOut
 from .effects import Effects
-from .kernels import set_densities
+from .triangular import factor_in_place, forward
 
 _BLOCK_CELLS = 1 << 17
 # For a larger set, a refit costs less than its covariance at every node.
@@ -35,7 +37,11 @@ _MAX_SET_CELLS = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """`max_inflation` limits how far their weights may change: 1 + the χ² divergence."""
+    """Weighted values of θ, with the `Effects` at them once those are needed.
+
+    Attributes:
+        max_inflation: how far leaving out may change the weights, as 1 + the χ² divergence.
+    """
 
     weights: Array
     max_inflation: float
@@ -48,7 +54,7 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False)
 class LeavingOut:
-    """The results have densities alone: their means and PITs are NaN.
+    """The log densities of rows, or of sets of them, as predicted from the others.
 
     Attributes:
         rules: from the fewest nodes. Each takes the sets that the one before could not.
@@ -71,25 +77,25 @@ class LeavingOut:
         held_out, fitted = np.hstack(parts)
         for i, _, smaller in removals(problem, chunks, np.arange(len(fitted)), np.isnan(held_out)):
             held_out[i] = -self._log_bayes_factor(smaller)
-        return LeftOut(held_out, fitted, *np.full((2, len(fitted)), np.nan))
+        return LeftOut.of_densities(held_out, fitted)
 
     def each_set(self, rows: Rows, codes: np.ndarray) -> LeftOut:
         """`codes` number the sets from 0."""
         problem, neighbours = self.problem, self._neighbours(rows)
         order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
-        starts, found = np.cumsum(sizes) - sizes, np.full((4, len(sizes)), np.nan)
+        starts, found = np.cumsum(sizes) - sizes, np.full((2, len(sizes)), np.nan)
         with progress("Leaving out each level", len(sizes)) as advance:
             for size in np.unique(sizes):
                 some = np.flatnonzero(sizes == size)
                 members = order[starts[some, None] + np.arange(size)]
-                found[:2, some] = self._by_each_rule(rows, neighbours[members], advance)
-        held_out, fitted = found[:2]
+                found[:, some] = self._by_each_rule(rows, neighbours[members], advance)
+        held_out, fitted = found
         for code, own, smaller in removals(problem, lambda: [rows], codes, np.isnan(held_out)):
             held_out[code] = -self._log_bayes_factor(smaller)
             if math.isnan(fitted[code]):
                 twice = with_statistics(problem, [problem.stats, statistics(problem, own)])
                 fitted[code] = self._log_bayes_factor(twice)
-        return LeftOut(*found)
+        return LeftOut.of_densities(held_out, fitted)
 
     def _log_bayes_factor(self, other: Problem | None) -> float:
         """The log evidence of other rows, less that of the fitted ones. NaN if they have none."""
@@ -149,8 +155,56 @@ class LeavingOut:
             P = problem.noise.precision(theta.scales, rows.noise, neighbours.reshape(-1, slots))
         P, unit = P.reshape(shape), (np.sqrt(near.w) / theta.sigma[:, None]).reshape(shape)
         errors = (near.y - mean.reshape(len(P), -1)).reshape(shape)
-        held_out, fitted, slack = set_densities(
+        held_out, fitted, slack = _set_densities(
             *map(np.ascontiguousarray, (P, unit, neighbours, errors, cov))
         )
         constant = np.log(unit[..., 0]).sum(axis=2) - size * math.log(2 * math.pi) / 2
         return constant + held_out, constant + fitted, slack
+
+
+@vectorised
+def _set_densities(
+    P: Array, unit: Array, neighbours: NDArray[np.int64], errors: Array, cov: Array
+) -> tuple[Array, Array, Array]:
+    """What `LeavingOut._given` gives, less the densities' constants.
+
+    Args:
+        P, unit, errors: R⁻¹, √w/σ and e at each member's `neighbours`, as (θ, set, member, slot).
+        cov: the line's covariance between all those rows.
+    """
+    nodes, sets, size, slots = P.shape
+    held_out, fitted, slack = (
+        np.empty((nodes, sets)),
+        np.empty((nodes, sets)),
+        np.empty((nodes, sets)),
+    )
+    within, narrower, wider = np.empty((size, size)), np.empty((size, size)), np.empty((size, size))
+    scaled, pull, score = np.empty((size, slots)), np.empty(size), np.empty(size)
+    for t in range(nodes):
+        for s in range(sets):
+            for i in range(size):
+                pull[i] = 0.0
+                for a in range(slots):
+                    scaled[i, a] = P[t, s, i, a] * unit[t, s, i, a]
+                    pull[i] += scaled[i, a] * errors[t, s, i, a]
+                for j in range(i + 1):
+                    precision = hat = 0.0
+                    for a in range(slots):
+                        if neighbours[s, i, a] == neighbours[s, j, 0]:
+                            precision += P[t, s, i, a]
+                        for b in range(slots):
+                            between = cov[t, s, i * slots + a, j * slots + b]
+                            hat += scaled[i, a] * between * scaled[j, b]
+                    within[i, j] = precision
+                    narrower[i, j], wider[i, j] = precision - hat, precision + hat
+            factor_in_place(within)
+            factor_in_place(narrower)
+            factor_in_place(wider)
+            held_out[t, s] = fitted[t, s] = 0.0
+            forward(narrower, pull, score)
+            forward(wider, pull, pull)
+            for i in range(size):
+                held_out[t, s] += np.log(narrower[i, i]) - score[i] ** 2 / 2
+                fitted[t, s] += np.log(within[i, i] ** 2 / wider[i, i]) - pull[i] ** 2 / 2
+            slack[t, s] = narrower[-1, -1] ** 2 / P[t, s, -1, 0]
+    return held_out, fitted, slack

@@ -13,9 +13,10 @@ from twinreg.common.linear_algebra import triangular_inverse
 from twinreg.common.types import Array
 from twinreg.problem.problem import Problem
 
+from ..kernels import vectorised
 from . import batched
 from .hyperparameters import Theta
-from .kernels import ridge_posteriors, squared_lengths
+from .triangular import backward, factor_in_place, forward
 
 
 class Gaussian(NamedTuple):
@@ -73,7 +74,7 @@ class Population:
         ridge = np.zeros((len(sigma), len(fitted)))
         for block in problem.proper_blocks:
             ridge[:, block.columns] = (sigma / block.multiplier(theta.scales))[:, None]
-        mean, L, squares = ridge_posteriors(
+        mean, L, squares = _ridge_posteriors(
             np.ascontiguousarray(factor), self.design, self.residual_length, ridge, fitted
         )
         misfit = squares / sigma**2
@@ -84,5 +85,47 @@ class Population:
     def moments(self, given: Gaussian, sigma: Array, C: Array) -> tuple[Array, Array]:
         """The mean and variance of cᵀβ for each row c of C, as (θ, combination)."""
         on_v = C @ self.basis
-        variance = sigma[:, None] ** 2 * squared_lengths(given.factor, np.ascontiguousarray(on_v.T))
+        variance = sigma[:, None] ** 2 * batched.squared_lengths(
+            given.factor, np.ascontiguousarray(on_v.T)
+        )
         return C @ self.origin + given.mean @ on_v.T, variance
+
+
+@vectorised
+def _ridge_posteriors(
+    factors: Array, design: Array, residual_length: float, ridge: Array, offset: Array
+) -> tuple[Array, Array, Array]:
+    """Minimise ‖z − Av‖² + ‖ridge·(offset + v)‖², where [A, z] = Fᵀ·diag(design, residual_length).
+
+    Gives v, the Cholesky factor of AᵀA + ridge², and the minimum. One factor F may serve every θ.
+    """
+    count, size = ridge.shape
+    v, L, squares = np.empty((count, size)), np.empty((count, size, size)), np.zeros(count)
+    A, gram = np.zeros((factors.shape[1], size)), np.empty((size, size))
+    z, pull = np.empty(len(A)), np.empty(size)
+    for t in range(count):
+        if t < len(factors):
+            np.dot(factors[t, :-1].T, design, A)
+            np.dot(A.T, A, gram)
+            pull[:] = 0.0
+            for i in range(len(A)):
+                z[i] = residual_length * factors[t, -1, i]
+                for j in range(size):
+                    pull[j] += z[i] * A[i, j]
+        own, mean = L[t], v[t]
+        for i in range(size):
+            for j in range(i + 1):
+                own[i, j] = gram[i, j]
+            own[i, i] += ridge[t, i] ** 2
+            mean[i] = pull[i] - ridge[t, i] ** 2 * offset[i]
+        factor_in_place(own)
+        forward(own, mean, mean)
+        backward(own, mean, mean)
+        for i in range(len(A)):
+            line = 0.0
+            for j in range(size):
+                line += A[i, j] * mean[j]
+            squares[t] += (z[i] - line) ** 2
+        for j in range(size):
+            squares[t] += (ridge[t, j] * (offset[j] + mean[j])) ** 2
+    return v, L, squares

@@ -41,6 +41,20 @@ def hidden_polynomial():
     return tr.Regression(X, np.sin(9 * x), prior=tr.Flat()).solve().mean
 
 
+def crossed_factors():
+    rows = table().assign(h=list("uvw") * 8)
+    known = {"g": tr.GroupPrior(sd=1.0), "h": tr.GroupPrior(sd=0.5)}
+    post = tr.Regression("y ~ x + (1 | g) + (1 | h)", rows, sigma=2.0, group_prior=known).solve()
+    new = rows[:2].assign(g=["a", "new"])
+    parts = (
+        post.loo().elpd_i,
+        post.loo(by="h").elpd_i,
+        post.predict(new)[["mean", "sd"]],
+        post.predict_draws(new, 3),
+    )
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
 JOBS = {
     "lasso": lambda: tr.lasso(*awkward(30, 5), 4.0).coef,
     "wide lasso": lambda: tr.lasso(*simulated(8, 20), 0.01).coef,
@@ -48,6 +62,7 @@ JOBS = {
     "cross-validation": lambda: tr.cross_validate(*simulated(30, 4), "lasso", cv=3).mse,
     "refinement": hidden_polynomial,
     "groups": lambda: tr.Regression("y ~ x + (1 | g)", table()).solve().mean,
+    "crossed factors": crossed_factors,
     "smooth": lambda: tr.Regression("y ~ s(x)", table()).solve().mean,
 }
 

@@ -2,7 +2,6 @@
 
 import platform
 from importlib.metadata import version
-from typing import cast
 
 import numpy as np
 
@@ -90,10 +89,11 @@ def _penalty(post: SolvedModel) -> str:
     scales = post.solution.median_scales
     at_medians = " What is unknown of σ and the scale is set to its posterior median."
     at_medians *= bool(problem.unknown_scales)
-    plain = problem.system.full_rank and len(problem.proper_blocks) == 1
-    if post.model.prior == Normal.weak() and plain and not (problem.noise or problem.noise_free):
+    shape = problem.proper_blocks[0].shape if len(problem.proper_blocks) == 1 else None
+    plain = problem.system.full_rank and not (problem.noise or problem.noise_free)
+    if post.model.prior == Normal.weak() and isinstance(shape, WeakShape) and plain:
         # Λ itself is not built, since it is dense however many levels there are.
-        ratio = (scales[SIGMA] / cast(WeakShape, problem.proper_blocks[0].shape).width) ** 2
+        ratio = (scales[SIGMA] / shape.width) ** 2
         return (
             "Ridge: the most probable coefficients minimise RSS + βᵀΛβ. Here "
             f"Λ = {ratio:.2g}·HᵀWH, which shrinks every least-squares slope by "

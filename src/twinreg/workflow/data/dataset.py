@@ -39,7 +39,7 @@ from twinreg.workflow.data.opening import Opener, open_arrays, open_formulas, op
 
 # Past this, a formula's columns are made a chunk at a time, even from a frame in memory.
 _MAX_EXPANDED_CELLS = 1 << 27
-
+# The size of the blocks in which a fit builds the basis of a smooth.
 _BASIS_CELLS = 1 << 20
 
 

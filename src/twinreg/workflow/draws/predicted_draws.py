@@ -41,16 +41,15 @@ def predicted_draws(
     draws = with_new_levels(problem, draws, rows, seed)
     values = line_with_groups(problem, draws, rows) + rows.y
     root = np.sqrt(np.where(rows.w > 0, rows.w, np.nan))
-    errors = partial(standard_noise, problem, draws, rows)
-    if forecast := isinstance(model, Autocorrelation) and rows.noise is not None:
-        assert isinstance(model, Autocorrelation) and rows.noise is not None
+    errors, uses_weights = partial(standard_noise, problem, draws, rows), noise
+    if isinstance(model, Autocorrelation) and rows.noise is not None:
         last, gaps = model.after_ends(problem.stats, rows.noise)
         residuals = np.sqrt(last.w) * (last.y - line_with_groups(problem, draws, last))
         values += model.correlation(draws.scales, gaps) * residuals / root
-        errors = partial(model.draw_after, draws.scales, rows.noise, gaps)
+        errors, uses_weights = partial(model.draw_after, draws.scales, rows.noise, gaps), True
     if noise:
         values += errors(rng) * draws.sigma[..., None] / root
-    if noise or forecast:
+    if uses_weights:
         warn_of_weights(int((~np.isnan(rows.y) & np.isnan(root)).sum()), "noise", "the draws")
     index = joined_index(parts)
     obs = pd.RangeIndex(len(index)) if index.nlevels > 1 else index.rename("obs")
