@@ -38,10 +38,7 @@ def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
 
 
 def with_variances(nodes: Array, weights: Array, variances: Array) -> Array:
-    """The nodes, stretched about their mean in each coordinate too narrow for a square term.
-
-    Predictions are linear there, but the density of a far outlier is not. This takes no more nodes.
-    """
+    """The nodes, stretched about their mean in each coordinate too narrow for a square term."""
     departures = nodes - weights @ nodes
     own = weights @ departures**2
     narrow = (variances < _NEGLIGIBLE) & (own > 0)

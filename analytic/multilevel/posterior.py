@@ -218,9 +218,8 @@ class Multilevel(Solution):
             of, some = self.coefficients, np.flatnonzero(np.isfinite(self.coefficients.sd))[:8]
             departures = of.loc[some].T - of.mean[some]
             features += [departures + of.sd[some], departures**2 + of.scale[some].T ** 2]
-        variances = weights @ (integral.x - weights @ integral.x) ** 2
         nodes, weights = thinned(weights, np.column_stack(features))
-        return with_variances(integral.x[nodes], weights, variances), weights
+        return integral.x[nodes], weights
 
     @cached_property
     def _effects(self) -> Effects:
@@ -291,13 +290,20 @@ class Multilevel(Solution):
         if len(integral.x) * cells < _ALL_NODES_CELLS:
             rules.append(Nodes(integral.weights, 4.0, partial(self._effects_at, integral.x)))
         if not rules or len(integral.x) * self.problem.stats.n > _WORTH_THINNING:
-            rules.insert(0, Nodes(self._thinned[1], 1.3, lambda: self._effects))
+            limit = 1.1 if rules else 1.3  # All the nodes cost far less than a refit.
+            rules.insert(0, Nodes(self._thinned[1], limit, self._stretched_effects))
         return LeavingOut(
             self.problem,
             self.log_evidence,
             rules,
             lambda other: Density(other).integrate(self._seed).log_total,
         )
+
+    def _stretched_effects(self) -> Effects:
+        """A prediction is linear in a narrow coordinate, but a far outlier's density is not."""
+        x, weights = self._integral.x, self._integral.weights
+        nodes = with_variances(*self._thinned, weights @ (x - weights @ x) ** 2)
+        return self._effects if np.array_equal(nodes, self._thinned[0]) else self._effects_at(nodes)
 
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False

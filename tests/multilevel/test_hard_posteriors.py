@@ -120,9 +120,10 @@ def test_draws_of_a_costly_density_take_few_of_its_values():
 
 def test_a_far_outlier_among_many_rows_moves_sigma():
     """σ is known to 0.2%, and yet the outlier's density depends on its variance."""
-    rng, g = np.random.default_rng(0), np.arange(100_000) % 300
-    y = rng.normal(size=300)[g] + rng.normal(size=len(g)) + 20 * (np.arange(len(g)) == 0)
-    table = pd.DataFrame({"g": g, "y": y})
-    whole, rest = (tr.Regression("y ~ 1 + (1 | g)", rows).solve() for rows in (table, table[1:]))
+    rng, n = np.random.default_rng(0), 100_000
+    x, g = rng.normal(size=n), rng.integers(0, 300, n)
+    y = x + rng.normal(size=300)[g] + rng.normal(size=n) + 16 * (np.arange(n) == 0)
+    table = pd.DataFrame({"g": g, "x": x, "y": y})
+    whole, rest = (tr.Regression("y ~ x + (1 | g)", rows).solve() for rows in (table, table[1:]))
     expected = whole.log_evidence - rest.log_evidence
-    assert whole.loo().elpd_i[0] == pytest.approx(expected, abs=0.05)
+    assert whole.loo().elpd_i[0] == pytest.approx(expected, abs=0.01)
