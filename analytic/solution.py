@@ -58,6 +58,11 @@ class LeftOut(NamedTuple):
     pit: Array
     pareto_k: Array | None = None
 
+    @staticmethod
+    def of_densities(held_out: Array, fitted: Array) -> "LeftOut":
+        """With NaN for the mean and the PIT, which no check of a multilevel fit reads."""
+        return LeftOut(held_out, fitted, *np.full((2, len(fitted)), np.nan))
+
 
 class Combinations(NamedTuple):
     """cᵀβ + Σ zᵀb, for each row c of C.
@@ -203,10 +208,10 @@ class Solution(ABC):
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
     ) -> LeftOut:
-        """For the fitted rows. Where it is costly, the mean and PIT are NaN without `pit`."""
+        """For the fitted rows. A sampled posterior gives the mean and PIT only if `pit` is set."""
 
     def quantiles_if_wider(self, factor: float, levels: Sequence[float]) -> Array | None:
-        """The coefficients' under a prior this much wider, or None if that needs a new solve."""
+        """The coefficients' quantiles under a prior this much wider. None if it needs a solve."""
         return None
 
     @abstractmethod

@@ -16,7 +16,7 @@ from twinreg.problem.problem import Problem
 
 from ..exact.mixture import Mixture
 from ..integration.integral import Function
-from ..integration.thinning import polynomials, thinned
+from ..integration.thinning import polynomials, thinned, with_variances
 from ..marginals import Marginal, PointMass
 from ..solution import Combinations, Draws, LeftOut, Marginals, Solution, without_missing_moments
 from . import batched
@@ -290,13 +290,20 @@ class Multilevel(Solution):
         if len(integral.x) * cells < _ALL_NODES_CELLS:
             rules.append(Nodes(integral.weights, 4.0, partial(self._effects_at, integral.x)))
         if not rules or len(integral.x) * self.problem.stats.n > _WORTH_THINNING:
-            rules.insert(0, Nodes(self._thinned[1], 1.3, lambda: self._effects))
+            limit = 1.1 if rules else 1.3  # All the nodes cost far less than a refit.
+            rules.insert(0, Nodes(self._thinned[1], limit, self._stretched_effects))
         return LeavingOut(
             self.problem,
             self.log_evidence,
             rules,
             lambda other: Density(other).integrate(self._seed).log_total,
         )
+
+    def _stretched_effects(self) -> Effects:
+        """A prediction is linear in a narrow coordinate, but a far outlier's density is not."""
+        x, weights = self._integral.x, self._integral.weights
+        nodes = with_variances(*self._thinned, weights @ (x - weights @ x) ** 2)
+        return self._effects if np.array_equal(nodes, self._thinned[0]) else self._effects_at(nodes)
 
     def leave_one_out(
         self, chunks: Callable[[], Iterable[Rows]], seed: int = 0, pit: bool = False
