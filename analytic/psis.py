@@ -33,6 +33,7 @@ def reweigh_in_two_stages(draws: Array, rows: Rows, calibration: bool) -> Array:
     """`reweigh`, with all the draws only for the rows that need them. In tall data, few do."""
     found = reweigh(np.ascontiguousarray(draws[:, ::_THINNING]), rows, calibration)
     log_density, fitted, *_, k = found
+    # For normal log ratios, this difference is their variance.
     unsettled = ~((fitted - log_density < _SETTLED_VARIANCE) & (k < _SETTLED_K))
     if unsettled.any():
         found[:, unsettled] = reweigh(draws, rows[unsettled], calibration)

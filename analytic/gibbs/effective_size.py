@@ -60,5 +60,6 @@ def _autocorrelation_time(series: np.ndarray) -> Array:
         power = (np.abs(fft.rfft(centred[slow], padded)) ** 2).mean(axis=1)
         sums[slow] = fft.irfft(power, padded)[:, :lags]
     total = np.maximum(monotone_pairs(), 0).sum(axis=1, dtype=float)
+    # Chains too short for any lag leave these slices empty, and so count as constant.
     variance = (sums[:, :1] / length + between[:, :lags]).sum(axis=1)
     return 2 * np.divide(total, variance, out=np.ones(len(total)), where=variance > 0) - 1

@@ -28,7 +28,10 @@ _BAND_DRAWS = 4096
 _MAX_THINNING = 200
 # Over-relaxed draws that are closer than this are correlated.
 _MIN_STRIDE = 3
-_MIN_WEIGHT_EFFICIENCY = 0.5
+# Of importance weights: their effective size per draw, and their upper bound over their mean.
+_MIN_WEIGHT_EFFICIENCY, _MAX_WEIGHT = 0.5, 20.0
+# Values of log τ beyond those of any float.
+_LOG_LIMITS = np.array([-1e3, 1e3])
 _BLOCK_CELLS = 1 << 20
 _BLOCK_COMBINATIONS = 64
 
@@ -108,14 +111,22 @@ class Gibbs(ReducedSolution):
         return replace(moments, standardised=standardised, draws=self.chains.sigma.size)
 
     def quantiles_if_wider(self, factor: float, levels: Sequence[float]) -> Array | None:
-        """Where that changes only τ's prior, by resampling the draws with importance weights."""
+        """Where that changes only τ's prior, by resampling the draws with importance weights.
+
+        The weights must be bounded over every τ, or a mode that has no draws could take over.
+        The density of log τ is log-concave, so they are largest at one of its limits.
+        """
         prior, blocks = self.problem.scale, self.problem.proper_blocks
         if prior.known or any(block.slab or SCALE not in block.scale_names for block in blocks):
             return None
         logs = self.reduced.log_scales(self.run.trace.points)[..., 1].ravel()
-        gain = prior.log_density_of_log(logs - math.log(factor)) - prior.log_density_of_log(logs)
-        weights, now = special.softmax(gain), self.coefficients
-        if not 1 / np.sum(weights**2) > _MIN_WEIGHT_EFFICIENCY * now.draws:
+        log_weights, at_limits = (
+            prior.log_density_of_log(t - math.log(factor)) - prior.log_density_of_log(t)
+            for t in (logs, _LOG_LIMITS)
+        )
+        weights, now = special.softmax(log_weights), self.coefficients
+        bounded = at_limits.max() < special.logsumexp(log_weights, b=_MAX_WEIGHT / now.draws)
+        if not (bounded and 1 / np.sum(weights**2) > _MIN_WEIGHT_EFFICIENCY * now.draws):
             return None
         kept = np.searchsorted(np.cumsum(weights), (np.arange(now.draws) + 0.5) / now.draws)
         wider = replace(now, standardised=lambda some: now.standardised(some).take(kept, axis=1))
@@ -158,7 +169,8 @@ class Gibbs(ReducedSolution):
             return self._draws(Trace(*(part[kept] for part in run.trace)), rng)
         thin = min(math.ceil(run.sweeps / run.ess), _MAX_THINNING)
         sampler = run.sampler.fork(chains, seed)
-        sampler.retarget(relaxation=sampler.target.relaxation * (thin >= _MIN_STRIDE))
+        if thin < _MIN_STRIDE:  # With none, the slowest coefficients would need more thinning.
+            sampler.retarget(relaxation=sampler.target.relaxation / 2)
         sampler.sample(1, 10 * thin)
         return self._draws(sampler.sample(draws, thin), rng)
 

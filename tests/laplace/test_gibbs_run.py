@@ -20,7 +20,7 @@ from twinreg.analytic.laplace import solve
 from twinreg.common import compiled, threads
 from twinreg.common.errors import TwinregWarning
 from twinreg.problem.priors.laplace import Laplace
-from twinreg.problem.priors.scales import HalfCauchy
+from twinreg.problem.priors.scales import HalfCauchy, HalfNormal
 
 PROBLEM = problem_of(*correlated(40, 6, 0.9), Laplace.learned())
 AXES = {"chain_axis": 0, "draw_axis": 1}
@@ -53,6 +53,14 @@ def test_arviz_finds_the_chains_and_the_draws_healthy():
     assert solution.draw(1, 1, 0).beta.shape == (1, 1, 7)
 
 
+def test_new_chains_are_thinned_enough_for_slopes_that_mix_at_different_rates():
+    X, y = correlated(30, 6)
+    solution = solve(problem_of(X, y + X @ np.linspace(-1, 1, 6), Laplace(0.1), 1.0), 0)
+    z = stats.zscore(solution.draw(4, 5000, 1).beta, axis=(0, 1))
+    # An autoregression that is thinned by its autocorrelation time keeps at most e⁻².
+    assert np.abs(np.mean(z[:, 1:] * z[:, :-1], axis=(0, 1))).max() < np.exp(-2) + 4.5 / 20_000**0.5
+
+
 def test_overrelaxation_helps_the_means_and_leaves_enough_for_spreads_and_tails():
     draws = everything(solve(problem_of(*correlated(200, 6), Laplace.learned()), 0).chains)
     assert array_stats.ess(draws, **AXES).min() > draws[..., 0].size
@@ -80,6 +88,17 @@ def test_reweighted_draws_give_the_quantiles_under_a_wider_prior():
     unweighted = solution.coefficients.quantiles(levels)
     assert np.abs(z_scores(beta[..., None] < unweighted.T, levels)).max() > limit
     assert solve(problem_of(X, y, Laplace(0.3)), 0).quantiles_if_wider(2, levels) is None
+
+
+def test_a_wider_prior_may_favour_a_mode_that_has_no_draws():
+    rng = np.random.default_rng(0)
+    X, gap = rng.standard_normal((40, 3)), rng.standard_normal(40)
+    X[:, 1] = X[:, 0] + gap / 1000
+    y = gap + 0.2 * rng.standard_normal(40)
+    solution = solve(problem_of(X, y, Laplace(HalfNormal(5))), 0)
+    # Under HalfNormal(10) the second slope is near 1,000, which no weights on these draws can give.
+    assert np.abs(solution.chains.beta).max() < 500
+    assert solution.quantiles_if_wider(2, [0.5]) is None
 
 
 def test_the_points_of_a_curve_have_the_variances_of_the_covariance():
