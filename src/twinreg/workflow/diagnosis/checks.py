@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from twinreg.common.threads import all_cores
 from twinreg.workflow.data.dataset import Dataset
 from twinreg.workflow.diagnosis import likelihood, predictive, stability
 from twinreg.workflow.diagnosis.autocorrelation import autocorrelation
@@ -56,7 +57,8 @@ def run_checks(
             diagnostics = diagnose(post, data, quick)
     if diagnostics and len(diagnostics.sample.defined) >= MIN_ROWS:
         sample = Sample.of(post, data, diagnostics.sample.defined)
-        checks += _of_rows(sample, diagnostics, data)
+        with all_cores():  # BLAS's own threads would slow so many small factorisations.
+            checks += _of_rows(sample, diagnostics, data)
     else:
         checks += [Check(key, "not run", reason) for key in (*_CONFOUNDED, *_OF_NORMALITY)]
     usable = sample.model if sample and not sample.is_wide else None
