@@ -57,7 +57,7 @@ def maximise_evidence(reduced: Reduced) -> float:
         top, best = max(maxima, default=(-math.inf, 0.0))
         if top < max(log_evidences[0], log_evidences[-1]) + _MIN_GAIN:
             raise no_best_scale("0" if log_evidences[0] >= log_evidences[-1] else "∞", Laplace)
-        if not has_exact:
+        if not has_exact:  # One bounded Newton step on EP's log evidence less its bias.
             curvature = (2 * top - log_evidence(best - 0.1) - log_evidence(best + 0.1)) / 0.1**2
             radius = 1 / math.sqrt(max(curvature, 4.0))
             slope = (evidence.bias(best - radius) - evidence.bias(best + radius)) / (2 * radius)

@@ -10,7 +10,7 @@ from ..penalised.elastic_net import solve_elastic_net
 
 
 def mode(reduced: Reduced, scales: Scales) -> Array:
-    """Of all the coefficients, given a number for each scale."""
+    """The posterior mode of β, given a value for each scale."""
     point, sigma, count = reduced.point_at(scales), scales[SIGMA], reduced.n_gaussian
     multipliers = reduced.multipliers(point)
     lam1, lam2 = 2 / multipliers, reduced.slab_precisions(point) / multipliers**2

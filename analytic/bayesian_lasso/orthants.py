@@ -112,7 +112,7 @@ class Orthants(ReducedSolution):
 
     @cached_property
     def sample(self) -> tuple[Array, Array]:
-        """A Latin hypercube, whose first axes are those of a lattice."""
+        """Quasi-random draws of x, and σ: a Latin hypercube, with a lattice on four axes."""
         q, count = len(self.centre), _BAND_POINTS
         levels = np.tile(even_levels(count, 0.0)[:, None], q)
         levels = np.random.default_rng(0).permuted(levels, axis=0)

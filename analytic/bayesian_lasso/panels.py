@@ -18,7 +18,12 @@ _MAX_PANELS = 1000
 
 
 class Panels:
-    """Built from a log density whose bulk includes 0, a lower bound on its width, and its kink.
+    """The normalised density, with its moments, CDF and quantiles.
+
+    Args:
+        log_density: up to a constant. The bulk of its mass must include 0.
+        width: a lower bound on the width of that bulk.
+        kink: a point at which it is not smooth, which becomes the edge of a panel.
 
     Attributes:
         nodes, weights: a quadrature rule for expectations.

@@ -26,7 +26,10 @@ _MIN_RELAXED = 0.15
 
 
 class LaplaceMixing(NamedTuple):
-    """p(ξ) = exp(−|ξ| − ρξ²/2)/2Z(ρ), where p(v) ∝ exp(−v/2)/√(1 + ρv)."""
+    """p(ξ) = exp(−|ξ| − ρξ²/2)/(2Z(ρ)), as a scale mixture of Gaussians.
+
+    ξ | v ~ N(0, 1/(1/v + ρ)), and p(v) ∝ exp(−v/2)/√(1 + ρv).
+    """
 
     keeps_variances: bool = False
     log_concave: bool = True
@@ -84,7 +87,7 @@ def draw_two_piece(centre: float, rate: float, rng: np.random.Generator) -> floa
 
 
 class LaplaceGibbs(Gibbs):
-    """With the mode from the lasso's solver, and the evidence by importance sampling."""
+    """The sampled posterior, with the lasso for its mode and importance sampling for p(y)."""
 
     def variances(self, trace: Trace) -> Array:
         rng, shape = np.random.default_rng([self.seed, 4]), trace.x.shape

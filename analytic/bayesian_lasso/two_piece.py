@@ -9,15 +9,18 @@ from scipy import special
 
 from twinreg.common.types import Array
 
-_LOG_ROOT_TAU = math.log(math.tau) / 2
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 # Below this centre a half-line holds only a far tail, where the usual formulas cancel.
 _FAR = -6.0
 
 
 class TwoPiece:
-    """Densities ∝ exp(−(x − centre)²/2·width² − |x|), elementwise.
+    """Densities ∝ exp(−(x − centre)²/(2·width²) − |x|), elementwise.
 
     On either side of zero, t = |x|/width has density ∝ exp(ct − t²/2), c = ±centre/width − width.
+
+    Attributes:
+        above, below: P(x > 0) and P(x < 0).
     """
 
     def __init__(self, centre: Array, width: Array) -> None:
@@ -29,11 +32,11 @@ class TwoPiece:
 
     @property
     def log_mass(self) -> Array:
-        """log ∫ exp(−(x − centre)²/2·width²) · exp(−|x|)/2 dx."""
+        """log ∫ exp(−(x − centre)²/(2·width²)) · exp(−|x|)/2 dx."""
         c, distance = self._c.max(axis=0), np.abs(self.centre)
         larger = np.where(
             c > 0,
-            self.width**2 / 2 - distance + special.log_ndtr(c) + _LOG_ROOT_TAU,
+            self.width**2 / 2 - distance + special.log_ndtr(c) + _LOG_ROOT_TWO_PI,
             self._log_sides.max(axis=0) - (distance / self.width) ** 2 / 2,
         )
         return larger + np.log(self.width / 2 / np.maximum(self.above, self.below))
@@ -119,5 +122,5 @@ def _half_line_quantile(c: Array, log_beyond: Array) -> Array:
 def _half_line_characteristic(c: Array, omega: Array) -> Any:
     """The characteristic function E exp(i·omega·t), for p(t) ∝ exp(ct − t²/2) on t > 0."""
     tail = _mills(np.where(c > 0, -1, 1) * (c + 1j * omega))
-    whole = np.exp(omega * (1j * c - omega / 2)) - tail * np.exp(-c * c / 2 - _LOG_ROOT_TAU)
+    whole = np.exp(omega * (1j * c - omega / 2)) - tail * np.exp(-c * c / 2 - _LOG_ROOT_TWO_PI)
     return np.where(c > 0, whole / special.ndtr(np.abs(c)), tail / _mills(-np.abs(c)))

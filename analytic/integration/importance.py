@@ -29,10 +29,10 @@ _HEAVIER = 0.015
 
 @dataclass(frozen=True, eq=False)
 class _Copula:
-    """Correlated normal scores, each mapped by a broken line through its margin's quantiles.
+    """Correlated normal scores, each mapped piecewise linearly through its margin's quantiles.
 
     Attributes:
-        root: of the scores' correlation matrix.
+        root: the Cholesky factor of the scores' correlation matrix.
         quantiles: at the scores `_KNOTS`, as (coordinate, knot).
     """
 
@@ -66,7 +66,7 @@ class _Region:
     """The points that are nearer to one mode than to any other, with a proposal fitted to them.
 
     Attributes:
-        efficiency: the effective share of the proposal's points.
+        efficiency: the effective sample size per proposed point.
         log_mass: a rough logarithm of the density's integral here.
     """
 
@@ -81,7 +81,7 @@ class _Region:
             before, self.efficiency = self.efficiency, _effective_size(log_weights) / pilot
             self.log_mass = float(log_sum_exp(log_weights)) - math.log(pilot)
             while _effective_size(log_weights) < pilot / 8:
-                log_weights *= 0.8  # Flattened, a few heavy points cannot collapse the proposal.
+                log_weights *= 0.8  # Tempering stops a few large weights collapsing the proposal.
             self._proposal = _Copula.fitted(peak.v(x), special.softmax(log_weights))
             if self.efficiency > 0.5 or 0.15 < self.efficiency < 1.15 * before:
                 break
@@ -104,7 +104,7 @@ class _Region:
 class ImportanceSample(Integral):
     """Weighted points that are worth `TARGET_SIZE` independent draws, if `_MAX_POINTS` suffice.
 
-    Each mode has a region, which gets a share of the points. `peaks` starts with the heaviest.
+    Each mode has a region, which gets a share of the points. The first of `peaks` has most mass.
     """
 
     method = "importance sampling"
@@ -113,7 +113,7 @@ class ImportanceSample(Integral):
         super().__init__(log_density, peaks[0])
         size, rng = len(self.peak.mode), np.random.default_rng([seed, 7])
         self._regions = [_Region(log_density, peak, peaks, rng) for peak in peaks]
-        # A light mode gets more than its share, since from afar it still adds to the variance.
+        # A mode of little mass is oversampled: being far from the mean, it adds to the variance.
         self._shares = special.softmax([region.log_mass / 2 for region in self._regions])
         self._shares = (self._shares + 0.05) / (1 + 0.05 * len(peaks))
         x, log_weights = np.empty((0, size)), np.empty(0)
@@ -135,7 +135,11 @@ class ImportanceSample(Integral):
     def _from_each(
         self, count: int, sample: Callable[[_Region, int], tuple[Array, Array]], power: int
     ) -> tuple[Array, Array]:
-        """The regions' points together. Their densities, or weights, gain their share^power."""
+        """About `count` points from all the regions, with the logarithms that `sample` gives.
+
+        Each logarithm gains power·log(its region's share of the points). So `power` is 1 for the
+        proposal's density, and −1 for an importance weight.
+        """
         counts = np.ceil(count * self._shares).astype(int)
         x, logs = map(np.concatenate, zip(*map(sample, self._regions, counts), strict=True))
         return x, logs + power * np.log(counts / counts.sum()).repeat(counts)

@@ -16,7 +16,7 @@ from ..marginals import Marginal, PointMass
 from .interpolation import interpolate
 from .laplace_approximation import LogDensity, Peak
 
-# Of an interpolated log density.
+# The error allowed in an interpolated log density.
 _TOLERANCE = np.array([1e-3])
 
 # From points as (point, coordinate) to one number for each.
@@ -57,15 +57,15 @@ class Integral(ABC):
 
     @abstractmethod
     def propose(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Independent points v from a density near the target, and that log density."""
+        """Independent points v from a proposal, and its log density there, up to a constant."""
 
     def draw(self, count: int, rng: np.random.Generator, costly: bool = False) -> Array:
-        """Draws of x, resampled systematically from proposals that are worth four times as many.
+        """Draws of x, by systematic resampling of proposals with an ESS of about 4·count or more.
 
         A `costly` density is interpolated between a few of its values, where that is accurate.
         """
-        waste = max(1.0, len(self.v) / self.effective_size)
-        v, log_proposal = self.propose(int(waste * max(4 * count, 1000)), rng)
+        points_per_draw = max(1.0, len(self.v) / self.effective_size)
+        v, log_proposal = self.propose(int(points_per_draw * max(4 * count, 1000)), rng)
         exact = partial(self.peak.log_density, self.log_density)
         log_target = _mostly_interpolated(exact, v, self.peak.root) if costly else exact(v)
         weights = special.softmax(log_target - log_proposal)
@@ -74,7 +74,10 @@ class Integral(ABC):
 
 
 def _mostly_interpolated(log_density: LogDensity, v: Array, root: Array) -> Array:
-    """At points that are roughly N(0, root·rootᵀ). The few outside a central box are exact."""
+    """The log density at points v, which are roughly N(0, root·rootᵀ).
+
+    It is interpolated within a central box, and evaluated exactly at the few points outside it.
+    """
     z, found = np.linalg.solve(root, v.T).T, np.empty(len(v))
     low, high = np.quantile(z, [0.002, 0.998], axis=0)
     low, high = np.minimum(low, -1.0), np.maximum(high, 1.0)
@@ -91,7 +94,7 @@ def _mostly_interpolated(log_density: LogDensity, v: Array, root: Array) -> Arra
 
 
 class SinglePoint(Integral):
-    """Nothing is unknown."""
+    """The integral over no dimensions, where every hyperparameter is known."""
 
     method = "closed form"
 

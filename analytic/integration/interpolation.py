@@ -43,7 +43,10 @@ class Interpolant:
 def interpolate(
     function: Callable[[Array], Array], low: Array, high: Array, tolerances: Array, budget: int
 ) -> Interpolant | None:
-    """On a box around 0, with a tolerance for each output. None if `budget` values are too few."""
+    """The interpolant on the box from `low` to `high`, which contains 0.
+
+    Each output has its own tolerance. The result is None if `budget` evaluations do not meet them.
+    """
     knots = np.array([_leja_points(*ends) for ends in zip(low, high, strict=True)])
     variables, steps = np.arange(len(low)), np.eye(len(low), dtype=int)
     found = Interpolant(knots, 0 * steps[:1], function(np.zeros((1, len(low)))))

@@ -1,4 +1,4 @@
-"""The mode and curvature of a log density, which tell an integrator where to look."""
+"""The modes of a log density and its curvature there, which centre and scale an integrator."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -41,20 +41,20 @@ class Peak:
         return np.log(np.cosh(v.clip(-6, 6))).sum(axis=1)
 
     def log_density(self, of_x: LogDensity, v: Array) -> Array:
-        """The density of v."""
+        """The log density of v, from that of x."""
         return of_x(self.x(v)) + self.log_jacobian(v)
 
     def distance(self, x: Array) -> Array:
-        """Of each point from the mode, in sds."""
+        """The Mahalanobis distance of each point from the mode."""
         return np.linalg.norm(np.linalg.solve(self.root, (x - self.mode).T), axis=0)
 
 
 def find_peaks(
     log_density: LogDensity, starts: Iterable[Array], others: Callable[[Array], Iterable[Array]]
 ) -> list[Peak]:
-    """The modes whose mass is not negligible, from the heaviest.
+    """The modes whose mass is not negligible, in order of decreasing mass.
 
-    `others` gives further starts from a mode. It is called until the heaviest stays the same.
+    `others` gives further starts from the first mode. It is called until that stays the same.
     """
     masses, heaviest = dict[Peak, float](), None
     while True:
@@ -79,11 +79,8 @@ def find_peak(log_density: LogDensity, start: Array) -> tuple[Peak, float]:
     for _ in range(_MAX_STEPS):
         if not np.isfinite(values).all():
             break
-        here, (up, down), both = (
-            values[0],
-            values[1 : 2 * size + 1].reshape(2, -1),
-            values[2 * size + 1 :],
-        )
+        here, both = values[0], values[2 * size + 1 :]
+        up, down = values[1 : 2 * size + 1].reshape(2, -1)
         gradient, curvature = (up - down) / (2 * h), np.diag(2 * here - up - down)
         curvature[first, second] = curvature[second, first] = up[first] + up[second] - here - both
         precisions, directions = np.linalg.eigh(curvature / h**2)

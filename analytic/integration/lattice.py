@@ -1,8 +1,8 @@
 """The trapezoid rule in up to three dimensions, on a lattice that adapts to the density.
 
 The lattice starts as a ball, and spreads wherever the density is not negligible. Its step along an
-axis is halved until the density has almost no content at the highest frequency that it can hold.
-Integrals are then exact to about the square of that content, and quantiles to a fraction of it.
+axis is halved until the density's Fourier transform is almost 0 near the Nyquist frequency.
+Integrals are then exact to about the square of its size there, and quantiles to a fraction of it.
 """
 
 import math
@@ -61,7 +61,10 @@ class Lattice(Integral):
         return (np.argwhere(mask) + self._corner) @ self._basis.T
 
     def _spread(self, wanted: np.ndarray) -> np.ndarray:
-        """Evaluate these nodes, and neighbours for as long as they matter. Gives those that do."""
+        """Evaluate the `wanted` nodes, then outwards until the density is negligible.
+
+        Gives the mask of the nodes at which it is not.
+        """
         while True:
             new = wanted & np.isnan(self._values)
             self._values[new] = self.peak.log_density(self.log_density, self._v(new))
@@ -89,7 +92,7 @@ class Lattice(Integral):
         return int(np.argmax(content)) if max(content) > _HIGH_FREQUENCIES else None
 
     def _halve_step(self, axis: int, kept: np.ndarray) -> np.ndarray:
-        """Gives the nodes to evaluate next."""
+        """Halve the step along one axis. Gives the mask of the nodes to evaluate next."""
         self._values = self._values.repeat(2, axis)
         self._values.swapaxes(0, axis)[1::2] = np.nan
         self._corner[axis] *= 2

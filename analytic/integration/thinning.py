@@ -38,7 +38,11 @@ def thinned(weights: Array, features: Array) -> tuple[np.ndarray, Array]:
 
 
 def with_variances(nodes: Array, weights: Array, variances: Array) -> Array:
-    """The nodes, stretched about their mean in each coordinate too narrow for a square term."""
+    """Thinned nodes, rescaled about their mean to have the given variances.
+
+    Only very narrow coordinates change: `polynomials` has no square of those, so thinning did not
+    preserve their variances.
+    """
     departures = nodes - weights @ nodes
     own = weights @ departures**2
     narrow = (variances < _NEGLIGIBLE) & (own > 0)
@@ -49,8 +53,8 @@ def with_variances(nodes: Array, weights: Array, variances: Array) -> Array:
 def polynomials(x: Array, weights: Array, most: int) -> Array:
     """Up to `most` features that span the smooth, bounded functions of x, which is centred at 0.
 
-    They are products of Hermite polynomials in a squashed x. Degree k in a coordinate matters
-    about as its width to the power k, so narrow coordinates get few degrees.
+    They are products of Hermite polynomials in tanh(x/(1 + sd)), standardised. A term of degree k
+    in a coordinate has a size of about sd^k, so narrow coordinates get low degrees.
     """
     widths = np.sqrt(weights @ x**2)
     squashed = np.tanh(x / (1 + widths))

@@ -44,6 +44,7 @@ def inverse_gram(L: Array) -> Array:
 
 
 def log_det(L: Array) -> Array:
+    """log det L, which is ½ log det LLᵀ."""
     return np.log(np.diagonal(L, axis1=1, axis2=2)).sum(axis=1)
 
 

@@ -1,4 +1,7 @@
-"""The means and covariances of linear combinations of v and the group effects, given θ."""
+"""The means and covariances of linear combinations of v and the group effects, given θ.
+
+v is defined in `population`, and [Q, e] in `cross_products`.
+"""
 
 from typing import NamedTuple
 

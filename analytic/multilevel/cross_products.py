@@ -22,11 +22,14 @@ _JITTER = 1e-14
 
 
 class CrossProducts:
-    """For each component of the noise's precision, or for W alone, along a first axis.
+    """The weighted cross-products of [Z, Q, e].
+
+    `gram`, `noise_grams` and `levels` have a first axis for the components of the noise's
+    precision (see `NoiseStats`). Without a noise model there is one component, W.
 
     Attributes:
         sums: for each grouping factor, Z_lᵀWZ_l and Z_lᵀW[Q, e], by level.
-        largest: the factor that goes level by level, if there is one. `levels` holds its part.
+        largest: the factor that is eliminated level by level, if any. `levels` holds its part.
         places: for each other factor, where its effects stand in `gram`, as (level, q).
         gram: the lower triangle for those effects, which are `crossed` in all, and then [Q, e].
         noise_grams: its last block.
@@ -56,7 +59,7 @@ class CrossProducts:
                     entries, first, second = block.tocoo(), self.places[g], self.places[h]
                     gram[second.flat[entries.col], first.flat[entries.row]] += entries.data
 
-        if self.largest is None:  # The kernels get one level that touches nothing.
+        if self.largest is None:  # The kernels get one placeholder level, with no columns.
             self.levels = _levels(np.zeros((1, 1, 1, 1)), np.zeros((1, 1, 1, 0)))
             return
         g = self.largest
@@ -69,7 +72,10 @@ class CrossProducts:
     def _arranged(
         self, stats: GroupStats | None
     ) -> tuple[list[tuple[Array, Array]], dict[tuple[int, int], sparse.csr_array]]:
-        """For the prior's own columns Z·T, and with every level that the Problem has."""
+        """Each factor's `sums`, and the blocks of ZᵀWZ between factors.
+
+        They are for the prior's own columns Z·T, and have every level that the Problem has.
+        """
         if stats is None:
             return [], {}
         blocks = self._problem.groups
@@ -83,7 +89,10 @@ class CrossProducts:
         return sums, stats.crossed
 
     def _choose_largest(self, linked: set[int], components: int) -> None:
-        """A factor is `linked` if the noise correlates rows of different levels."""
+        """Set `largest` to the factor with the most effects, and `places` for the others.
+
+        It cannot be a `linked` one, in which the noise correlates rows of different levels.
+        """
         sizes = {g: own[..., 0].size for g, (own, _) in enumerate(self.sums)}
         self.largest = max(sorted(sizes.keys() - linked), key=sizes.__getitem__, default=None)
         self.places, self.crossed = dict[int, np.ndarray](), 0
@@ -98,9 +107,10 @@ class CrossProducts:
             )
 
     def shared_levels(self) -> tuple[Levels, Array]:
-        """Fewer levels with the same sums, and how many each stands for.
+        """A smaller set of levels that gives the same elimination, and how many each stands for.
 
-        Levels with equal Z_lᵀWZ_l enter only through Σ B_l ⊗ B_l, which a few others can carry.
+        Levels with equal Z_lᵀWZ_l enter only through Σ B_l ⊗ B_l, with B_l as in `levels.py`.
+        That sum's eigenvectors, scaled by the roots of its eigenvalues, replace their B_l.
         """
         own = self.levels.own
         if self.places or self.largest is None:
@@ -142,7 +152,7 @@ def _to_orthonormal(problem: Problem, shift: Array) -> Array:
 
 
 def _levels(own: Array, dense: Array) -> Levels:
-    """From (component, level, q, column) arrays."""
+    """`Levels` in which every B_l is dense, from (component, level, q, column) arrays."""
     components, count, q, width = dense.shape
     values = np.ascontiguousarray(dense.mT).reshape(components, count * width, q)
     starts, columns = width * np.arange(count + 1), np.tile(np.arange(width), count)
@@ -150,7 +160,10 @@ def _levels(own: Array, dense: Array) -> Levels:
 
 
 def _sparse_levels(own: Array, dense: Array, beside: Sequence[Sequence[sparse.sparray]]) -> Levels:
-    """With the cross-products `beside` before the dense ones, on one pattern for all components."""
+    """`Levels` with B_l = [`beside`, `dense`], and one sparsity pattern for all components.
+
+    `beside` has, for each component, the cross-products with each other factor's effects.
+    """
     q, width = dense.shape[2:]
     wholes = [
         sparse.hstack([*blocks, sparse.csr_array(part.reshape(-1, width))], format="csr")

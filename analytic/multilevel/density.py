@@ -25,11 +25,11 @@ from .population import Gaussian, Population
 from .rough_estimates import starting_points, tail_indices
 
 _BATCH_CELLS, _KEPT_CELLS = 1 << 18, 1 << 21
-# In the units of `Elimination.work`: from where repeats are looked for, and values interpolated.
+# Above these values of `Elimination.work`, eliminations are reused, and are interpolated.
 _WORTH_SHARING, _WORTH_INTERPOLATING = 3e3, 1e5
-# In the same units: from where draws interpolate the whole density.
+# Above this cost, in the same units, draws interpolate the whole density.
 _COSTLY = 1e4
-# Where other modes are looked for: offsets of a scale's logarithm from a known mode.
+# The offsets of a scale's logarithm from a known mode, at which other modes are looked for.
 _SCAN = np.arange(-6.0, 15.0)
 
 
@@ -51,13 +51,13 @@ class Density:
 
     @property
     def is_costly(self) -> bool:
-        """Whether a value takes much longer than that of a polynomial."""
+        """Whether the density takes much longer to evaluate than an interpolating polynomial."""
         eliminates = self.coordinates.costly > 0 and self._interpolant is None
         return eliminates * self.elimination.work + len(self.problem.flat) ** 2 * 10 > _COSTLY
 
     @np.errstate(all="ignore")
     def __call__(self, x: Array) -> Array:
-        """The logarithm. It is −inf where double precision fails, far out in the tails."""
+        """log p(y, x). It is −inf where double precision fails, far out in the tails."""
         found = self._evidence_and_misfit(x)[0] + self.coordinates.log_prior(x)
         return np.where(np.isfinite(found), found, -np.inf)
 
@@ -69,7 +69,10 @@ class Density:
         return self.each(x, both).T
 
     def each(self, x: Array, measure: Callable[..., Array], *beside: Array) -> Array:
-        """measure(θ, the population's `Gaussian`, any rows beside x), in batches joined up."""
+        """Call measure(θ, the `Gaussian` given θ, *beside) on batches of x, and concatenate.
+
+        Each array in `beside` has a row for each x, and is cut into the same batches.
+        """
 
         @np.errstate(all="ignore")
         def of_batch(start: int) -> Array:
@@ -103,7 +106,7 @@ class Density:
         return self._exactly(np.zeros((1, 0)))
 
     def _exactly(self, costly: Array) -> tuple[Array, Array]:
-        """Without repeating an elimination, if one costs more than looking for it."""
+        """`_eliminated` without interpolation. Unless they are cheap, repeats are computed once."""
         if self.elimination.work <= _WORTH_SHARING or not len(costly):
             return self._eliminations(costly)
         keys = [x.tobytes() for x in costly]
@@ -196,7 +199,10 @@ class Density:
         return bool(before - after > effects + 3 * math.sqrt(2 * effects))
 
     def log_moments(self, x: Array) -> Array:
-        """The logs of 1, of each scale's square if that has a mean, and of AR1's variance."""
+        """The logs of the functions whose means the nodes must resolve, as (x, function).
+
+        They are 1, each scale to the power `moment_order`, and AR1's marginal variance over σ².
+        """
         logs, noise = x @ self.coordinates.to_logs, self.problem.noise
         found = [np.zeros(len(x)), *(moment_order(t) * logs[:, k] for k, t in self.tails.items())]
         if noise and self.coordinates.of_rho is not None:
@@ -231,10 +237,11 @@ class Density:
         # The wider a log sd's posterior, the longer its tail towards 0.
         low, high = -np.minimum(7 * sd * (1 + 10 * sd), 3.5), np.minimum(7 * sd, 2.3)
         # The last row of the factor is the residual's, whose logarithm counts once for each row.
-        effects = np.ones((self._rows, self._rows))
-        effects[-1], effects[-1, -1] = math.sqrt(self.problem.stats.n), self.problem.stats.n
+        sensitivity = np.ones((self._rows, self._rows))
+        sensitivity[-1], sensitivity[-1, -1] = math.sqrt(self.problem.stats.n), self.problem.stats.n
         # The last term kept may move the log density by this. The next is smaller by about the sd.
-        tolerances = max(1e-3, 4e-4 / sd.max()) / np.append(effects[np.tril_indices(self._rows)], 1)
+        allowed = max(1e-3, 4e-4 / sd.max())
+        tolerances = allowed / np.append(sensitivity[np.tril_indices(self._rows)], 1)
 
         def packed(v: Array) -> Array:
             return _packed(*self._exactly(centre + np.sinh(v)))
@@ -245,7 +252,10 @@ class Density:
 
 
 def _packed(log_det: Array, factor: Array) -> Array:
-    """As unconstrained numbers: the log of the diagonal, and each column over its diagonal."""
+    """Each factor's lower triangle as unconstrained numbers, followed by its `log_det`.
+
+    A diagonal entry becomes its logarithm, and the rest of its column is divided by it.
+    """
     diagonal = np.einsum("tjj->tj", factor)
     free = factor / diagonal[:, None]
     np.einsum("tjj->tj", free)[:] = np.log(diagonal)

@@ -1,8 +1,9 @@
 """The joint posterior of the group effects and the population's coefficients, given θ.
 
-`Elimination` factors some columns together, whose coefficients are r = [the effects of all factors
-but the largest, G·v, −‖residual‖]. Given v, the first part is Gaussian, and given r so is each
-level of the largest factor. Each mean is linear in what it is given.
+`Elimination` takes one Cholesky factor for the columns [Z of all factors but the largest, Q, e].
+Their coefficients are r = [those factors' effects, G·v, −‖residual‖], with G and v as in
+`population`. The posterior is a chain of Gaussians, each with a mean linear in what it is given:
+v; those effects given v; and each level of the largest factor given r.
 """
 
 from functools import cached_property
@@ -20,7 +21,7 @@ from .levels import draw_levels
 
 
 class Effects:
-    """At some values of θ, each of which takes a factorisation."""
+    """That posterior at some values of θ, each of which takes a factorisation."""
 
     def __init__(self, density: Density, theta: Theta) -> None:
         self.theta, self._blocks = theta, density.problem.groups
@@ -54,10 +55,8 @@ class Effects:
         levels, on_levels, unseen = [], [], []
         columns, on_columns = [np.zeros((count, 0), np.int64)], [np.zeros((count, 0))]
         for g, rows in of.terms:
-            z, seen = (
-                rows.Z @ self._blocks[g].shape,
-                rows.codes < len(self._blocks[g].grouping.levels),
-            )
+            block = self._blocks[g]
+            z, seen = rows.Z @ block.shape, rows.codes < len(block.grouping.levels)
             codes = np.where(seen, rows.codes, 0)
             if g == elimination.largest:
                 levels.append(codes)

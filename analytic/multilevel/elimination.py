@@ -1,8 +1,9 @@
 """Integrating the group effects out, given Σ/σ² for each grouping factor and the noise's R.
 
-The factor with the most effects has a block-diagonal ZᵀWZ, so its levels go one at a time. One
-Cholesky factor then takes the others (Bates and others, "Fitting linear mixed-effects models using
-lme4"). What is left is a least-squares problem in the population's coefficients.
+The factor with the most effects has a block-diagonal ZᵀWZ, so its levels are eliminated one at a
+time. One dense Cholesky factorisation eliminates the other factors (Bates and others, "Fitting
+linear mixed-effects models using lme4"). What is left is a least-squares problem in the
+population's coefficients.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Elimination(CrossProducts):
     """The cross-products, and their factorisation at any θ.
 
     Attributes:
-        size: of `Factored.factor`.
+        size: the number of rows of `Factored.factor`.
         cells, work: roughly the numbers that one θ holds, and the nanoseconds that it takes.
     """
 
@@ -54,7 +55,10 @@ class Elimination(CrossProducts):
         self.work += self.size**3 / 60 + (2 + len(self.gram) / 4) * self.size**2
 
     def signal(self, theta: Theta) -> Array:
-        """What `MAX_SIGNAL` limits, as (θ, factor), with the noise's in a last column."""
+        """The variance ratios that `MAX_SIGNAL` limits: a column for each factor, then the noise.
+
+        A factor's bounds Σ w z²·s²/σ² within a level, and the noise's is `NoiseBlock.spread`.
+        """
         noise = self._problem.noise
         spread = noise.spread(theta.scales) if noise else np.ones(len(theta.sigma))
         pairs = zip(theta.relative_roots, self._strongest, strict=True)

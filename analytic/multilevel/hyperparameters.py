@@ -40,15 +40,18 @@ class Theta(NamedTuple):
 
 
 class Coordinates:
-    """The parts of x, in their order.
+    """The map from x to θ. In order, x holds:
 
-    They are log(s/σ) for each group sd s; artanh of each partial correlation; for the noise, a
-    logit of arcsin ρ, or log(σ_k/σ) for all but the last level; and the logs of σ and other scales.
+    - log(s/σ) for each unknown group sd s, or log s if σ is known;
+    - artanh of each partial correlation;
+    - under AR1, half the logit of arcsin ρ within its range;
+    - under SigmaBy, log(σ_k/σ) for all but the last level;
+    - the logs of σ and the other scales, if unknown.
 
     Attributes:
         to_logs: x @ to_logs has the logarithm of each scale that has a prior, in place of ratios.
         of_sd, of_scale: the position there of each unknown sd, as (factor, column), and scale.
-        priors: by that position.
+        priors: the prior of each of those, by that position.
         costly: how many of the first coordinates `Elimination` depends on.
     """
 

@@ -3,8 +3,8 @@
 Given θ, scale the rows by √w/σ. Let e be the residuals, V the posterior covariance of the line and
 P = R⁻¹. A set I of rows is predicted from the others with the precision M = (P − PVP)_II, and the
 error M⁻¹(Pe)_I. For independent noise these are the usual 1 − h and e/(1 − h). Dividing each node's
-weight by that density gives the posterior of θ without the set. A set that moves it too far for a
-few nodes is given all of them, and one that moves it further is refitted.
+weight by that density gives the posterior of θ without the set. If that changes the weights of the
+thinned nodes too much, all the nodes are used. If it changes those too much, the model is refitted.
 """
 
 import math
@@ -57,7 +57,7 @@ class LeavingOut:
     """The log densities of rows, or of sets of them, as predicted from the others.
 
     Attributes:
-        rules: from the fewest nodes. Each takes the sets that the one before could not.
+        rules: quadrature rules, the smallest first. Each takes the sets that the last could not.
         evidence_of: the log evidence of another problem.
     """
 
@@ -80,7 +80,7 @@ class LeavingOut:
         return LeftOut.of_densities(held_out, fitted)
 
     def each_set(self, rows: Rows, codes: np.ndarray) -> LeftOut:
-        """`codes` number the sets from 0."""
+        """Leave out each set of rows that share a code. `codes` number the sets from 0."""
         problem, neighbours = self.problem, self._neighbours(rows)
         order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
         starts, found = np.cumsum(sizes) - sizes, np.full((2, len(sizes)), np.nan)

@@ -1,7 +1,8 @@
 """The population's coefficients given θ, once the group effects are integrated out.
 
-Write β = β̂ + F·v, where β̂ is a least-squares solution. F makes the prior independent: each v_j is
-flat, or N(−û_j, κ_j²). That is ridge regression on a few rows, solved for each θ by Cholesky.
+Write β = β̂ + F·v, where β̂ = μ + F·û is a least-squares solution and μ is the prior mean. F makes
+the prior independent: each v_j is flat, or N(−û_j, κ_j²). That is ridge regression on a few rows,
+solved for each θ by Cholesky.
 """
 
 import math
@@ -32,12 +33,12 @@ class Gaussian(NamedTuple):
 
 
 class Population:
-    """What does not depend on θ.
+    """The parts of that ridge regression that do not depend on θ.
 
     Attributes:
         origin, basis: β̂ and F.
         design: G, such that X·F = Q·G.
-        residual_length: of least squares.
+        residual_length: √RSS, from least squares.
         ranks: for each proper block, how many directions it adds to those of the flat columns.
     """
 
@@ -69,7 +70,10 @@ class Population:
         self._constant -= problem.marginal_df * math.log(2 * math.pi) / 2
 
     def given(self, theta: Theta, log_det: Array, factor: Array) -> Gaussian:
-        """`factor` is that of [Q, e]ᵀV⁻¹[Q, e], and `log_det` is ½ log det V: by θ, or for all."""
+        """The posterior of v at each θ, from ½ log det V and the factor of [Q, e]ᵀV⁻¹[Q, e].
+
+        Those have a first axis for θ, which has length 1 if V is the same for all.
+        """
         problem, sigma, fitted = self._problem, theta.sigma, self._least_squares
         ridge = np.zeros((len(sigma), len(fitted)))
         for block in problem.proper_blocks:

@@ -28,9 +28,10 @@ from .population import Gaussian
 from .prediction import predictive_moments
 
 _BATCH_CELLS, _DRAWN_CELLS = 1 << 22, 1 << 19
-# Each of these nodes holds a factor and a covariance for the crossed effects.
+# Limits on the thinned nodes, each of which holds a factor and a covariance of the crossed effects.
 _THINNED_NODES, _THINNED_CELLS = 340, 1 << 27
-# Leaving out may use all the nodes up to these cells, and thins first past these nodes × rows.
+# Leaving out may use all the nodes if they hold fewer numbers than the first of these. It tries the
+# thinned nodes first if nodes × rows is above the second.
 _ALL_NODES_CELLS, _WORTH_THINNING = 1e7, 2e6
 
 # From some x to the means and variances of some quantities, as (x, quantity).
@@ -38,7 +39,7 @@ type Moments = Callable[[Array], tuple[Array, Array]]
 
 
 class Multilevel(Solution):
-    """The population's coefficients mix over all the nodes, and the group effects over a few."""
+    """The coefficients are mixed over all the nodes, and the group effects over a thinned few."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self._density = Density(problem)
@@ -83,7 +84,7 @@ class Multilevel(Solution):
         return self._marginals[scale]
 
     def _hyperparameter(self, name: str) -> tuple[Function, Array, float]:
-        """As a function of x, with the direction in which it grows and the order of its tail."""
+        """A hyperparameter as a function of x, the direction in which it grows, and its tail."""
         coordinates, tails = self._density.coordinates, self._density.tails
         for g, block in enumerate(self.problem.groups):
             sds = block.grouping.sd_names
@@ -125,7 +126,7 @@ class Multilevel(Solution):
         return self.mode_of(Combinations(np.eye(len(self.problem.flat))), scales)
 
     def mode_of(self, combinations: Combinations, scales: Scales) -> Array:
-        """Given these scales, with the groups' covariances at `median_theta`."""
+        """The combinations' mode given these scales, and the groups' Σ at `median_theta`."""
         given = self.median_theta.scales | {name: np.array([x]) for name, x in scales.items()}
         theta = self.median_theta._replace(scales=given)
         return Effects(self._density, theta).moments(combinations)[0].ravel()
@@ -138,7 +139,11 @@ class Multilevel(Solution):
     # Mixtures
 
     def _mix(self, moments: Moments, x: Array, weights: Array) -> Mixture:
-        """Where a scale has no variance, nor has a quantity whose variance grows with it."""
+        """The mixture of the Gaussians with these `moments` at the nodes x.
+
+        A scale with no posterior variance passes its tail to any quantity whose variance grows
+        with it. Growth is tested at e⁶ and e⁸ times the scale's mode.
+        """
         mean, variance = moments(x)
         tail, coordinates = np.full(mean.shape[1], np.inf), self._density.coordinates
         for k, order in self._density.tails.items():
@@ -185,7 +190,7 @@ class Multilevel(Solution):
         return self._error(mixture.loc.T, mixture.weights)
 
     def hyperparameter_mcse(self, name: str) -> float:
-        """Of its posterior mean."""
+        """The Monte Carlo error of a hyperparameter's posterior mean."""
         values = self._hyperparameter(name)[0](self._integral.x)
         return float(self._error(values, self._integral.weights))
 
@@ -206,7 +211,11 @@ class Multilevel(Solution):
 
     @cached_property
     def _thinned(self) -> tuple[Array, Array]:
-        """A few nodes that keep polynomials in x, and the scales' and coefficients' moments."""
+        """A few of the nodes x, with weights that preserve the means of polynomials in x.
+
+        Unless the posterior is narrow, they also preserve the moments of the scales and of the
+        first few coefficients.
+        """
         integral = self._integral
         if len(weights := integral.weights) == 1:
             return integral.x, weights
@@ -300,7 +309,10 @@ class Multilevel(Solution):
         )
 
     def _stretched_effects(self) -> Effects:
-        """A prediction is linear in a narrow coordinate, but a far outlier's density is not."""
+        """`Effects` at the thinned nodes, with the variance of every coordinate restored.
+
+        A prediction is linear in a narrow coordinate, but a far outlier's density is not.
+        """
         x, weights = self._integral.x, self._integral.weights
         nodes = with_variances(*self._thinned, weights @ (x - weights @ x) ** 2)
         return self._effects if np.array_equal(nodes, self._thinned[0]) else self._effects_at(nodes)

@@ -17,9 +17,11 @@ from .population import Population
 def starting_points(
     problem: Problem, coordinates: Coordinates, elimination: Elimination, population: Population
 ) -> list[Array]:
-    """Moment estimates; and where priors are far narrower, their values, which may be a mode too.
+    """One or two values of x from which to search for modes.
 
-    With r the residuals of least squares, a level's (Σ w z r)²/Σ w z² has mean σ² + s² Σ w z².
+    The method of moments gives one: with r the residuals of least squares, a level's
+    (Σ w z r)²/Σ w z² has mean σ² + s² Σ w z². In the other, any scale whose prior is far narrower
+    than its estimate has the prior's typical value, where there may be a second mode.
     """
     rss, df = problem.system.rss, max(problem.residual_df, 1)
     total = (rss or problem.stats.sums_of_squares(centred=True)[-1] or 1.0) / df
@@ -53,7 +55,8 @@ def tail_indices(
 ) -> dict[int, float]:
     """For each unknown scale, by its position in x, the order from which it has no moments.
 
-    That is its prior's, plus the number of directions that it widens and no flat column spans.
+    That is its prior's order, plus the number of directions of y whose variance grows with it and
+    which the columns with a flat prior do not span.
     """
     ranks, flat = dict[int, int](), population.flat_span
 

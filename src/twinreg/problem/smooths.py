@@ -21,6 +21,7 @@ type Smooths = Mapping[str, Sequence[int]]
 
 
 def straight_columns(p: int, smooths: Smooths) -> np.ndarray:
+    """The positions of the columns of H that are not a smooth's curved ones."""
     return np.setdiff1d(np.arange(p), [j for columns in smooths.values() for j in columns])
 
 

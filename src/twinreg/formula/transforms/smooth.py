@@ -19,9 +19,9 @@ DEFAULT_KNOTS = 20
 class Smooth(Transform):
     """A natural or cyclic cubic spline f, with k knots: at quantiles, or evenly over a period.
 
-    The columns have no straight part over the knots, and ∫ f″² = roughness·‖u‖² for coefficients u.
-    So u ~ N(0, τ²I) is the smoothing spline's prior. They are scaled so that τ² is then the mean
-    variance of f at the knots.
+    At the knots, the columns are orthogonal to a constant and, unless cyclic, to a straight line.
+    For coefficients u, ∫ f″² = roughness·‖u‖², so u ~ N(0, τ²I) is the smoothing spline's prior.
+    The columns are scaled so that τ² is then the mean variance of f at the knots.
     """
 
     usage = "s(x), s(x, k=20), s(x, by=g) or s(x, period=12)"
@@ -29,7 +29,7 @@ class Smooth(Transform):
     def __init__(self, k: Any = None, period: Any = None) -> None:
         self.k = None if k is None else at_most("k", k, MAX_MIXED_COLUMNS, 3)
         self.period = None if period is None else positive("period", period)
-        self.by: Any = None
+        self.by: Any = None  # An expression, which the parser sets.
 
     def fit(self, dimension: int) -> Fitting:
         wanted = self.k or DEFAULT_KNOTS

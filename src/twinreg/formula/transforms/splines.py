@@ -37,7 +37,10 @@ class _Spline(Transform):
         self.knots, self.bounds, self.extrapolation = knots, (lower, upper), extrapolation
 
     def place_knots(self, implied: int, distinct: bool) -> Fitting:
-        """Bounds at the extremes and df − implied knots at quantiles, unless they are given."""
+        """Bounds at the extremes and inner knots at quantiles, unless they are given.
+
+        There are df − `implied` inner knots, where `implied` is the df of a spline with none.
+        """
         lower, upper = self.bounds
         count = 0 if self.df is None else at_most("df", self.df, MAX_KNOTS, implied) - implied
         if None in self.bounds:

@@ -59,7 +59,11 @@ class AR1(Noise):
         labels: Callable[[np.ndarray], Iterable[object]] = list,
         earlier: NoiseStats | None = None,
     ) -> NoiseStats:
-        """(e_t − φe_s)² = (1 − φ)e_t² − φ(1 − φ)e_s² + φ(e_t − e_s)², stable as φ nears 1."""
+        """A component for the series' first rows, and three for each distinct gap.
+
+        For consecutive rows s and t with the correlation φ, those three are the terms of
+        (e_t − φe_s)² = (1 − φ)e_t² − φ(1 − φ)e_s² + φ(e_t − e_s)², which is stable as φ nears 1.
+        """
         parts = [replace(rows, observed=None) for rows in chunks]
         old = [] if earlier is None or earlier.ends is None else [earlier.ends]
         rows = Rows.join(old + [_with_first_times(part) for part in parts])
@@ -72,10 +76,10 @@ class AR1(Noise):
                 f"{self.time!r}. Fit all the rows again."
             )
         if not gaps.all():
-            twins = rows.source_positions[order[int(gaps.argmin()) + np.arange(-1, 1)]]
+            tied = rows.source_positions[order[int(gaps.argmin()) + np.arange(-1, 1)]]
             remedy = "Average them" + ", or name the column of series with by=" * (self.by is None)
             raise InputError(
-                f"Rows {listing(labels(twins))} are in one series at the same {self.time!r}. "
+                f"Rows {listing(labels(tied))} are in one series at the same {self.time!r}. "
                 f"{remedy}."
             )
         stats = earlier or NoiseStats({})
@@ -116,8 +120,8 @@ class AR1(Noise):
             raise InputError("Each series has one row, so AR1 has no neighbours to correlate.")
         gaps, counts = np.array(sorted(found)).T
         tolerance = _NEARLY_WHOLE_DATES if columns.dated else _NEARLY_WHOLE
-        totals = np.abs(gaps / gaps[:, None] - 1) <= tolerance
-        near = totals[_middle_of_largest(totals @ counts)]
+        similar = np.abs(gaps / gaps[:, None] - 1) <= tolerance
+        near = similar[_middle_of_largest(similar @ counts)]
         step = float(np.average(gaps[near], weights=counts[near]))
         whole = (np.abs(gaps / step - np.maximum(1, np.round(gaps / step))) <= tolerance).all()
         if not whole:
@@ -136,11 +140,13 @@ class AR1(Noise):
 
 
 def _middle_of_largest(counts: Array) -> int:
+    """The argmax, or the middle one if there are ties."""
     largest = np.flatnonzero(counts == counts.max())
     return int(largest[(len(largest) - 1) // 2])
 
 
 def _with_first_times(rows: Rows) -> Rows:
+    """The rows with each time twice, since `NoiseStats.ends` holds a last time and a first."""
     assert rows.noise is not None
     return replace(rows, noise=replace(rows.noise, Z=rows.noise.Z[:, [0, 0]]))
 
@@ -160,7 +166,7 @@ class Autocorrelation(NoiseBlock):
     """R_ts = ρᵈ/(1 − ρ²), where d = |t − s|/step, rounded if every fitted gap is `whole`.
 
     Attributes:
-        largest: the cut on |ρ|. Up to it, arcsin ρ is uniform.
+        largest: the bound on |ρ|, within which the prior of arcsin ρ is uniform.
     """
 
     stated: AR1
@@ -214,7 +220,7 @@ class Autocorrelation(NoiseBlock):
     ) -> Array:
         """`draw`, but given a noise of 0 at each series' end, for rows that are `gaps` after it."""
         later = np.isfinite(gaps)
-        codes = 2 * rows.codes + later  # Rows within the fitted span are a series apart.
+        codes = 2 * rows.codes + later  # Rows within the fitted span form a separate series.
         times = np.where(later, self.step * self.steps(gaps), rows.Z[:, 0])
         series, own = np.unique(codes | 1, return_inverse=True)
         both = np.append(codes, series), np.append(times, np.zeros(len(series)))[:, None]

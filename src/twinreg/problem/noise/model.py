@@ -37,13 +37,16 @@ class Noise(ABC):
         labels: Callable[[np.ndarray], Iterable[object]] = list,
         earlier: NoiseStats | None = None,
     ) -> NoiseStats:
-        """Of these rows and any `earlier` ones. `labels` names rows by position, for a refusal."""
+        """The statistics of these rows, added to any `earlier` ones.
+
+        `labels` names rows by their positions, for an error message.
+        """
 
     @abstractmethod
     def apply(
         self, stats: SufficientStats, intercept: bool, sigma: ScalePrior, columns: NoiseColumns
     ) -> "NoiseBlock":
-        """In numbers, unless the data cannot support it."""
+        """The `NoiseBlock` for these data. It raises if they cannot support the model."""
 
 
 class NoiseBlock(ABC):
@@ -52,7 +55,7 @@ class NoiseBlock(ABC):
     Each method takes σ and its own hyperparameters as arrays of one shape, and adds a last axis.
 
     Attributes:
-        names: of its hyperparameters.
+        names: its hyperparameters' names.
     """
 
     stated: Noise
@@ -78,7 +81,7 @@ class NoiseBlock(ABC):
     def neighbours(self, rows: GroupRows) -> np.ndarray:
         """As (row, slot): the rows at which a row of R⁻¹ is not zero, starting with its own.
 
-        A row fills any spare slot itself.
+        A row with fewer neighbours than slots has its own position in the spare ones.
         """
         return np.arange(len(rows.codes))[:, None]
 

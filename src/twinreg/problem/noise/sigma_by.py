@@ -96,7 +96,7 @@ def _can_vanish(
 
 @dataclass(frozen=True, eq=False)
 class LevelSigmas(NoiseBlock):
-    """R is diagonal, with (σ_k/σ)² in level k. `shares` are those of the fitted rows."""
+    """R is diagonal, with (σ_k/σ)² in level k. `shares` is each level's share of the rows."""
 
     stated: SigmaBy
     names: Sequence[str]

@@ -42,9 +42,10 @@ class Estimated(NamedTuple):
 
 
 class AbsorbedSystem(LeastSquaresSystem):
-    """It has an intercept just if the category has a baseline, and every level has rows.
+    """The least-squares system of a `LevelScatter` in which every level has rows.
 
-    R and z are dense, so they are built by `reduce` only if they are asked for.
+    The model has an intercept if and only if the category has a baseline. R and z are dense, so
+    they are built by `reduce` only if they are asked for.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class AbsorbedSystem(LeastSquaresSystem):
 
     @cached_property
     def whitened_response(self) -> Array:
-        """Its squared length is the explained sum of squares."""
+        """[√W_l·ȳ_l, the within-level z], whose squared length is the explained sum of squares."""
         return np.append(np.sqrt(self.scatter.weights) * self._response, self.within.z)
 
     @cached_property

@@ -54,24 +54,24 @@ class GroupStats:
 
     @staticmethod
     def of(rows: Rows, shift: Array, earlier: Rows | None = None) -> "GroupStats":
-        """Of the weighted rows, or of each less its row in `earlier`."""
+        """The sums for the weighted rows, or for their differences from the rows `earlier`."""
         columns = weighted_columns(rows, shift, earlier)
-        factors, spread, crossed = [], [], {}
+        factors, expanded, crossed = [], [], {}
         for g, group in enumerate(rows.groups):
             q, basis = group.Z.shape[1], np.eye(group.Z.shape[1])
             if q > 1 and (group.Z[:, 0] == 1).all():
                 basis[0, 1:] = -group.Z[0, 1:]
             Z = _weighted(rows, group.Z @ basis if q > 1 else group.Z)
-            spread.append(by_level(group, Z))
+            expanded.append(by_level(group, Z))
             if earlier is not None:
                 before = _weighted(earlier, earlier.groups[g].Z @ basis)
-                Z, spread[g] = Z - before, spread[g] - by_level(earlier.groups[g], before)
+                Z, expanded[g] = Z - before, expanded[g] - by_level(earlier.groups[g], before)
                 if (earlier.groups[g].codes != group.codes).any():
-                    Z, crossed[g, g] = 0 * Z, sparse.csr_array(spread[g].T @ spread[g])
-            zz, za = ((spread[g].T @ x).reshape(group.levels, q, -1) for x in (Z, columns))
+                    Z, crossed[g, g] = 0 * Z, sparse.csr_array(expanded[g].T @ expanded[g])
+            zz, za = ((expanded[g].T @ x).reshape(group.levels, q, -1) for x in (Z, columns))
             factors.append(LevelSums(basis, np.bincount(group.codes, None, group.levels), zz, za))
         for g, h in combinations(range(len(factors)), 2):
-            crossed[g, h] = sparse.csr_array(spread[g].T @ spread[h])
+            crossed[g, h] = sparse.csr_array(expanded[g].T @ expanded[h])
         return GroupStats(shift, tuple(factors), crossed)
 
     def to_arrays(self) -> list[np.ndarray]:
@@ -95,15 +95,15 @@ class GroupStats:
 
     def in_bases(self, bases: Sequence[Array]) -> "GroupStats":
         """The same sums, for the columns Z·basis of each factor."""
-        factors, spread = [], []
+        factors, changes = [], []
         for sums, basis in zip(self.factors, bases, strict=True):
             change = np.linalg.solve(sums.basis, basis)
             zz = np.einsum("lab,ai,bj->lij", sums.zz, change, change, optimize=len(change) > 2)
             factors.append(LevelSums(basis, sums.counts, zz, change.T @ sums.za))
             if self.crossed:
-                spread.append(sparse.kron(sparse.eye_array(len(zz)), change, format="csr"))
+                changes.append(sparse.kron(sparse.eye_array(len(zz)), change, format="csr"))
         crossed = {
-            (g, h): sparse.csr_array(spread[g].T @ block @ spread[h])
+            (g, h): sparse.csr_array(changes[g].T @ block @ changes[h])
             for (g, h), block in self.crossed.items()
         }
         return GroupStats(self.shift, tuple(factors), crossed)

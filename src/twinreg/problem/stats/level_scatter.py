@@ -32,7 +32,7 @@ _BLOCK_CELLS = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class LevelScatter:
-    """For the columns a of [H, y] other than the indicators.
+    """The level means and within-level scatter of a, the columns of [H, y] but the indicators.
 
     Attributes:
         origin: a point among the rows, so that a distant zero costs no digits.
@@ -119,7 +119,7 @@ class LevelScatter:
         return np.linalg.qr(np.vstack([centre(means, self.weights[seen])[1], within]), mode="r")
 
     def solves(self, intercept: bool) -> bool:
-        """Whether every level has rows, and an intercept of its own in such a model."""
+        """Whether `AbsorbedSystem` applies: every level has rows, and exactly one intercept."""
         return intercept == self.category.baseline and bool(self.counts.all())
 
     def line_squares(self, slopes: Array) -> Array:
@@ -153,7 +153,10 @@ def dense_block_rows(columns: int) -> int:
 def from_sparse_gram(
     category: Indicators, H: sparse.csr_array, y: Array, w: Array, codes: NDArray[np.intp]
 ) -> LevelScatter | None:
-    """From the other columns of H. None unless they are tall, and some are mostly zero."""
+    """The scatter from a sparse Gram matrix, where H holds the columns other than the indicators.
+
+    None unless H is tall and well conditioned, and has some columns that are mostly zero.
+    """
     n, q = H.shape
     thin = np.bincount(H.indices, minlength=q) < n / 8
     return _scatter(category, H, thin, y, w, codes) if n > 2 * q and thin.any() else None
@@ -208,7 +211,10 @@ def _scatter(
 def _without_level_means(
     A: Array, root: Array, codes: NDArray[np.intp], weights: Array, lasts: NDArray[np.intp]
 ) -> Array:
-    """Weighted rows, centred in each level, less the last of each: the reflection of `centre`."""
+    """Rows with the same Gram matrix as A, but one fewer in each level.
+
+    A is weighted, and centred within levels. This is `centre`'s Householder reflection, by level.
+    """
     last = lasts[codes]
     reflected = A - A[last] * (root / (np.sqrt(weights[codes]) + root[last]))[:, None]
     return np.delete(reflected, lasts[weights > 0], axis=0)

@@ -110,7 +110,10 @@ def _has_weak_prior(post: SolvedModel) -> bool:
 def _evidence_when_widened(
     fits: Mapping[str, SolvedModel], widening: float, evidence: Array
 ) -> tuple[str | None, Array]:
-    """Why there is none, or else each model's with its weak prior as wide as the widest."""
+    """Each model's log evidence with its weak prior as wide as the widest.
+
+    The first result is None, or else the reason why these cannot be compared.
+    """
     scores = evidence.copy()
     for k, (name, post) in enumerate(fits.items()):
         if _has_weak_prior(post) and post.model.columns.widening < widening:
@@ -128,7 +131,10 @@ def _evidence_when_widened(
 
 
 def _fractional_evidence(fits: Mapping[str, SolvedModel]) -> tuple[str | None, Array]:
-    """Why there is none, or else each model's, from the least fraction that suits them all."""
+    """Each model's log fractional evidence, at the least training fraction that suits them all.
+
+    The first result is None, or else the reason why there is none.
+    """
     problems = {name: post.problem for name, post in fits.items()}
     n, undefined = next(iter(problems.values())).stats.n, np.full(len(fits), np.nan)
     # Training takes a row for each coefficient, and enough more to make σ's posterior proper.
@@ -160,7 +166,10 @@ def _first_mismatch(values: Mapping[str, Array]) -> str | None:
 
 
 def _improper_parts(post: SolvedModel) -> dict[str, Any]:
-    """Each improper prior, with what fixes its units. Its constant cancels only against itself."""
+    """Each improper prior by description, with its column's mean square if it is on a slope.
+
+    Its arbitrary constant cancels only against the same prior, on a column in the same units.
+    """
     problem, parts = post.problem, dict[str, Any]()
     if not problem.sigma.proper:
         for name in problem.noise.names if isinstance(problem.noise, LevelSigmas) else ["σ"]:

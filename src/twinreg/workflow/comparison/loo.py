@@ -56,10 +56,8 @@ def standard_error(pointwise: Array, ddof: int = 0) -> float:
 def _by_level(post: SolvedModel, data: Dataset, by: str) -> tuple[LeftOut, Array, bool]:
     """Each level as predicted from the others, their labels, and whether any is undefined."""
     grouping, rows = post.design.groupings[g := factor_named(post, by)], data.rows
-    found, labels = (
-        post.multilevel.leave_out_levels(rows, rows.groups[g].codes),
-        np.array(grouping.levels, object),
-    )
+    found = post.multilevel.leave_out_levels(rows, rows.groups[g].codes)
+    labels = np.array(grouping.levels, object)
     if (undefined := np.isnan(found.log_density)).any():
         warn(
             f"Leaving out is NaN where {by!r} is {listing(labels[undefined])}: without such a "

@@ -214,21 +214,21 @@ class _LazyGroups:
         return simulation.prior_draws(self.problem, size, self._rng(1), self.typical_sigma)
 
     @cached_property
-    def _whole_prior(self) -> Draws:
+    def _prior_with_effects(self) -> Draws:
         return group_effects.with_prior_effects(self.problem, self._prior, self._rng(4))
 
     @cached_property
-    def _whole(self) -> Draws:
+    def _with_effects(self) -> Draws:
         return self.add_effects(self.draws) if self.add_effects else self.draws
 
     def effects(self, g: int) -> Array:
-        return self._whole.group_effects[g]
+        return self._with_effects.group_effects[g]
 
     def prior_effects(self, g: int) -> Array:
-        return self._whole_prior.group_effects[g]
+        return self._prior_with_effects.group_effects[g]
 
     def effects_log_prior(self, g: int) -> Array:
-        return group_effects.effects_log_prior(self.problem, self._whole, g)
+        return group_effects.effects_log_prior(self.problem, self._with_effects, g)
 
     def prior_of(self, name: str) -> Array:
         if name == "beta":
@@ -240,19 +240,19 @@ class _LazyGroups:
 
     def mu(self) -> Array:
         assert self.rows is not None
-        return simulation.line_with_groups(self.problem, self._whole, self.rows)
+        return simulation.line_with_groups(self.problem, self._with_effects, self.rows)
 
     def log_likelihood(self) -> Array:
         assert self.rows is not None
-        return simulation.pointwise_log_likelihood(self.problem, self._whole, self.rows)
+        return simulation.pointwise_log_likelihood(self.problem, self._with_effects, self.rows)
 
     def posterior_predictive(self) -> Array:
         assert self.rows is not None
-        return simulation.replicate(self.problem, self._whole, self.rows, self._rng(2))
+        return simulation.replicate(self.problem, self._with_effects, self.rows, self._rng(2))
 
     def prior_predictive(self) -> Array:
         assert self.rows is not None
-        return simulation.replicate(self.problem, self._whole_prior, self.rows, self._rng(3))
+        return simulation.replicate(self.problem, self._prior_with_effects, self.rows, self._rng(3))
 
 
 def _checked(groups: Any) -> frozenset[str]:

@@ -14,13 +14,13 @@ from twinreg.problem.problem import Problem
 
 
 def draws_from(problem: Problem, beta: Array, theta: Scales) -> Draws:
-    """From σ and a value of each of the problem's `hyperpriors`."""
+    """`Draws` from β, σ and a value for each of the problem's `hyperpriors`."""
     roots = tuple(group_root(block, theta) for block in problem.groups)
     return Draws(beta, theta, roots)
 
 
 def hyperparameter_values(problem: Problem, draws: Draws) -> dict[str, Array]:
-    """Those that the problem reports, and those that have its `hyperpriors`."""
+    """Each hyperparameter's draws by name: both as reported, and as its prior is stated."""
     values = dict(draws.scales)
     for block, root in zip(problem.groups, draws.group_roots, strict=True):
         values |= block.hyperparameters(root) | root_parameters(block, root)
@@ -28,7 +28,7 @@ def hyperparameter_values(problem: Problem, draws: Draws) -> dict[str, Array]:
 
 
 def with_prior_effects(problem: Problem, draws: Draws, rng: np.random.Generator) -> Draws:
-    """With b = T·root·ξ for each level, where ξ ~ N(0, I)."""
+    """The draws, with effects from the prior: b = T·root·ξ for each level, where ξ ~ N(0, I)."""
     effects = []
     for block, root in zip(problem.groups, draws.group_roots, strict=True):
         shape = (*draws.sigma.shape, *block.dimensions)
@@ -37,7 +37,7 @@ def with_prior_effects(problem: Problem, draws: Draws, rng: np.random.Generator)
 
 
 def with_new_levels(problem: Problem, draws: Draws, rows: Rows, seed: int) -> Draws:
-    """With effects from the population for each level of these rows that the fit has not seen."""
+    """The draws, with effects from N(0, Σ) for each level of these rows that was not fitted."""
     effects = list(draws.group_effects)
     for g, group in enumerate(rows.groups):
         *shape, seen, q = effects[g].shape

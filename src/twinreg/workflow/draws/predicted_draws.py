@@ -30,7 +30,7 @@ def predicted_draws(
     population: bool = False,
     **read_options: Any,
 ) -> xr.DataArray:
-    """Xβ + Zb + offset and any forecast of the noise, plus the rest of it if there is `noise`."""
+    """Draws of Xβ + Zb + offset, plus AR1's forecast. With `noise`, draws of a new observation."""
     problem = fit.problem
     parts = list(rows_to_predict(fit, new, weights, population, read_options, sparse=True))
     rows = Rows.join(

@@ -31,7 +31,7 @@ def regression_line(problem: Problem, beta: Array, rows: Rows) -> Array:
 
 
 def line_with_groups(problem: Problem, draws: Draws, rows: Rows) -> Array:
-    """The same, plus Zb. The draws must hold any group effects: see `Solution.with_effects`."""
+    """`regression_line` plus Zb. The draws must hold any effects: see `Solution.with_effects`."""
     line = regression_line(problem, draws.beta, rows)
     for effects, group in zip(draws.group_effects, rows.groups, strict=True):
         line += group_line(effects, group)
@@ -116,13 +116,8 @@ def held_fixed(problem: Problem, sigma: float) -> str:
 def log_prior(problem: Problem, draws: Draws, name: str) -> Array:
     """The log prior density of one of the `hyperpriors`, or of `beta` given the scales."""
     if name == "beta":
-        return np.sum(
-            [
-                b.log_density(problem.to_origin(draws.beta), draws.scales)
-                for b in problem.proper_blocks
-            ],
-            axis=0,
-        )
+        beta = problem.to_origin(draws.beta)
+        return np.sum([b.log_density(beta, draws.scales) for b in problem.proper_blocks], axis=0)
     prior, values = hyperpriors(problem)[name], hyperparameter_values(problem, draws)[name]
     if isinstance(prior, LKJ | Arcsine):
         return prior.log_density(values)

@@ -46,7 +46,7 @@ class Averages:
     balanced: bool
 
     def lines(self) -> ByGroup:
-        """Only the terms that read a predictor that is set are evaluated for every setting."""
+        """The average line. Terms that use no predictor that is set are evaluated only once."""
         first = self._in_batches(self._line, self.settings[:1], self._terms)
         if len(self.settings) == 1:
             return first
@@ -55,7 +55,10 @@ class Averages:
         return {key: first[key][again] + (rows - rows[again]) for key, rows in changes.items()}
 
     def of_terms_in(self, names: Iterable[str], measure: Measure) -> ByGroup:
-        """Right in the columns made from these predictors. The others cancel in a difference."""
+        """The average of `measure`, valid only in the columns made from these predictors.
+
+        The other columns cancel in a difference along one of them, and are 0 in a slope.
+        """
         terms = {term: reads for term, reads in self._terms.items() if reads & {*names}}
         return self._in_batches(measure, self.settings, terms)
 
@@ -157,12 +160,8 @@ class Averages:
         found = dense(measure(pd.DataFrame([base | setting for setting in settings])))
         for categories, columns in by_categories.items():
             if categories:
-                cells = pd.DataFrame(
-                    [
-                        base | c
-                        for c in grid({n: self.population.required_levels(n) for n in categories})
-                    ]
-                )
+                levels = {name: population.required_levels(name) for name in categories}
+                cells = pd.DataFrame([base | cell for cell in grid(levels)])
                 averages = [measure(_with(cells, s))[:, columns].mean(axis=0) for s in settings]
                 found[:, columns] = averages
         return found
@@ -170,7 +169,10 @@ class Averages:
     def _from_statistics(
         self, measure: Measure, terms: dict[str, set[str]], settings: list[Setting]
     ) -> Array:
-        """Without the rows: a term must read only predictors that are set, or else none of them."""
+        """The average from the sufficient statistics alone.
+
+        Each term must use only predictors that are set, or else none of them.
+        """
         fit, fixed = self.population.fit, settings[0].keys()
         unset = [term for term, reads in terms.items() if reads - fixed]
         # The statistics hold the weighted mean of each column of the line, over all the rows.

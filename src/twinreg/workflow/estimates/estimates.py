@@ -184,7 +184,7 @@ def require_room(fit: SolvedModel, count: int, sparse: bool = False) -> None:
 
 
 def _labels(index: pd.Index) -> list[str]:
-    """Numbers are rounded, unless two names would then be the same."""
+    """Each entry as one text. Numbers are rounded, unless two texts would then be the same."""
 
     def spelled(show: Callable[[Any], str]) -> list[str]:
         return [

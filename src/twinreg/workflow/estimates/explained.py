@@ -30,9 +30,8 @@ def r_squared(fit: SolvedModel) -> RSquared:
     stats, draws = fit.problem.stats, fit.reference_draws
     if fit.problem.noise_free and stats.constant(centred=True)[-1]:
         raise InputError("The response is constant, so it has no variance to explain.")
-    variance = stats.line_squares(draws.beta[..., fit.problem.has_intercept :]) / max(
-        1, stats.n - 1
-    )
+    slopes = draws.beta[..., fit.problem.has_intercept :]
+    variance = stats.line_squares(slopes) / max(1, stats.n - 1)
     for g, (block, root) in enumerate(zip(fit.problem.groups, draws.group_roots, strict=True)):
         moments = stats.groups.factors[g].moments(block.shape) / stats.n  # type: ignore[union-attr]
         variance += np.sum(root * (moments @ root), axis=(-2, -1))

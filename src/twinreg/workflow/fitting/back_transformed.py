@@ -20,8 +20,11 @@ from twinreg.workflow.fitting.solved import SolvedModel
 class BackTransformed(Quantities):
     """E y, where the transformed response is N(μ, σ²·noise) and μ is `line`.
 
-    Without noise or shift, a logarithm's is exp(kμ): a ratio, if μ is a difference of two lines.
-    `nodes` gives μ and its variances directly, as `_given_sigma` would.
+    For a logarithm with no noise or shift this is exp(kμ): a ratio, if μ is a difference of lines.
+
+    Attributes:
+        sampled: whether to use draws even though μ has an exact posterior.
+        nodes: the result of `_given_sigma`, if the caller already has it.
     """
 
     fit: SolvedModel
@@ -92,7 +95,11 @@ class BackTransformed(Quantities):
             return (special.ndtr((high - loc) / sd) - special.ndtr((low - loc) / sd)) @ mu.weights
 
     def _by_inversion(self, levels: Sequence[float]) -> Array:
-        """The quantiles of μ at a third of the tail, and the extremes of σ, bracket the root."""
+        """Quantiles as roots of the CDF.
+
+        They are bracketed by E y at the extremes of σ, and at quantiles of μ whose tail
+        probability is a third of the smallest asked for.
+        """
         tail, known = min(*levels, 1 - max(levels)) / 3, self._known_variance
         line, variances = self._given_sigma if known is None else (self.line, known[:, None])
         mu = line.quantiles([tail, 1 - tail])

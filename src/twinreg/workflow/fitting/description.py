@@ -25,6 +25,7 @@ from twinreg.workflow.fitting.model import ModelAndData
 from twinreg.workflow.fitting.solved import SolvedModel, summary_table
 
 _SYMBOLS = {SIGMA: "σ", SCALE: "τ", RHO: "ρ"}
+# A smooth that uses this share of its columns as degrees of freedom needs more knots.
 _NEARLY_ALL = 0.85
 
 
@@ -76,9 +77,8 @@ def _slopes(model: ModelAndData) -> str:
         total += problem.stats.n * problem.sigma.typical**2
         return f"weak: {text}, S_yy = {total:.4g} with nσ² added"
     if prior.maximises_evidence and SCALE in problem.scale_priors:
-        return (
-            f"{prior}{'; τ =' if isinstance(prior, ByTerm) else ', at'} {problem.scale.typical:.4g}"
-        )
+        separator = "; τ =" if isinstance(prior, ByTerm) else ", at"
+        return f"{prior}{separator} {problem.scale.typical:.4g}"
     return str(prior)
 
 

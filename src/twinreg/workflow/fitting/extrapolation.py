@@ -21,9 +21,10 @@ _SAMPLED_CELLS = 1 << 15
 
 
 class LeverageLimit:
-    """It is known from the start, except for a large table in memory.
+    """The largest leverage, which is found during the fit unless the table is large and in memory.
 
-    There it costs more than the fit, so it waits for a row that lies beyond a sample of the rows.
+    There it costs more than the fit. So it is computed only once a new row has more leverage than
+    every row in a sample of the fitted ones.
     """
 
     def __init__(

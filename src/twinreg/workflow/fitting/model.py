@@ -29,7 +29,7 @@ from twinreg.workflow.fitting.extrapolation import LeverageLimit
 
 # Up to this many cells, rows are read now rather than later, when they may have changed.
 _SMALL = 200_000
-# Each update copies the rows in memory, so a chain lets go of them past this many cells × updates.
+# Each update copies the rows in memory, so they are dropped once cells × updates is above this.
 _MAX_KEPT = 20_000_000
 
 
@@ -105,7 +105,7 @@ class ModelAndData:
 
     @cached_property
     def columns(self) -> Columns:
-        """Those that `prior` covers: all but the smooths' curved ones."""
+        """The columns that `prior` covers: all but the smooths' curved ones."""
         design = self.design
         columns = self.stated.columns(self.problem.stats, design.names, lambda: design.term_columns)
         return slope_columns(self.stated, columns, design.structure)
@@ -127,7 +127,7 @@ class ModelAndData:
         return fitted_rows(self.design, self.problem.stats, self.data, data)
 
     def without_rows(self) -> "ModelAndData":
-        """What a copy sent elsewhere should hold: as much as a saved fit, and no more."""
+        """A copy to send elsewhere, which holds only what a saved fit would."""
         leverage_limit = LeverageLimit(
             self.design, self.problem.stats, None, self.leverage_limit.largest
         )
@@ -153,6 +153,7 @@ class ModelAndData:
         return replace(new, inputs=(*self.inputs, *more.paths), updates=self.updates + 1)
 
     def _joined(self, more: Dataset, stats: SufficientStats) -> Dataset | None:
+        """The old rows and the new, or None if they cannot be reread or are too many to copy."""
         if self.data is None or not (self.data.repeatable and more.repeatable):
             return None
         if not (self.data.at_hand or more.at_hand):
@@ -173,7 +174,7 @@ class ModelAndData:
 def _with_noise(
     stated: StatedPriors, stats: SufficientStats, data: Dataset, earlier: NoiseStats | None = None
 ) -> SufficientStats:
-    """With what any noise model needs, from a pass of its own."""
+    """The statistics with those of any noise model added, which takes another pass."""
     if stated.noise is None:
         return stats
     if not data.repeatable:

@@ -30,9 +30,8 @@ class MultilevelL2(L2):
         for name, penalty in self.groups.items():
             parts.append(f"{str(penalty).replace('β', 'b')} for each level of {name}")
         curves = [f"{show(lam)}·∫f″² for {name}" for name, lam in self.smooths.items()]
-        return " + ".join(parts) + f", where the penalty on β includes {', '.join(curves)}" * bool(
-            curves
-        )
+        text = " + ".join(parts)
+        return f"{text}, where the penalty on β includes {', '.join(curves)}" if curves else text
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, groups={self.groups!r}, smooths={self.smooths!r})"
@@ -42,7 +41,7 @@ class MultilevelL2(L2):
 
 
 def multilevel_penalty(fit: SolvedModel) -> MultilevelL2:
-    """At the hyperparameters that `mode` uses."""
+    """The penalty at the hyperparameters' posterior medians, which `mode` uses too."""
     problem, scales, groups, smooths = fit.problem, fit.solution.median_scales, {}, {}
     for block, (root,) in zip(problem.groups, fit.multilevel.median_theta.roots, strict=True):
         name = block.grouping.name

@@ -35,7 +35,7 @@ class Bands:
         self.sparse, self.block_rows = cells > 0, block_rows(cells or fit.problem.stats.p)
 
     def at(self, rows: Rows) -> list[Array]:
-        """At complete rows, whose `y` holds the offset."""
+        """The values of `columns` at complete rows, whose `y` holds the offset."""
         offset, (line, observation) = rows.y, self.fit.solution.predict_rows(rows)
         of_line = [offset + line.mean, line.sd, *offset + line.quantiles(self.levels)]
         return [*of_line, observation.sd, *offset + observation.quantiles(self.levels)]

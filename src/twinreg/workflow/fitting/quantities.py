@@ -24,7 +24,7 @@ _BLOCK = 64
 
 
 class Quantities(ABC):
-    """Some functions of β and σ. Unless a subclass knows better, draws give their posterior."""
+    """Some functions of β and σ. Draws give their posterior, unless a subclass has it exactly."""
 
     fit: SolvedModel
 
@@ -50,7 +50,7 @@ class Quantities(ABC):
         return False
 
     def quantiles(self, levels: Sequence[float]) -> Array:
-        """(levels, quantities)."""
+        """The posterior quantiles, as (level, quantity)."""
         return self._empirical.quantiles(levels)
 
     def above(self, threshold: float) -> Array:
@@ -58,7 +58,7 @@ class Quantities(ABC):
 
     @property
     def mcse(self) -> Array:
-        """Of the median: half the gap between the quantiles at ½ ± 1/(2√ESS)."""
+        """The median's Monte Carlo error: half the gap between the quantiles at ½ ± 1/(2√ESS)."""
         errors = np.zeros(len(self))
         for start in range(0, 0 if self.exact else len(self), _BLOCK):
             values = self.values(self.fit.reference_draws, slice(start, start + _BLOCK))
@@ -173,7 +173,7 @@ class Linear(Quantities):
 
     @property
     def mcse(self) -> Array:
-        """Of the mean."""
+        """The mean's Monte Carlo error."""
         if self.terms:
             return self.fit.multilevel.error_of(cast(Mixture, self.combinations))
         return self.fit.solution.combinations_mcse(self.C)
@@ -185,7 +185,7 @@ class Linear(Quantities):
 
 @dataclass(frozen=True, eq=False)
 class Differences(Quantities):
-    """Of quantities that are not linear in β."""
+    """Pairwise differences of quantities that are not linear in β."""
 
     fit: SolvedModel
     of: Quantities

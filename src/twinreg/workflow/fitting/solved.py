@@ -103,7 +103,7 @@ class SolvedModel:
 def joint_draws(
     fit: SolvedModel, count: int, seed: int, quantities: int, with_effects: bool = False
 ) -> Draws:
-    """One chain of nearly independent draws, if there is room for so many of these quantities."""
+    """One chain of nearly independent draws. Refused if count × `quantities` is too large."""
     effects = fit.problem.effect_count * with_effects
     width = max(quantities, len(fit.problem.coef_names) + effects)
     if whole("The number of draws", count) * width > MAX_DRAWN_CELLS:
@@ -136,7 +136,7 @@ def signal_to_noise(fit: SolvedModel) -> Array:
 
 
 def hyperparameter_table(fit: SolvedModel, prob: float = 0.95) -> pd.DataFrame:
-    """Each one's moments, median and central interval, and its mean's Monte Carlo error."""
+    """Each hyperparameter's moments, median, central interval and mean's Monte Carlo error."""
     solution, names, rows = fit.solution, fit.problem.hyperparameter_names, []
     for name in names:
         marginal, size = solution.marginal(name), solution.effective_size

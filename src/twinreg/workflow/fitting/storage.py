@@ -45,13 +45,11 @@ def save(post: SolvedModel, path: PathLike) -> None:
     saved = {
         "absorbed": stats.absorbed is not None,
         "shapes": [array.shape for array in further],
-        "stated": {
-            f.name: _encode(getattr(post.model.stated, f.name)) for f in fields(post.model.stated)
-        },
+        "stated": {f.name: _encode(getattr(model.stated, f.name)) for f in fields(model.stated)},
         "evidence_scale": problem.scale.typical if found else None,
         "seed": post.seed,
         "design": post.design.to_json(),
-        "dropped": post.model.dropped.to_json(),
+        "dropped": model.dropped.to_json(),
         "most_leverage": _encode(model.leverage_limit.largest),
         "n": stats.n,
         "sum_log_weights": stats.sum_log_weights,
