@@ -77,6 +77,13 @@ def test_a_stated_prior_keeps_its_own_evidence():
     assert not table.attrs
 
 
+def test_two_responses_are_not_said_to_use_the_fractional_evidence():
+    data = {"x": x, "y": np.exp(0.3 * x + 0.2 * e)}
+    table = compared(data, "y ~ 0 + x", "log(y) ~ 0 + x", sigma=tr.HalfNormal(1))
+    assert log_odds(table) == pytest.approx(np.diff(table["log_evidence"])[0])
+    assert not table.attrs
+
+
 @pytest.mark.filterwarnings("ignore:Leave-one-out")
 def test_too_few_rows_give_the_reason():
     with pytest.warns(tr.TwinregWarning, match="too few residual degrees of freedom"):

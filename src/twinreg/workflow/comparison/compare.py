@@ -62,11 +62,12 @@ def compare(fits: Mapping[str, SolvedModel], data: Any = None) -> pd.DataFrame:
 
     reason, scores = _why_no_probability(fits, one_response), evidence
     one_sigma = len({post.problem.sigma for post in fits.values()}) == 1
-    fractional = len(fits) > 1 and one_sigma and all(map(_has_default_priors, fits.values()))
+    defaults = all(map(_has_default_priors, fits.values()))
+    fractional = len(fits) > 1 and one_response and one_sigma and defaults
     if fractional and any(post.problem.multilevel for post in fits.values()):
         # With one set of predictors, every model can have the same default prior.
         fractional = len({tuple(post.model.columns.names) for post in fits.values()}) > 1
-    if one_response and fractional:
+    if fractional:
         reason, scores = _fractional_evidence(fits)
     widenings = {post.model.columns.widening for post in fits.values() if _has_weak_prior(post)}
     if widened := reason is None and not fractional and len(widenings) > 1:
